@@ -1,0 +1,1 @@
+"""Classical methods, behind the same predictor interface as the models."""

@@ -1,0 +1,1 @@
+"""The command line: parse, call, and turn a known error into one message."""

@@ -1,0 +1,1 @@
+"""The config's schema. Imports neither torch nor xarray."""

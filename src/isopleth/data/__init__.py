@@ -1,0 +1,1 @@
+"""From files to stores, and from stores to samples."""

@@ -1,0 +1,1 @@
+"""A predictor over a whole period and domain."""

@@ -1,0 +1,1 @@
+"""A toy atmosphere, and simulated instruments that observe it."""

@@ -1,0 +1,1 @@
+"""What a sample is, and what a model predicts from it."""

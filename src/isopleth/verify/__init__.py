@@ -1,0 +1,1 @@
+"""Scores from addable sums, and their intervals."""

@@ -1,0 +1,1 @@
+"""What the Snakefile needs: the stages, and which of them are stale."""
