@@ -1,0 +1,147 @@
+"""Sources of observations: tables of station reports, and satellite images."""
+
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+
+from isopleth.config.base import Name, Section, Strings
+
+
+def _mapped(value: Any) -> Any:
+    """Let `[msl, t2m=temp]` stand for `{msl: null, t2m: temp}`."""
+    value = [value] if isinstance(value, str) else value
+    if isinstance(value, list) and all(isinstance(entry, str) for entry in value):
+        return {name: column or None for name, _, column in (entry.partition("=") for entry in value)}
+    return value
+
+
+class Columns(Section):
+    """Which column holds what. Common spellings are known, in any letter case, so most tables need none."""
+
+    time: Strings = Field(
+        default=[],
+        description="The time's column, or several to be joined by spaces, such as `[date, hour]`.",
+    )
+    station: str | None = Field(default=None, description="The column of station identifiers.")
+    latitude: str | None = Field(default=None, description="The column of latitudes, in degrees north.")
+    longitude: str | None = Field(default=None, description="The column of longitudes, in degrees east.")
+    height: str | None = Field(default=None, description="The column of station heights above sea level.")
+    variable: str | None = Field(default=None, description="In a long table, the column of variable names.")
+    value: str | None = Field(default=None, description="In a long table, the column of values.")
+    units: str | None = Field(default=None, description="In a long table, the column of units.")
+
+
+class StationSource(Section):
+    """Reports of surface stations: CSV (compressed or not), Parquet or CF station NetCDF, wide or long."""
+
+    kind: Literal["stations"] = Field(default="stations", description="Marks a table of station reports.")
+    files: Strings = Field(default=[], description="The tables: paths, globs or folders.")
+    positions: Strings = Field(
+        default=[], description="A second table that gives each station's position, if the reports do not."
+    )
+    variables: Annotated[dict[Name, str | None], BeforeValidator(_mapped)] = Field(
+        default={},
+        description="The variables to read: a list of short names, or a mapping from each to its name in the "
+        "table. By default, every one whose name is known.",
+    )
+    columns: Columns = Field(default=Columns(), description="Columns whose names are not the usual ones.")
+    position_columns: Columns = Field(default=Columns(), description="The same, for the table of positions.")
+    units: dict[Name, str] = Field(
+        default={},
+        description="The table's units by short name (and `height`), where the table does not state them. "
+        "By default K, Pa, m/s, mm and m.",
+    )
+    errors: dict[Name, PositiveFloat] = Field(
+        default={},
+        description="The standard deviation of a report's error by short name, in K, Pa or m/s whatever the "
+        "table's units. It overrides a column such as `t2m_error`.",
+    )
+    missing: Strings = Field(
+        default=[],
+        description="Further marks of a missing value, such as `-9999`. Empty cells, `NA`, `NaN`, `null`, "
+        "`mq` and the like are always missing.",
+    )
+    impossible: Literal["refuse", "drop"] = Field(
+        default="refuse", description="What to do with a value that is impossible in its units."
+    )
+    duplicates: Literal["refuse", "first", "last"] = Field(
+        default="refuse", description="Which to keep of two reports of one station and time that disagree."
+    )
+    time_format: str | None = Field(
+        default=None,
+        description="How times are written, as for `strptime` (`%d/%m/%Y %H:%M`), or `unix` for seconds "
+        "since 1970. Needed where day and month could be swapped.",
+    )
+    time_zone: str = Field(
+        default="UTC", description="The zone of times that state none, such as `Europe/Paris` or `Etc/GMT-1`."
+    )
+    separator: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=1,
+        description="The character between cells. By default, the one that splits the header.",
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark. Needed where a comma could also group thousands."
+    )
+    encoding: str = Field(default="utf-8-sig", description="The text's encoding, such as `cp1252`.")
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            if zone != "UTC":
+                ZoneInfo(zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"'{zone}' is not a time zone; write one such as Europe/Paris or UTC") from None
+        return zone
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(f"'{encoding}' is not an encoding; write one such as utf-8 or cp1252") from None
+        return encoding
+
+
+class SatelliteSource(Section):
+    """Geostationary level-1 files, read by satpy and averaged into the cells of a gridded source."""
+
+    kind: Literal["satellite"] = Field(default="satellite", description="Marks satellite images.")
+    files: Strings = Field(default=[], description="The files, under their original names: paths or globs.")
+    reader: str = Field(description="satpy's reader, such as `abi_l1b`, `ahi_hsd` or `seviri_l1b_native`.")
+    bands: Strings = Field(min_length=1, description="Infrared bands by satpy's names, such as `C08`.")
+    on: Name = Field(description="The gridded source whose grid and times the images take.")
+    frames: list[int] = Field(
+        default=[0],
+        min_length=1,
+        max_length=64,
+        description="The time of each frame, in minutes after the analysis time; negative is before it.",
+    )
+    tolerance_minutes: float = Field(
+        default=7.5,
+        gt=0,
+        description="A scene fills a frame if its scan began within this of the frame's time.",
+    )
+    max_zenith: float = Field(
+        default=75.0, gt=0, le=90, description="Cells seen at a greater zenith angle, in degrees, are masked."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _on_is_a_word(cls, given: Any) -> Any:
+        """YAML 1.1 reads the key `on` as the boolean true."""
+        if isinstance(given, dict) and True in given:
+            return {"on" if key is True else key: value for key, value in given.items()}
+        return given
+
+    @model_validator(mode="after")
+    def _each_once(self) -> "SatelliteSource":
+        if self.frames != sorted(set(self.frames)):
+            raise ValueError("frames must ascend, each listed once")
+        if len(set(self.bands)) < len(self.bands):
+            raise ValueError("bands must each be listed once")
+        return self
