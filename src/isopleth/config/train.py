@@ -1,0 +1,223 @@
+"""How a model is trained, and on what hardware."""
+
+import itertools
+import math
+import shlex
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from isopleth.config.base import Section
+
+DEFAULT_STEPS = 1000
+
+
+def _square(value: Any) -> Any:
+    return (value, value) if isinstance(value, int) else value
+
+
+def _words(value: Any) -> Any:
+    return shlex.split(value) if isinstance(value, str) else value
+
+
+def _one_or_more(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Kept = Literal["latest", "loss", "rmse", "psnr", "ssim"]
+
+
+class Train(Section):
+    """The training of one model. Every task takes every setting."""
+
+    # These change how the work is done or shown. The weights stay the same, up to rounding.
+    INCIDENTAL: ClassVar[tuple[str, ...]] = (
+        "accumulate",
+        "activation_checkpointing",
+        "checkpoint_every",
+        "compile",
+        "log_every",
+        "notify",
+        "notify_timeout",
+        "resume_after_code_change",
+        "tensorboard",
+    )
+    # These change the result, but a run goes on from its checkpoint when they change.
+    RESUMABLE: ClassVar[tuple[str, ...]] = ("steps", "epochs", "export", "evaluate")
+
+    steps: PositiveInt | None = Field(
+        None,
+        description=f"Optimiser steps; {DEFAULT_STEPS} unless `epochs` is set. More extend a finished run.",
+    )
+    epochs: PositiveInt | None = Field(None, description="Length in epochs, in place of `steps`.")
+    repeat: PositiveInt = Field(1, description="Passes over the training times that make one epoch.")
+    batch_size: PositiveInt = Field(16, le=2**20, description="Samples in one step, over all ranks together.")
+    accumulate: PositiveInt = Field(
+        1, description="Each rank works through its share of the batch in this many pieces, to save memory."
+    )
+    tile: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_square)] = Field(
+        None, description="Rows and columns of a sample, or one number for both. Default: the whole domain."
+    )
+    tiles: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(
+        [], description="The [row, column] origins from which tiles are drawn. Default: anywhere."
+    )
+
+    optimizer: Literal["adamw", "adam", "sgd"] = Field("adamw", description="The optimiser.")
+    learning_rate: PositiveFloat = Field(2e-3, description="The peak learning rate.")
+    betas: tuple[Share, Share] = Field(
+        (0.9, 0.999), description="Adam's two decay rates. SGD takes the first as its momentum."
+    )
+    eps: PositiveFloat | None = Field(
+        None, description="Adam's epsilon. Default: 1e-8, but 1e-6 in fp16 and 1e-13 in fp64."
+    )
+    weight_decay: NonNegativeFloat = Field(1e-5, description="Weight decay.")
+    decay_all: bool = Field(False, description="Also decay biases, norms and embeddings.")
+    clip: PositiveFloat | None = Field(1.0, description="The largest gradient norm; null for no clipping.")
+    ema: Share = Field(
+        0.0, description="Decay of the averaged weights, which are then validated and exported; 0 for none."
+    )
+
+    schedule: Literal["cosine", "linear", "constant", "multistep"] = Field(
+        "cosine", description="How the rate falls after the warm-up."
+    )
+    warmup_steps: NonNegativeInt | None = Field(None, description="Steps of warm-up, in place of the ratio.")
+    warmup_ratio: Share | None = Field(None, description="Warm-up as a share of all steps. Default: 0.05.")
+    warmup_from: NonNegativeFloat = Field(1e-8, description="The rate of the first step of the warm-up.")
+    floor: float = Field(
+        0.0, ge=0, le=1, description="The lowest rate after warm-up, as a share of the peak."
+    )
+    milestones: list[PositiveInt] = Field(
+        [], description="When `multistep` lowers the rate: in epochs if `epochs` is set, else in steps."
+    )
+    gamma: float = Field(0.5, gt=0, le=1, description="What each milestone multiplies the rate by.")
+
+    loss: Literal["l1", "mse", "huber"] = Field("l1", description="The loss, area-weighted and masked.")
+    huber_delta: PositiveFloat = Field(1.0, description="Where Huber turns linear, in normalised units.")
+    variable_weights: dict[str, NonNegativeFloat] = Field(
+        {}, description="Weights in the loss by variable, such as {t: 2}. Others weigh 1."
+    )
+    level_weights: dict[PositiveFloat, NonNegativeFloat] = Field(
+        {}, description="Weights in the loss by level in hPa, such as {50: 0.2}. Others weigh 1."
+    )
+
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = Field(
+        "auto", description="`auto` is bf16 on a GPU that has it, else fp32. fp16 scales the loss."
+    )
+    deterministic: bool = Field(
+        False, description="Use only deterministic kernels, so that runs on a GPU repeat bit for bit."
+    )
+    compile: bool = Field(False, description="Compile the model with torch.compile, and keep the cache.")
+    activation_checkpointing: bool = Field(
+        False, description="Recompute each rollout step in the backward pass, to save memory."
+    )
+
+    validate_every: PositiveInt | None = Field(
+        None, description="Steps between validations. Default: a tenth of the run."
+    )
+    checkpoint_every: PositiveInt = Field(200, description="Steps between checkpoints.")
+    export: Kept = Field(
+        "loss",
+        description="The weights that become the model: the latest, or the best by a validation score.",
+    )
+    evaluate: Annotated[list[Kept], BeforeValidator(_one_or_more)] = Field(
+        [], description="Further weights to export, and to score beside the model."
+    )
+    warm_start: str | None = Field(
+        None, description="A model.safetensors whose weights are loaded wherever name and shape match."
+    )
+    resume_after_code_change: bool = Field(
+        False, description="Go on from a checkpoint that other code wrote. The provenance records it."
+    )
+
+    log_every: PositiveInt = Field(20, description="Steps between lines of the log.")
+    tensorboard: bool = Field(True, description="Write TensorBoard events.")
+    notify: Annotated[list[str], BeforeValidator(_words)] = Field(
+        [],
+        description="A command, run without a shell at start, new best, finish and failure. "
+        "It reads the event as JSON on standard input.",
+    )
+    notify_timeout: PositiveFloat = Field(30.0, description="Seconds after which that command is stopped.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for first, second in [("steps", "epochs"), ("warmup_steps", "warmup_ratio")]:
+            if getattr(self, first) is not None and getattr(self, second) is not None:
+                raise ValueError(f"set `{first}` or `{second}`, not both")
+        if self.tiles and self.tile is None:
+            raise ValueError("`tiles` lists origins, so `tile` must give the size")
+        if (self.schedule == "multistep") != bool(self.milestones):
+            raise ValueError("`milestones` and `schedule: multistep` go together")
+        if any(later <= earlier for earlier, later in itertools.pairwise(self.milestones)):
+            raise ValueError("`milestones` must rise")
+        if self.warmup_from > self.learning_rate:
+            raise ValueError("`warmup_from` is above `learning_rate`, the peak")
+        return self
+
+    def steps_in(self, epochs: int, samples: int) -> int:
+        """The steps that so many epochs take, with `samples` training times."""
+        return math.ceil(epochs * self.repeat * samples / self.batch_size)
+
+    def total_steps(self, samples: int) -> int:
+        """The length of the run, with `samples` training times."""
+        return self.steps_in(self.epochs, samples) if self.epochs else self.steps or DEFAULT_STEPS
+
+
+class Compute(Section):
+    """The hardware that trains a model. Changing it trains nothing again."""
+
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="`auto` takes GPUs if `gpus` is set or the machine has one, else CPUs."
+    )
+    nodes: PositiveInt = Field(1, description="Nodes of a Slurm job. A workstation is always one node.")
+    gpus: NonNegativeInt = Field(0, description="GPUs on each node, one rank each.")
+    ranks: PositiveInt = Field(1, description="Ranks on each node when `gpus` is 0. They share the threads.")
+    threads: PositiveInt = Field(
+        2, description="CPU threads on each node; `--cores` caps it on a workstation."
+    )
+    shares: list[PositiveInt] = Field(
+        [], description="Each rank's part of the batch, in proportion, such as [1, 3]. Default: equal parts."
+    )
+    time_limit: PositiveInt = Field(
+        240, description="Minutes asked of Slurm. A job that runs out saves, and the next attempt goes on."
+    )
+    memory_gb: PositiveFloat = Field(4.0, description="Memory on each node asked of Slurm, in GB.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.gpus and self.device == "cpu":
+            raise ValueError("`gpus` is set, but `device` is cpu")
+        if self.ranks > 1 and (self.gpus or self.device == "cuda"):
+            raise ValueError("`ranks` counts CPU ranks; with GPUs, set `gpus` alone")
+        return self
+
+    @property
+    def gpus_per_node(self) -> int:
+        """The GPUs that must be there."""
+        return self.gpus or int(self.device == "cuda")
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.gpus_per_node or self.ranks
+
+    def split_batch(self, batch_size: int, world_size: int) -> list[int]:
+        """The samples that each rank takes in a step. Raises ValueError if the ranks cannot share them."""
+        shares = self.shares or [1] * world_size
+        if len(shares) != world_size:
+            raise ValueError(f"compute.shares lists {len(shares)} ranks, but the job has {world_size}")
+        if any(batch_size * share % sum(shares) for share in shares):
+            how = f"in the proportions {shares}" if self.shares else "equally"
+            unit = sum(shares) // math.gcd(*shares)
+            raise ValueError(
+                f"{world_size} ranks cannot share train.batch_size {batch_size} {how}; "
+                f"make it a multiple of {unit}, or change compute.shares"
+            )
+        return [batch_size * share // sum(shares) for share in shares]
