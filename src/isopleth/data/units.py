@@ -1,0 +1,87 @@
+"""Unit conversion: UDUNITS, after mending the spellings that it refuses or misreads."""
+
+import functools
+import re
+from typing import Any
+
+import cf_units
+
+GRAVITY = 9.80665  # m s-2, the WMO's value, by which ECMWF defines geopotential height
+
+# Keys are in lower case, without spaces or underscores. UDUNITS takes C for coulombs, F for farads,
+# mb for millibarns, kt for kilotonnes and "degrees C" for an angle times a charge.
+_SPELLINGS = {
+    "degC": [
+        "c",
+        "°c",
+        "ºc",
+        "℃",
+        "degc",
+        "deg.c",
+        "degreec",
+        "degreesc",
+        "celsius",
+        "degreecelsius",
+        "degreescelsius",
+        "degcelsius",
+        "centigrade",
+    ],
+    "degF": ["f", "°f", "degf", "degreef", "degreesf", "fahrenheit", "degreesfahrenheit"],
+    "K": ["k", "°k", "degk", "degreek", "degreesk", "kelvin", "degreeskelvin"],
+    "hPa": ["hpa", "mb", "mbar", "millibar", "millibars", "hectopascal", "hectopascals"],
+    "Pa": ["pa", "pascal", "pascals"],
+    "kPa": ["kpa"],
+    "1": ["(0-1)", "0-1", "[0-1]", "0..1", "fraction", "proportion", "dimensionless", "unitless", "~", "-"],
+    "%": ["percent", "percentage", "pct"],
+    "m": ["gpm", "meter", "meters", "metre", "metres", "mofwaterequivalent", "masl", "ma.s.l."],
+    "m s-1": ["m/s", "ms-1", "mps", "m/sec"],
+    "knot": ["kt", "kts", "kn", "knots"],
+    "km h-1": ["kph", "kmh", "km/h"],
+    "mile h-1": ["mph"],
+    "mm day-1": ["mm/d", "mm/day", "mmd-1"],
+}
+_ALIASES = {spelling: units for units, spellings in _SPELLINGS.items() for spelling in spellings}
+
+# Quantities that meteorology treats as one, with the factor that takes the first to the second.
+_EQUIVALENT = (("kg m-2", "mm", 1.0), ("kg m-2 s-1", "mm s-1", 1.0), ("m2 s-2", "m", 1 / GRAVITY))
+
+
+def _parse(units: str) -> cf_units.Unit:
+    text = _ALIASES.get(re.sub(r"[\s_]", "", units).lower(), units.strip().replace("**", ""))
+    with cf_units.suppress_errors():
+        try:
+            return cf_units.Unit(text)
+        except ValueError:
+            return cf_units.Unit("unknown")
+
+
+@functools.cache
+def conversion(found: str, wanted: str) -> tuple[float, float] | None:
+    """(scale, offset) such that wanted = found × scale + offset, or None if the units do not convert.
+
+    A kilogram of water a square metre is a millimetre, and geopotential over gravity is height.
+    """
+    if found.strip() == wanted.strip():
+        return 1.0, 0.0
+    source, target = _parse(found), _parse(wanted)
+    if source.is_convertible(target):
+        # UDUNITS also converts reciprocals, such as s m-1 to m s-1, which no scale and offset can.
+        if not (source / target).is_dimensionless():
+            return None
+        offset = float(source.convert(0.0, target))
+        return float(f"{(source.convert(1e6, target) - offset) / 1e6:.14g}"), float(f"{offset:.14g}")
+    for first, second, factor in _EQUIVALENT:
+        for near, far, scale in ((first, second, factor), (second, first, 1 / factor)):
+            if source.is_convertible(near) and target.is_convertible(far):
+                before, after = conversion(found, near), conversion(far, wanted)
+                if before and after:
+                    return before[0] * scale * after[0], 0.0
+    return None
+
+
+def convert(values: Any, found: str, wanted: str) -> Any:
+    """Numbers or arrays in the wanted units. Raises ValueError, for the caller to name its file."""
+    line = conversion(found, wanted)
+    if line is None:
+        raise ValueError(f"'{found}' cannot be converted to '{wanted}'")
+    return values if line == (1.0, 0.0) else values * line[0] + line[1]
