@@ -1,0 +1,94 @@
+"""What the config of every model has, whatever its task."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from isopleth.config.base import Name, Section
+from isopleth.config.train import Compute, Train
+
+
+class Network(Section):
+    """A network's name and settings. A subclass names its class, which is imported only where it is built."""
+
+    TARGET: ClassVar[str]  # "module:Class"
+
+    @property
+    def target(self) -> str:
+        return self.TARGET
+
+    def arguments(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"name"})
+
+
+class CustomNetwork(Network):
+    name: Literal["custom"] = Field(description="A network of your own.")
+    path: str = Field(
+        pattern=r"^[\w.]+:\w+$",
+        description="`module:Class`, importable from the working folder or the environment.",
+    )
+    options: dict[str, Any] = Field({}, description="Keyword arguments for the class.")
+
+    @property
+    def target(self) -> str:
+        return self.path
+
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.options)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A stage that studies a trained model: `entry(run, out)` fills the folder `out`, with `result.json`."""
+
+    entry: str  # "module:function"
+    setting: str  # the field of the model's config that holds its settings
+    default: bool = False  # built by the default target, not only by `diagnostics`
+    scored: bool = (
+        False  # `out` also holds `model.zarr` and `<method>.zarr`, to be scored as `<model>.<name>`
+    )
+    sources: list[str] = field(default_factory=list)  # data that it reads besides the model's
+    models: list[str] = field(default_factory=list)  # other trained models that it reads
+
+
+class ModelConfig(Section):
+    """The subclass of a task adds `task`, `network` and its data, and answers these questions for the workflow."""
+
+    # Fields that cannot change the trained weights, and fields that cannot change the classical methods.
+    NOT_TRAINING: ClassVar[frozenset[str]] = frozenset()
+    NOT_BASELINES: ClassVar[frozenset[str]] = frozenset()
+
+    train: Train = Field(Train(), description="How it is trained.")
+    compute: Compute = Field(Compute(), description="Where it is trained. A change here retrains nothing.")
+    seeds: list[int] = Field([], description="More seeds to train it with, for the spread of its scores.")
+    variants: dict[Name, dict[str, Any]] = Field(
+        {}, description="More models, each given by the settings in which it differs from this one."
+    )
+
+    def truth(self) -> str:
+        """The data source that it is scored against."""
+        raise NotImplementedError
+
+    def sources(self) -> dict[str, str]:
+        """Every data source or model that it names, by the key that names it."""
+        raise NotImplementedError
+
+    def shown_input(self) -> str | None:
+        """The data source or model that maps show as its input."""
+        return None
+
+    def files(self) -> dict[str, str]:
+        """Files that it names, such as an exported forecast model, by key. `Run.files` has them resolved."""
+        return {}
+
+    def background_steps(self) -> dict[str, int]:
+        """For a forecast model whose forecasts it reads as data, how many steps ahead they are."""
+        return {}
+
+    def has_control(self) -> bool:
+        """Whether it is trained a second time, without observations."""
+        return False
+
+    def experiments(self) -> dict[str, Experiment]:
+        return {}

@@ -1,0 +1,64 @@
+"""One training of one model, with all that its stages need to know."""
+
+from pathlib import Path
+from typing import Any
+
+from isopleth.config.base import Section
+from isopleth.config.layout import Layout
+from isopleth.config.sources import Source
+from isopleth.config.splits import Splits
+from isopleth.config.tasks import AnyModel
+
+
+class Run(Section):
+    name: str  # `analysis`, or one derived from it: `analysis.control`, `analysis.wide`, `analysis.seed1`
+    base: str  # the model in the config that it comes from
+    model: AnyModel
+    seed: int
+    control: bool = False  # it sees no observations
+    baselines: str  # the run whose classical methods it is compared with
+    splits: Splits
+    data: dict[str, Source]
+    layout: Layout
+    files: dict[str, Path] = {}  # `ModelConfig.files()`, and `train.warm_start`, resolved
+    output_dir: Path | None = None  # where a training by hand writes
+
+    @property
+    def key(self) -> str:
+        """Its place in the config, for messages."""
+        return f"models.{self.base}"
+
+    @property
+    def folder(self) -> Path:
+        return self.output_dir or self.layout.model_dir(self.name)
+
+    def store(self, name: str) -> Path:
+        """The store of a data source, or of the backgrounds that a forecast model has made."""
+        steps = self.model.background_steps()
+        return self.layout.store(name) if name in self.data else self.layout.backgrounds(name, steps[name])
+
+
+class TrainJob(Section):
+    """A training, and the hashes that say whether a checkpoint belongs to it."""
+
+    run: Run
+    settings_hash: str  # of all that shapes the weights, but for `Train.RESUMABLE`
+    data_hash: str  # of the input files and of the settings of the stages before it, but not of their code
+    code_hash: str  # of its code and theirs
+    settings: dict[str, Any]  # what `settings_hash` covers, to tell a user which key changed
+
+
+class Scored(Section):
+    """One `model` of metrics.json."""
+
+    name: str
+    task: str
+    family: str  # runs that differ only in their seed share this
+    seed: int
+    truth: str  # a data source
+    shown_input: Path | None  # a store
+    methods: dict[str, Path]  # predictions: `model`, and perhaps `control` and `checkpoint:<score>`
+    baselines: Path  # every other `<method>.zarr` in this folder is a classical method
+    model_dir: Path
+    sources: dict[str, str]  # the kind of each source that it depends on
+    model: AnyModel

@@ -1,0 +1,117 @@
+"""Writing a store."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from isopleth.data.calendar import Calendar
+from isopleth.data.grid import Grid
+from isopleth.data.store import BLOCK_BYTES, FORMAT, open_array
+from isopleth.data.variables import Channel, channels_to_json
+from isopleth.files import atomic
+
+TILE = 32
+CHUNK_BYTES = 2**17  # below this, a chunk of a small grid takes several times
+COMPRESSOR = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+
+
+def usual_step(times: np.ndarray) -> int | None:
+    """The commonest interval between times."""
+    intervals, counts = np.unique(np.diff(times), return_counts=True)
+    return int(intervals[counts.argmax()]) if len(intervals) else None
+
+
+def chunking(
+    channels: int, shape: tuple[int, int], tile: int = TILE
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Shapes of a chunk (all channels of a tile) and of a shard (the whole grid at consecutive times)."""
+    cell = tuple(size if size <= 2 * tile else tile for size in shape)
+    whole = tuple(-(-size // side) * side for size, side in zip(shape, cell, strict=True))
+    times = max(1, CHUNK_BYTES // (4 * channels * cell[0] * cell[1]))
+    chunks = max(1, BLOCK_BYTES // 4 // (4 * times * channels * whole[0] * whole[1]))
+    return (times, channels, *cell), (times * chunks, channels, *whole)
+
+
+def seal(path: Path, header: Mapping[str, Any]) -> None:
+    """Mark a Zarr folder as finished: give it its header, and consolidate its metadata."""
+    zarr.open_group(path, mode="r+", use_consolidated=False).attrs["isopleth"] = dict(header)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(path)
+
+
+def write_store(
+    path: Path,
+    *,
+    grid: Grid,
+    calendar: Calendar,
+    times: np.ndarray,
+    channels: Sequence[Channel],
+    blocks: Iterable[np.ndarray],
+    static: Mapping[Channel, np.ndarray] | None = None,
+    origin: str = "real",
+    step: int | None = None,
+    notes: Mapping[str, Any] | None = None,
+    tile: int = TILE,
+) -> None:
+    """Write a whole store, or nothing, from consecutive `blocks` of (time, channel, y, x) of any lengths."""
+    static = static or {}
+    with atomic(path) as scratch:
+        frame = xr.Dataset(coords=grid.coords())
+        if static:
+            frame["static"] = (
+                ("static_channel", *grid.dims),
+                np.stack(list(static.values())).astype(np.float32),
+            )
+            frame.coords["static_channel"] = np.array([channel.name for channel in static], dtype=object)
+        if channels:
+            frame.coords["time"] = ("time", np.asarray(times, np.int64), calendar.attrs)
+            frame.coords["channel"] = np.array([channel.name for channel in channels], dtype=object)
+        frame.to_zarr(scratch, zarr_format=3, consolidated=False, write_empty_chunks=True)
+        if channels:
+            chunks, shards = chunking(len(channels), grid.shape, tile)
+            zarr.create_array(
+                scratch / "fields",
+                shape=(len(times), len(channels), *grid.shape),
+                dtype="float32",
+                chunks=chunks,
+                shards=shards,
+                compressors=COMPRESSOR,
+                fill_value=np.nan,
+                dimension_names=("time", "channel", *grid.dims),
+            )
+            fill(scratch / "fields", blocks)
+        header = {
+            "format": FORMAT,
+            "kind": "grid",
+            "grid": grid.to_json(),
+            "calendar": calendar.name,
+            "channels": channels_to_json(channels),
+            "static": channels_to_json(static),
+            "step": step or usual_step(times),
+            "origin": origin,
+            "notes": dict(notes or {}),
+        }
+        seal(scratch, header)
+
+
+def fill(path: Path, blocks: Iterable[np.ndarray]) -> None:
+    """Fill an array along its first axis, writing each shard once."""
+    array = open_array(path)
+    shard = array.chunk_layout.write_chunk.shape[0]  # type: ignore[index]
+    written, waiting = 0, []
+    for block in blocks:
+        waiting.append(np.array(block, np.float32))
+        held = sum(map(len, waiting))
+        ready = held if written + held >= array.shape[0] else held // shard * shard
+        if ready:
+            values = np.concatenate(waiting)
+            array[written : written + ready].write(values[:ready]).result()
+            written, waiting = written + ready, [values[ready:]]
+    if written != array.shape[0]:
+        raise ValueError(f"{path} got {written} of its {array.shape[0]} times")

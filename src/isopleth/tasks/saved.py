@@ -1,0 +1,98 @@
+"""A trained model as one safetensors file: weights, statistics and static fields, and a JSON card."""
+
+import json
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from isopleth.config.model import Network
+from isopleth.data.predictor import Feed, Inputs
+from isopleth.data.reports import Reports
+from isopleth.data.store import Store
+from isopleth.data.variables import Channel, channels_from_json
+from isopleth.errors import IsoplethError, check_format
+from isopleth.files import atomic
+
+FORMAT = 1
+TASKS = ("forecast", "assimilate", "downscale")
+
+
+class SavedModel(nn.Module):
+    """A network with all that turns physical fields into its inputs and back.
+
+    A subclass builds itself from `card` alone, and keeps its arrays in buffers. Every card has `task`,
+    `network` (that section of the config), `channels` and `grid` (both of the output), and `tied_to_grid`.
+    """
+
+    def __init__(self, card: dict[str, Any]) -> None:
+        super().__init__()
+        self.card = card
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return channels_from_json(self.card["channels"])
+
+    def predict(self, inputs: Inputs, tile: int | None = None) -> dict[str, np.ndarray]:
+        """As a `Predictor`. Large domains go in tiles of about `tile` cells a side, or of the model's choice."""
+        raise NotImplementedError
+
+    def feed(self, sources: Mapping[str, list[Store | Reports]]) -> Feed:
+        """Inputs from new data, by role. Refuses what does not fit, and warns of values far from training's."""
+        raise NotImplementedError
+
+    def export(self, path: Path, state: Mapping[str, Tensor] | None = None, **provenance: Any) -> None:
+        """Write the model, or another `state` of it, such as a checkpoint's."""
+        state = self.state_dict() if state is None else state
+        tensors = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
+        card = self.card | {"format": FORMAT, "provenance": provenance}
+        with atomic(path) as scratch:
+            scratch.write_bytes(
+                save(tensors, {"isopleth": json.dumps(card, sort_keys=True, allow_nan=False)})
+            )
+
+
+def build_network(network: Network, **shape: Any) -> nn.Module:
+    """Build a network from its settings and from what the task says of its inputs and outputs."""
+    try:
+        kind = pkgutil.resolve_name(network.target)
+    except (ImportError, AttributeError) as error:
+        raise IsoplethError(f"The network {network.target} cannot be imported: {error}.") from None
+    return kind(**shape, **network.arguments())
+
+
+def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A model file's card and tensors."""
+    if not path.is_file():
+        raise IsoplethError(f"The model file {path} does not exist.")
+    try:
+        with safe_open(path, "pt") as file:
+            card = json.loads((file.metadata() or {}).get("isopleth", "{}"))
+            check_format(card.get("format"), FORMAT, path)
+            return card, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, json.JSONDecodeError) as error:
+        raise IsoplethError(f"{path} is not a whole model file: {error}.") from None
+
+
+def load_model(path: Path, network: str | None = None) -> SavedModel:
+    """A trained model, frozen. A file never chooses code to run: a custom `network` is the caller's to name."""
+    card, state = read_model(path)
+    if card.get("task") not in TASKS:
+        raise IsoplethError(f"{path} is a model for the unknown task '{card.get('task')}'.")
+    if card["network"]["name"] == "custom":
+        if network is None:
+            raise IsoplethError(
+                f"{path} needs the custom network {card['network']['path']}. "
+                "If you trust that code, name it with --network (in Python, network=)."
+            )
+        card["network"]["path"] = network
+    with torch.random.fork_rng(devices=[]):
+        model = pkgutil.resolve_name(f"isopleth.tasks.{card['task']}.model:Model")(card)
+    model.load_state_dict(state)
+    return model.eval().requires_grad_(False)
