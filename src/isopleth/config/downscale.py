@@ -1,10 +1,105 @@
 """The downscale task's config."""
 
-from typing import Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from isopleth.config.model import CustomNetwork, ModelConfig
+from pydantic import Field, model_validator
+
+from isopleth.config.base import Name, Strings
+from isopleth.config.model import CustomNetwork, ModelConfig, Network
+
+
+class StencilNetwork(Network):
+    """Isopleth's own network. It has weights for each coarse cell, so it is tied to its grid."""
+
+    TARGET: ClassVar[str] = "isopleth.networks.stencil:StencilNet"
+
+    name: Literal["stencil"] = Field(description="A shared gated MLP between weights of each coarse cell.")
+    width: int = Field(96, ge=4, le=4096, description="Features of each coarse cell.")
+    depth: int = Field(2, ge=1, le=64, description="Gated layers.")
+    radius: int = Field(2, ge=1, le=8, description="How many coarse cells it reads to each side.")
+    dropout: float = Field(0.1, ge=0, le=0.9, description="The share of features dropped in training.")
+
+
+class GeoANNetwork(Network):
+    """GeoAN (Song et al. 2025). A trained one can move to another domain with cells of the same size."""
+
+    TARGET: ClassVar[str] = "isopleth.networks.geoan:GeoAN"
+
+    name: Literal["geoan"] = Field(description="Attention from terrain to weather.")
+    width: int = Field(18, ge=3, le=4096, description="Channels of each stream; 108 in the paper.")
+    windows: list[Annotated[int, Field(ge=2, le=64)]] = Field(
+        [2, 4],
+        min_length=1,
+        max_length=128,
+        description="One block for each entry, with attention windows of that side. "
+        "The paper has six each of 2, 5 and 10.",
+    )
+    heads: int = Field(1, ge=1, description="Heads in each of the three attention branches; 3 in the paper.")
+    expansion: int = Field(1, ge=1, le=16, description="How much the feed-forward layers widen.")
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if 2 * self.width % (3 * self.heads):
+            raise ValueError(
+                f"twice the width ({self.width}) is split among 3 branches of {self.heads} heads, "
+                f"so it must be a multiple of {3 * self.heads}"
+            )
+        return self
 
 
 class DownscaleConfig(ModelConfig):
-    task: Literal["downscale"]
-    network: CustomNetwork
+    """Coarse fields and terrain in, fine fields out."""
+
+    NOT_BASELINES: ClassVar[frozenset[str]] = frozenset({"network", "start"})
+
+    task: Literal["downscale"] = Field(description="Turn coarse fields into fine ones.")
+    input: Name = Field(description="The coarse source: files of its own, or a `coarsened` one.")
+    target: Name = Field(description="The fine source. Cells outside the input's grid are left out.")
+    variables: Strings = Field([], description="The target's variables to predict. Default: all.")
+    input_variables: Strings = Field([], description="The input's variables to read. Default: all.")
+    terrain: Name | None = Field(
+        None, description="The source of the static fields, such as orog and lsm. Default: the target."
+    )
+    factor: int | None = Field(
+        None,
+        ge=1,
+        le=64,
+        description="Fine cells along the side of one coarse cell. Default: the nearest whole ratio of the "
+        "two grids. Where they do not nest, the input is regridded to cells of this size.",
+    )
+    network: Annotated[StencilNetwork | GeoANNetwork | CustomNetwork, Field(discriminator="name")] = Field(
+        StencilNetwork(name="stencil"), description="The network."
+    )
+    start: Literal["ridge", "interpolation"] | None = Field(
+        None,
+        description="The first guess that the network corrects. `ridge` ties the model to its grid. "
+        "Default: `ridge` for the stencil network, else `interpolation`.",
+    )
+    conserve: bool = Field(
+        False,
+        description="Make the output's area mean over each coarse cell equal the input, "
+        "for the variables that are in both.",
+    )
+
+    @property
+    def starts_from_ridge(self) -> bool:
+        return self.start == "ridge" or (self.start is None and self.network.name == "stencil")
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if self.input == self.target:
+            raise ValueError(
+                f"`input` and `target` are both '{self.input}'; "
+                f"for a coarse copy, add a source {{kind: coarsened, of: {self.input}, factor: 4}}"
+            )
+        return self
+
+    def truth(self) -> str:
+        return self.target
+
+    def sources(self) -> dict[str, str]:
+        named = {"input": self.input, "target": self.target}
+        return named | ({"terrain": self.terrain} if self.terrain else {})
+
+    def shown_input(self) -> str:
+        return self.input

@@ -1,0 +1,36 @@
+"""The stage behind a `coarsened` source."""
+
+from pathlib import Path
+
+from isopleth.config.sources import CoarsenedSource
+from isopleth.data.regrid import block_means, coarsen_grid
+from isopleth.data.store import Store
+from isopleth.data.writer import write_store
+from isopleth.errors import IsoplethError
+
+
+def coarsen(source: CoarsenedSource, of: Store, out: Path) -> None:
+    """Write the area-weighted block means of a store, static fields included."""
+    factor = source.factor
+    if min(of.grid.shape) < 2 * factor:
+        raise IsoplethError(
+            f"Coarsening '{source.of}' ({of.grid}) by {factor} leaves fewer than 2 rows or columns. "
+            "Lower `factor`."
+        )
+    timed = [name for name in source.variables if name not in of.static]
+    channels = of.select(timed) if timed or not source.variables else ()
+    blocks = of.blocks(of.times, channels) if channels else ()
+    write_store(
+        out,
+        grid=coarsen_grid(of.grid, factor),
+        calendar=of.calendar,
+        times=of.times,
+        channels=channels,
+        blocks=(block_means(fields, of.grid, factor) for _, fields in blocks),
+        static={
+            channel: block_means(of.static[channel.name], of.grid, factor) for channel in of.static_channels
+        },
+        origin="simulated" if of.origin == "simulated" else "coarsened",
+        step=of.step,
+        notes={"coarsened": {"of": source.of, "factor": factor}},
+    )
