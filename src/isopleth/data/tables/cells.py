@@ -1,6 +1,7 @@
 """Columns of cells → words and numbers. Each distinct cell is parsed once, since tables repeat themselves."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -29,7 +30,7 @@ MISSING = {
     "—",
 }
 
-_SPACED = r"(?<=\d)[ \u00a0\u202f\u2009'’](?=\d{3}(?:\D|$))"
+_SPACED = r"(?<=\d)[ '’](?=\d{3}(?:\D|$))"
 _EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"  # 102,380 is a hundred, or a hundred thousand
 _WRITTEN_WITH = {
     ".": r"[+-]?(?:(?:\d*|[1-9]\d{0,2}(?:,\d{3})+)\.\d*(?:[eE][+-]?\d+)?|[1-9]\d{0,2}(?:,\d{3}){2,})",
@@ -51,7 +52,9 @@ def distinct(
 def _text(cell: object) -> str:
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
-    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    text = unicodedata.normalize(
+        "NFKC", cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    )
     return (
         text.strip().removeprefix('="').removesuffix('"').removeprefix("'")
     )  # a spreadsheet's marks of text

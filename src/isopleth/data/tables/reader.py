@@ -45,7 +45,7 @@ def read_reports(
             check_size(f"The source that includes {table.origin}", count)
     origin = str(files[0]) if isinstance(files[0], Path | str) else "The table"
     origin += " (with the other tables)" if len(files) > 1 else ""
-    if not parts:
+    if not count and not reader.dropped["another variable"]:
         raise IsoplethError(f"{origin} holds no usable report. {_why_none(reader.dropped)}")
     rows = pd.concat(parts, ignore_index=True)
     parts.clear()

@@ -30,13 +30,14 @@ class RowReader:
     def rows(self, table: Table) -> pd.DataFrame:
         self.dropped += table.dropped
         layout = Layout(table, self.source.columns)
-        time_columns = layout.time(self.source)
+        time = times(table, layout.time(self.source), self.source)
+        self.dropped += Counter({"no time": int(time.isna().sum())})
+        table = dataclasses.replace(table, cells=table.cells[time.notna()])
         rows = self._long(table, layout) if self._is_long(layout) else self._wide(table, layout)
         table = dataclasses.replace(table, cells=table.cells.loc[rows.index])
-        rows["time"] = times(table, time_columns, self.source)
+        rows["time"] = time[rows.index]
         self._place(table, layout, rows)
         for reason, lacking in (
-            ("no time", rows["time"].isna()),
             ("no station", rows["station"] == NO_STATION),
             ("no position", rows["latitude"].isna() | rows["longitude"].isna()),
         ):

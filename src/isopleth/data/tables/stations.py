@@ -35,7 +35,7 @@ class Stations:
         number = self._numbers.setdefault(key, len(self.names))
         if number == len(self.names):
             self.names.append(name)
-        elif len(name) > len(self.names[number]):
+        elif len(name) >= len(self.names[number]):
             self.names[number] = name
         return number
 

@@ -1,0 +1,139 @@
+"""Station files other than text, the second table of positions, and the real SYNOP reports."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from isopleth.config.observations import StationSource
+from isopleth.data.reports import Reports
+from isopleth.data.tables.stage import describe, ingest, is_table, read_reports, split_positions
+from isopleth.errors import IsoplethError
+
+TIMES = np.array(["2024-12-01T00", "2024-12-01T06"], "datetime64[ns]")
+FRAME = pd.DataFrame(
+    {
+        "time": TIMES[[0, 1, 1]],
+        "station": ["a", "a", "b"],
+        "lat": [50.0, 50, 48],
+        "lon": [1.0, 1, -4],
+        "alt": [69.0, 69, 94],
+        "t2m": [279.15, 280.15, 283.15],
+    }
+)
+CELSIUS = {"standard_name": "air_temperature", "units": "degree_Celsius"}
+
+
+def assert_expected(reports):
+    kept = reports.take(np.isfinite(reports.values[:, 0]))
+    assert kept.time.tolist() == [1733011200, 1733032800, 1733032800]
+    assert kept.station.tolist() == ["a", "a", "b"]
+    assert [channel.name for channel in kept.channels] == ["t2m"]
+    found = np.c_[kept.latitude, kept.longitude, kept.height, kept.values]
+    np.testing.assert_allclose(found, FRAME[["lat", "lon", "alt", "t2m"]], rtol=1e-6)
+
+
+def cf(layout):
+    """The layouts of the CF conventions' appendix H."""
+    dim = "obs" if layout == "point" else "station"
+    pick = [0, 0, 1] if layout == "point" else [0, 1]
+    stations = {
+        "code": (dim, np.array([b"a", b"b"])[pick], {"cf_role": "timeseries_id"}),
+        "y": (dim, np.array([50.0, 48])[pick], {"standard_name": "latitude", "units": "degrees_north"}),
+        "x": (dim, np.array([1.0, -4])[pick], {"standard_name": "longitude", "units": "degrees_east"}),
+        "alt": (dim, np.array([0.069, 0.094])[pick], {"units": "km"}),
+        "height": ((), 2.0, {"standard_name": "height", "units": "m"}),
+    }
+    flat = {"time": ("obs", TIMES[[0, 1, 1]]), "TA": ("obs", [6.0, 7, 10], CELSIUS)}
+    samples = {
+        "point": flat,
+        "orthogonal": {"time": TIMES, "TA": (("time", "station"), [[6, np.nan], [7, 10]], CELSIUS)},
+        "incomplete": {
+            "time": (("station", "obs"), np.array([TIMES, [TIMES[1], "NaT"]], TIMES.dtype)),
+            "TA": (("station", "obs"), [[6, 7], [10, np.nan]], CELSIUS),
+        },
+        "contiguous": flat | {"row_size": ("station", [2, 1], {"sample_dimension": "obs"})},
+        "indexed": flat | {"which": ("obs", [0, 0, 1], {"instance_dimension": "station"})},
+    }
+    return xr.Dataset(stations | samples[layout])
+
+
+@pytest.mark.parametrize("layout", ["point", "orthogonal", "incomplete", "contiguous", "indexed"])
+@pytest.mark.parametrize("cells_at_once", [1, 1000])
+def test_cf_layouts(tmp_path, monkeypatch, layout, cells_at_once):
+    monkeypatch.setattr("isopleth.data.tables.files.CELLS_AT_ONCE", cells_at_once)
+    cf(layout).to_netcdf(tmp_path / "s.nc")
+    assert is_table(tmp_path / "s.nc")
+    assert_expected(read_reports(StationSource(), [tmp_path / "s.nc"]))
+    assert_expected(read_reports(StationSource(), [cf(layout)]))
+
+
+def test_ragged_counts_must_add_up():
+    dataset = cf("contiguous").assign(row_size=("station", [2, 5], {"sample_dimension": "obs"}))
+    with pytest.raises(IsoplethError, match="'row_size' do not add up"):
+        read_reports(StationSource(), [dataset])
+
+
+def test_a_grid_is_not_a_table(tmp_path):
+    grid = xr.Dataset(
+        {"t2m": (("time", "lat", "lon"), np.ones((2, 2, 2)))}, {"time": TIMES, "lat": [1, 2], "lon": [1, 2]}
+    )
+    grid.to_netcdf(tmp_path / "g.nc")
+    assert not is_table(tmp_path / "g.nc")
+    with pytest.raises(IsoplethError, match="as a grid"):
+        read_reports(StationSource(), [tmp_path / "g.nc"])
+
+
+def test_parquet_and_dataframes(tmp_path):
+    indexed = FRAME.assign(time=FRAME.time.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    indexed = indexed.astype({"station": "category", "alt": "Int64"}).set_index(["time", "station"])
+    indexed.to_parquet(tmp_path / "s.parquet")
+    for given in (FRAME, indexed, indexed.reset_index().astype(str), tmp_path / "s.parquet"):
+        assert_expected(read_reports(StationSource(), [given]))
+    assert_expected(read_reports(StationSource(), [FRAME.set_index(["station", "time"]).to_xarray()]))
+
+
+@pytest.mark.parametrize("name", ["s.parquet", "s.nc"])
+def test_a_broken_file_is_refused_and_the_old_store_stays(tmp_path, name):
+    ingest(StationSource(), [FRAME], [], tmp_path / "out.zarr")
+    (tmp_path / name).write_text("<html>")
+    with pytest.raises(IsoplethError, match=f"{name} cannot be read"):
+        ingest(StationSource(), [tmp_path / name], [], tmp_path / "out.zarr")
+    assert_expected(Reports.read(tmp_path / "out.zarr"))
+
+
+def test_positions_from_a_second_table():
+    reports = pd.concat([FRAME, FRAME[:1].assign(station="unlisted")])[["time", "station", "t2m"]]
+    listing = pd.DataFrame({"Code": ["B", "A"], "Lat": [48, 50], "Lon": [-4, 1], "Elev (km)": [0.094, 0.069]})
+    source = StationSource(position_columns={"station": "code"})
+    files, positions = split_positions([listing, reports], source)
+    found = read_reports(source, files, positions)
+    assert_expected(found)
+    assert found.notes["dropped_rows"] == {"no position": 1}
+    with pytest.raises(IsoplethError, match="Station [bB] has two positions"):
+        read_reports(source, files, [listing, listing.assign(Lat=[47, 50])])
+
+
+def test_overlapping_files_must_agree(tmp_path):
+    paths = [tmp_path / "one.csv", tmp_path / "two.csv"]
+    FRAME[:2].to_csv(paths[0])
+    FRAME[1:].to_csv(paths[1])
+    assert_expected(read_reports(StationSource(), paths[::-1]))
+    FRAME[1:].assign(t2m=290).to_csv(paths[1])
+    with pytest.raises(IsoplethError, match=r"one\.csv, line 3.*two\.csv, line 2"):
+        read_reports(StationSource(), paths)
+
+
+def test_synop_loads_as_it_is(real_data, tmp_path):
+    paths = sorted((real_data / "synop").iterdir())
+    text, block = describe(paths)
+    assert "14,878 from 61 stations" in text
+    source = StationSource(**block)
+    ingest(source, source.files, source.positions, tmp_path / "synop.zarr")
+
+    reports = Reports.read(tmp_path / "synop.zarr")
+    values = dict(zip((channel.name for channel in reports.channels), reports.values.T, strict=True))
+    assert (len(reports), len(set(reports.station)), np.isnan(values["msl"]).sum()) == (14_878, 61, 1_036)
+    assert (reports.station[0], reports.calendar.text(reports.time[0])) == ("07005", "2024-12-01 00:00")
+    assert (values["msl"][0], values["t2m"][0]) == (102_380, np.float32(279.15))
+    assert (reports.latitude[0], reports.longitude[0], reports.height[0]) == (50.136, 1.834, 69)
