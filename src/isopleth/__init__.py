@@ -1,1 +1,24 @@
-"""Isopleth."""
+"""Isopleth: assimilate observations and downscale weather fields with trained models.
+
+These names are the public interface, beside the command line and the config. Each is imported when it is first
+used, so that the command line and the Snakefile start without torch or xarray.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from isopleth.errors import IsoplethError
+
+if TYPE_CHECKING:
+    from isopleth.data.dataset import open_store
+    from isopleth.inference.api import assimilate, downscale
+
+__all__ = ["IsoplethError", "assimilate", "downscale", "open_store"]
+
+_MODULES = {"open_store": "data.dataset", "assimilate": "inference.api", "downscale": "inference.api"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'isopleth' has no attribute '{name}'")
+    return getattr(import_module(f"isopleth.{_MODULES[name]}"), name)

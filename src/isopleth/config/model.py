@@ -1,9 +1,10 @@
 """What the config of every model has, whatever its task."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from isopleth.config.base import Name, Section
 from isopleth.config.train import Compute, Train
@@ -61,10 +62,35 @@ class ModelConfig(Section):
 
     train: Train = Field(Train(), description="How it is trained.")
     compute: Compute = Field(Compute(), description="Where it is trained. A change here retrains nothing.")
-    seeds: list[int] = Field([], description="More seeds to train it with, for the spread of its scores.")
+    seeds: list[NonNegativeInt] = Field(
+        [], description="More seeds to train it with, for the spread of its scores."
+    )
     variants: dict[Name, dict[str, Any]] = Field(
         {}, description="More models, each given by the settings in which it differs from this one."
     )
+
+    def training_settings(self) -> dict[str, Any]:
+        """All that shapes the trained weights."""
+        settings = self._settings_but(self.NOT_TRAINING)
+        return settings | {
+            "train": self.train.model_dump(mode="json", exclude={*Train.INCIDENTAL, "warm_start"})
+        }
+
+    def prediction_settings(self) -> dict[str, Any]:
+        """All that shapes a trained model's predictions."""
+        return self._settings_but(
+            {"train", *(experiment.setting for experiment in self.experiments().values())}
+        )
+
+    def baseline_settings(self) -> dict[str, Any]:
+        """All that shapes the classical methods."""
+        return self._settings_but({"train", "network", *self.NOT_BASELINES})
+
+    def _settings_but(self, left_out: Iterable[str]) -> dict[str, Any]:
+        # Files count by their content, wherever they lie.
+        return self.model_dump(
+            mode="json", exclude={"compute", "seeds", "variants", *self.files(), *left_out}
+        )
 
     def truth(self) -> str:
         """The data source that it is scored against."""

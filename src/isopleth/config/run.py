@@ -13,6 +13,7 @@ from isopleth.config.tasks import AnyModel
 class Run(Section):
     name: str  # `analysis`, or one derived from it: `analysis.control`, `analysis.wide`, `analysis.seed1`
     base: str  # the model in the config that it comes from
+    family: str = ""  # runs that differ only in their seed share this
     model: AnyModel
     seed: int
     control: bool = False  # it sees no observations
@@ -31,6 +32,13 @@ class Run(Section):
     @property
     def folder(self) -> Path:
         return self.output_dir or self.layout.model_dir(self.name)
+
+    def predictions(self) -> dict[str, Path]:
+        """Where each exported set of weights puts its predictions: `model`, and those of `train.evaluate`."""
+        further = () if self.control else self.model.train.evaluate
+        return {"model": self.layout.prediction(self.name)} | {
+            kept: self.layout.prediction(f"{self.name}@{kept}") for kept in further
+        }
 
     def store(self, name: str) -> Path:
         """The store of a data source, or of the backgrounds that a forecast model has made."""

@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from isopleth.config.model import Network
+from isopleth.config.model import CustomNetwork, Network
 from isopleth.data.predictor import Feed, Inputs
 from isopleth.data.reports import Reports
 from isopleth.data.store import Store
@@ -60,6 +61,8 @@ class SavedModel(nn.Module):
 
 def build_network(network: Network, **shape: Any) -> nn.Module:
     """Build a network from its settings and from what the task says of its inputs and outputs."""
+    if isinstance(network, CustomNetwork) and "" not in sys.path:
+        sys.path.append("")  # the working folder, last, so that it shadows nothing
     try:
         kind = pkgutil.resolve_name(network.target)
     except (ImportError, AttributeError) as error:

@@ -1,0 +1,3 @@
+from isopleth.cli.main import main
+
+main()

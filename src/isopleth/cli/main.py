@@ -1,0 +1,58 @@
+"""The `isopleth` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from isopleth.cli import apply, data, study
+from isopleth.errors import IsoplethError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        print(f"isopleth {metadata.version('isopleth')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train, verify and apply models that assimilate observations and downscale weather fields."""
+
+
+app.command()(study.init)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(study.run)
+app.command()(data.inspect)
+app.command(cls=apply.ListCommand)(data.ingest)
+app.command()(study.train)
+app.command(cls=apply.ListCommand)(apply.assimilate)
+app.command(cls=apply.ListCommand)(apply.downscale)
+app.command()(study.compare)
+app.command()(study.schema)
+app.command()(study.stage)
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("isopleth").setLevel(logging.INFO)
+    try:
+        app(prog_name="isopleth")
+    except IsoplethError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:  # a full disk, a folder that cannot be written
+        sys.exit(f"Error: {f'{error.filename}: {error.strerror}' if error.filename else error}.")

@@ -1,0 +1,94 @@
+"""Reading a config file."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from isopleth.config.study import Config, merged
+from isopleth.errors import IsoplethError
+
+MAX_BYTES = 2**20
+MAX_DEPTH = 32
+MAX_VALUES = 100_000  # with aliases written out
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain scalars stay text for the schema to type: YAML 1.1 reads station 07005 as octal and `no` as false."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"'{key.value}' is set twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9]\d{0,30})",
+    "float": r"[-+]?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def _check_size(text: bytes, path: Path) -> None:
+    """Count depth and values from the parser's events, before aliases can multiply anything."""
+    sizes: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    values = 0
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values))
+            sizes[event.anchor] = MAX_VALUES  # until it is closed: a node within itself has no end
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_nodes.pop()
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_nodes) > MAX_DEPTH:
+            raise IsoplethError(f"{path} is nested more than {MAX_DEPTH} deep, the limit for a config.")
+        if values > MAX_VALUES:
+            raise IsoplethError(f"{path} holds more than {MAX_VALUES:,} values, the limit for a config.")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise IsoplethError(f"The config file {path} does not exist.")
+    if path.stat().st_size > MAX_BYTES:
+        raise IsoplethError(f"{path} is larger than {MAX_BYTES // 2**20} MB, the limit for a config.")
+    text = path.read_bytes()
+    try:
+        _check_size(text, path)
+        settings = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise IsoplethError(f"{path}{line}: {error.problem}.{hint}") from None
+    except yaml.YAMLError as error:
+        raise IsoplethError(
+            f"{path} is not UTF-8 text ({str(error).splitlines()[0]}). Save it as UTF-8."
+        ) from None
+    if not isinstance(settings, dict):
+        raise IsoplethError(f"{path} holds no `key: value` lines. `isopleth init` writes an example.")
+    return settings
+
+
+def load_config(
+    paths: Path | str | Sequence[Path | str], overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """A checked config. Later files, and then `overrides`, are laid over the first."""
+    files = [Path(paths)] if isinstance(paths, Path | str) else [Path(path) for path in paths]
+    settings: dict[str, Any] = {}
+    for layer in [*map(read_yaml, files), dict(overrides or {})]:
+        settings = merged(settings, layer)
+    return Config.checked(settings, f"{files[-1]}: ")

@@ -1,0 +1,78 @@
+"""Pydantic's errors as one message that names the key as the user wrote it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from isopleth.errors import suggest
+
+
+def _alternatives(node: dict[str, Any], root: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The plain schemas that a reference or a union stands for."""
+    if "$ref" in node:
+        yield from _alternatives(root["$defs"][node["$ref"].rpartition("/")[2]], root)
+    elif options := node.get("anyOf") or node.get("oneOf"):
+        for option in options:
+            yield from _alternatives(option, root)
+    else:
+        yield node
+
+
+def _follow(location: Sequence[str | int], given: Any, root: dict[str, Any]) -> tuple[list[str], set[str]]:
+    """The keys along an error's location, less pydantic's own labels, and the keys allowed beside the last."""
+    keys, allowed, nodes = [], set(), [root]
+    for position, step in enumerate(location):
+        tags = [node["discriminator"]["mapping"] for node in nodes if "discriminator" in node]
+        if tags and step in tags[0]:
+            nodes = [{"$ref": tags[0][step]}]
+            continue
+        plain = [option for node in nodes for option in _alternatives(node, root)]
+        allowed = {key for node in plain for key in node.get("properties", {})}
+        if (isinstance(given, dict) and step in given) or (isinstance(given, list) and isinstance(step, int)):
+            given = given[step] if isinstance(given, dict) or step < len(given) else None  # type: ignore[operator]
+        elif not (position == len(location) - 1 and step in allowed):
+            continue
+        keys.append(str(step))
+        children = [
+            child
+            for node in plain
+            for child in (
+                node.get("properties", {}).get(step),
+                node.get("additionalProperties"),
+                node.get("items"),
+                *node.get("patternProperties", {}).values(),
+            )
+        ]
+        nodes = [child for child in children if isinstance(child, dict)]
+    return keys, allowed
+
+
+def explain(error: ValidationError, given: Any, schema: dict[str, Any], prefix: str = "") -> str:
+    """The most telling of the faults: an unknown key comes first, since it is often why another is missing."""
+    fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+    keys, allowed = _follow(fault["loc"], given, schema)
+    where, context = ".".join([prefix, *keys]).strip("."), fault.get("ctx", {})
+    match fault["type"]:
+        case "extra_forbidden":
+            return f"{where} is not a known key. {suggest(keys[-1], allowed)}"
+        case "missing":
+            return f"{where} is missing."
+        case "union_tag_invalid":
+            key, known = (
+                context["discriminator"].strip("'"),
+                context["expected_tags"].replace("'", "").split(", "),
+            )
+            return f"{where}.{key}: '{context['tag']}' is not known. {suggest(context['tag'], known)}"
+        case "union_tag_not_found":
+            key = context["discriminator"].strip("'")
+            typed = suggest(key, map(str, fault["input"])) if isinstance(fault["input"], dict) else ""
+            slip = f" Is {typed.split()[-1][:-1]} a slip for it?" if typed.startswith("Did") else ""
+            return f"{where}.{key} is missing.{slip}"
+        case "value_error":
+            cause = str(context["error"])
+        case "string_pattern_mismatch" if context["pattern"].startswith("^[A-Za-z0-9]"):
+            cause = f"'{fault['input']}' is not a name; use letters, digits, _ and -"
+        case _:
+            cause = f"{fault['msg'].replace('Input should', 'it should')}, but it is {fault['input']!r:.60}"
+    return (f"{where}: {cause}" if where else cause) + ("" if cause.endswith(("?", ".")) else ".")

@@ -1,0 +1,176 @@
+"""The whole config, and the trainings that it asks for."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
+
+from isopleth.config.base import Name, Section
+from isopleth.config.evaluation import Evaluation
+from isopleth.config.layout import Layout
+from isopleth.config.messages import explain
+from isopleth.config.model import ModelConfig
+from isopleth.config.run import Run
+from isopleth.config.sources import FIELD_KINDS, Source, parent
+from isopleth.config.splits import Splits
+from isopleth.config.tasks import AnyModel
+from isopleth.errors import IsoplethError, suggest
+
+_MODEL: TypeAdapter[AnyModel] = TypeAdapter(AnyModel)
+_OTHER_WAY = {
+    "steps": "epochs",
+    "epochs": "steps",
+    "warmup_steps": "warmup_ratio",
+    "warmup_ratio": "warmup_steps",
+}
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, key by key. A network of another name is replaced whole."""
+    result = dict(base)
+    for key, new in changes.items():
+        old = result.get(key)
+        if key in _OTHER_WAY and _OTHER_WAY[key] not in changes:
+            result.pop(_OTHER_WAY[key], None)
+        if isinstance(old, dict) and isinstance(new, dict) and new.get("name") in (None, old.get("name")):
+            new = merged(old, new)
+        result[key] = new
+    return result
+
+
+class Config(Section):
+    """A study: its data, its periods and its models."""
+
+    name: Name = Field(description="The study's folder under `results_dir`.")
+    seed: int = Field(
+        0, ge=0, lt=2**32, description="Seeds the generated data, the training and the bootstrap."
+    )
+    data_dir: Path = Field(Path(), description="Where relative paths of inputs start.")
+    results_dir: Path = Field(Path("results"), description="Where results go.")
+    splits: Splits = Field(description="The training, validation and test periods, which may not overlap.")
+    data: dict[Name, Source] = Field(min_length=1, description="Sources by name. Each becomes one store.")
+    models: dict[Name, AnyModel] = Field({}, description="Models by name.")
+    evaluation: Evaluation = Field(Evaluation(), description="How predictions are scored.")
+
+    @field_validator("data_dir", "results_dir", mode="before")
+    @classmethod
+    def _as_typed(cls, folder: Any) -> Any:
+        return Path(str(folder)).expanduser() if isinstance(folder, str | int) else folder
+
+    @field_validator("results_dir")
+    @classmethod
+    def _no_braces(cls, folder: Path) -> Path:
+        if {"{", "}"} & set(str(folder)):
+            raise ValueError("Snakemake reads braces in a path as wildcards; choose a folder without them")
+        return folder
+
+    @model_validator(mode="after")
+    def _names_resolve(self) -> Self:
+        if both := sorted(self.data.keys() & self.models.keys()):
+            raise ValueError(f"'{both[0]}' names both a data source and a model; rename one")
+        needs: dict[str, set[str]] = {}
+        for name, source in self.data.items():
+            if made_from := parent(source):
+                key, other = made_from
+                gridded = [known for known, given in self.data.items() if given.kind in FIELD_KINDS]
+                if other not in gridded:
+                    raise ValueError(
+                        f"data.{name}.{key}: '{other}' is no gridded source. {suggest(other, gridded)}"
+                    )
+                needs[name] = {other}
+        for name, _, model in self._variants():
+            self._check_model(name, model)
+            needs.setdefault(name, set()).update(model.sources().values())
+        try:
+            TopologicalSorter(needs).prepare()
+        except CycleError as error:
+            raise ValueError(
+                f"these are made from one another in a circle: {', '.join(error.args[1])}"
+            ) from None
+        return self
+
+    def _check_model(self, name: str, model: ModelConfig) -> None:
+        named = dict(model.sources())
+        for experiment in model.experiments().values():
+            for other in experiment.sources + experiment.models:
+                named[f"{experiment.setting} ({other})"] = other
+        forecasts = [known for known, given in self.models.items() if given.task == "forecast"]
+        for key, other in named.items():
+            if other not in self.data and other not in forecasts:
+                hint = suggest(other, [*self.data, *forecasts])
+                raise ValueError(
+                    f"models.{name}.{key}: '{other}' is no data source or forecast model. {hint}"
+                )
+        if model.truth() not in self.data:
+            raise ValueError(f"models.{name}: '{model.truth()}' is a model, where a data source is needed")
+        try:
+            model.compute.split_batch(
+                model.train.batch_size, model.compute.nodes * model.compute.ranks_per_node
+            )
+        except ValueError as error:
+            raise ValueError(f"models.{name}: {error}") from None
+
+    def _variants(self) -> Iterator[tuple[str, str, AnyModel]]:
+        """Each model and each of its variants: the name of its base, its own name, and its settings."""
+        for name, model in self.models.items():
+            yield name, name, model
+            given = model.model_dump(exclude_unset=True, exclude={"variants"})
+            given["network"] = given.get("network", {}) | {"name": model.network.name}
+            for variant, changes in model.variants.items():
+                key = f"models.{name}.variants.{variant}"
+                if variant == "control" or variant.removeprefix("seed").isdigit():
+                    raise ValueError(f"{key}: that name is kept for controls and seeds; choose another")
+                if nested := {"variants", "task"} & changes.keys():
+                    raise ValueError(f"{key}: a variant cannot set `{nested.pop()}`")
+                settings = merged(given, changes)
+                try:
+                    yield name, f"{name}.{variant}", _MODEL.validate_python(settings)
+                except ValidationError as error:
+                    raise ValueError(explain(error, settings, _MODEL.json_schema(), key)) from None
+
+    @classmethod
+    def checked(cls, settings: dict[str, Any], origin: str = "") -> Self:
+        """A config, or one message that names the key at fault."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            raise IsoplethError(origin + explain(error, settings, cls.model_json_schema())) from None
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        return self.checked(merged(self.model_dump(), changes))
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(root=(self.results_dir / self.name).absolute())
+
+    def runs(self) -> dict[str, Run]:
+        """Every training: each model, variant and seed, and the control of each that has one."""
+        runs = {}
+        for base, family, model in self._variants():
+            files = model.files() | (
+                {"train.warm_start": model.train.warm_start} if model.train.warm_start else {}
+            )
+            same_baselines = model.baseline_settings() == self.models[base].baseline_settings()
+            for seed in dict.fromkeys([self.seed, *model.seeds]):
+                name = family if seed == self.seed else f"{family}.seed{seed}"
+                runs[name] = Run(
+                    name=name,
+                    base=base,
+                    family=family,
+                    model=model,
+                    seed=seed,
+                    baselines=base if same_baselines else family,
+                    splits=self.splits,
+                    data=self.data,
+                    layout=self.layout,
+                    files={
+                        key: (self.data_dir / Path(file).expanduser()).absolute()
+                        for key, file in files.items()
+                    },
+                )
+                if model.has_control():
+                    control = f"{name}.control"
+                    runs[control] = runs[name].model_copy(update={"name": control, "control": True})
+        return runs
