@@ -110,7 +110,7 @@ def test_positions_from_a_second_table():
     found = read_reports(source, files, positions)
     assert_expected(found)
     assert found.notes["dropped_rows"] == {"no position": 1}
-    with pytest.raises(IsoplethError, match="Station [bB] has two positions"):
+    with pytest.raises(IsoplethError, match="Station B has two positions"):
         read_reports(source, files, [listing, listing.assign(Lat=[47, 50])])
 
 

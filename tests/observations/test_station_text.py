@@ -120,14 +120,34 @@ def test_spellings_of_time(read, times):
 
 # Each is refused with a message that names the setting, and is read rightly with that setting.
 NEEDS_A_SETTING = [
-    (with_times("01/12/2024 00:00", "01/12/2024 06:00"), '"%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"', {"time_format": "%d/%m/%Y %H:%M"}),
+    (
+        with_times("01/12/2024 00:00", "01/12/2024 06:00"),
+        '"%d/%m/%Y %H:%M" or "%m/%d/%Y %H:%M"',
+        {"time_format": "%d/%m/%Y %H:%M"},
+    ),
     (with_times("1733011200", "1733032800"), "bare number", {"time_format": "unix"}),
     (with_times("45627", "45627.25"), "bare number", {"time_format": "excel"}),
-    (with_times("2024-12-01 01:00", "2024-12-01 07:00", "time (CET)"), "'CET'", {"time_zone": "Europe/Paris"}),
-    (with_times("2024-12-01 01:00,CET", "2024-12-01 07:00,CET", "time,tz"), "'CET'", {"time_zone": "Etc/GMT-1"}),
-    (with_times("2024-12-01 01:00 CET", "2024-12-01 07:00 CET"), "abbreviation", {"time_format": "%Y-%m-%d %H:%M CET", "time_zone": "Europe/Paris"}),
+    (
+        with_times("2024-12-01 01:00", "2024-12-01 07:00", "time (CET)"),
+        "'CET'",
+        {"time_zone": "Europe/Paris"},
+    ),
+    (
+        with_times("2024-12-01 01:00,CET", "2024-12-01 07:00,CET", "time,tz"),
+        "'CET'",
+        {"time_zone": "Etc/GMT-1"},
+    ),
+    (
+        with_times("2024-12-01 01:00 CET", "2024-12-01 07:00 CET"),
+        "abbreviation",
+        {"time_format": "%Y-%m-%d %H:%M CET", "time_zone": "Europe/Paris"},
+    ),
     (in_units(), "would fit hPa", {"units": {"msl": "hPa", "t2m": "degC"}}),
-    (CLEAN.replace(",,", ",-9999.0,"), "line 3: '-9999.0' in column 'msl' is impossible", {"missing": [-9999]}),
+    (
+        CLEAN.replace(",,", ",-9999.0,"),
+        "line 3: '-9999.0' in column 'msl' is impossible",
+        {"missing": [-9999]},
+    ),
     (CLEAN.replace(",,", ",///,"), "line 3: '///' in column 'msl' is not a number", {"missing": "///"}),
     (CLEAN.replace(",,", ",5,"), "impossible for msl in Pa", {"impossible": "drop"}),
     (CLEAN + FIRST.replace("279.15", "280"), "two values of t2m", {"duplicates": "first"}),
@@ -135,9 +155,17 @@ NEEDS_A_SETTING = [
     (("Température\n" + CLEAN).encode("cp1252"), "not utf-8", {"encoding": "cp1252"}),
     (CLEAN.encode("utf-16"), "not utf-8", {"encoding": "utf-16"}),
     (CLEAN.replace(",", "~"), "no header", {"separator": "~"}),
-    (CLEAN.replace("time", "when").replace("latitude", "N"), "no time column", {"columns": {"time": "when", "latitude": "n"}}),
-    (CLEAN.replace("msl,t2m", "P,TA"), "no variable whose name is known", {"variables": {"msl": "P", "t2m": "TA"}}),
-]  # fmt: skip
+    (
+        CLEAN.replace("time", "when").replace("latitude", "N"),
+        "no time column",
+        {"columns": {"time": "when", "latitude": "n"}},
+    ),
+    (
+        CLEAN.replace("msl,t2m", "P,TA"),
+        "no variable whose name is known",
+        {"variables": {"msl": "P", "t2m": "TA"}},
+    ),
+]
 
 
 @pytest.mark.parametrize(

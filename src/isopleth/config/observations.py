@@ -85,6 +85,10 @@ class StationSource(Section):
     decimal: Literal[".", ","] | None = Field(
         default=None, description="The decimal mark. Needed where a comma could also group thousands."
     )
+    origin: Literal["real", "simulated"] = Field(
+        default="real",
+        description="Whether the reports were measured. Results that use simulated ones say so.",
+    )
     encoding: str = Field(default="utf-8-sig", description="The text's encoding, such as `cp1252`.")
 
     @field_validator("time_zone")

@@ -153,6 +153,7 @@ def _reports(rows: pd.DataFrame, names: list[str], reader: RowReader, origin: st
             Channel(name, None, reader.converter.units.get(name) or QUANTITIES[name].units, name == "tp")
             for name in names
         ),
+        origin=reader.source.origin,
         notes={
             "dropped_rows": dict(reader.dropped),
             "impossible_values": reader.converter.impossible,
