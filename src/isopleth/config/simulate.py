@@ -1,9 +1,9 @@
 """Sources that Isopleth generates: an atmosphere, and instruments that observe one."""
 
-from datetime import datetime
+from datetime import UTC, date, datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from isopleth.config.base import Name, Section, Strings
 
@@ -34,6 +34,15 @@ class AtmosphereSource(Section):
         2, ge=1, le=16, description="The dynamics run on a grid this many times finer, and are averaged."
     )
     seed: int = Field(0, ge=0, description="Chooses the terrain and the weather.")
+
+    @field_validator("start")
+    @classmethod
+    def _in_utc(cls, start: datetime) -> datetime:
+        if (
+            start.date() == date(1970, 1, 1) and start.tzinfo
+        ):  # pydantic reads a bare year as seconds since 1970
+            raise ValueError("write a whole date, such as 2020-01-01")
+        return start.astimezone(UTC).replace(tzinfo=None) if start.tzinfo else start
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -73,7 +82,9 @@ class SimulatedSatelliteSource(Section):
         70.0, gt=0, lt=90, description="The footprint: nothing is seen beyond this zenith angle, in degrees."
     )
     cloud: Share = Field(1.0, description="How opaque a saturated layer is. 0 gives clear skies.")
-    bias: float = Field(1.0, ge=0, description="Scale in K of each band's bias, which grows towards the limb.")
+    bias: float = Field(
+        1.0, ge=0, description="Scale in K of each band's bias, which grows towards the limb."
+    )
     noise: float = Field(1.0, ge=0, description="Multiplies each band's own noise of 0.2 to 0.5 K a cell.")
     missing: Share = Field(0.1, description="The share of scan lines that are lost.")
     seed: int = Field(0, ge=0, description="Chooses the biases, the noise and the gaps.")

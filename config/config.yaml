@@ -1,0 +1,46 @@
+# The demo: everything is generated, so it needs no download. Its gains describe the simulator, not real skill.
+name: demo
+seed: 0
+
+splits:
+  train: {start: 2020, end: 2020}
+  validation: {start: 2021-01-03, end: 2021-01-26}
+  test: {start: 2021-02-01, end: 2021-03-31}
+
+data:
+  world:  # the truth, on cells of about 50 km
+    kind: atmosphere
+    region: [30, 62, -16, 24]
+    shape: [64, 64]
+    levels: [300, 500, 850]
+    start: 2020-01-01
+    length: 1824
+    refinement: 1
+  state:  # what the forecast model and the analysis see of it
+    kind: coarsened
+    of: world
+    factor: 2
+    variables: [z, t, u, v, r, t2m, msl]
+  coarse:  # what the downscaler starts from
+    kind: coarsened
+    of: world
+    factor: 4
+    variables: [t2m, u10, v10, sp, tp]
+  satellite: {kind: simulated_satellite, of: world, factor: 2, frames: [-30, 30]}
+  stations: {kind: simulated_stations, of: state, count: 60, variables: [t2m, msl]}
+
+models:
+  forecast:
+    task: forecast
+    data: state
+    network: {name: unet, width: 48, depth: 1}
+    train: {steps: 700, batch_size: 8, learning_rate: 4e-3, betas: [0.9, 0.95], validate_every: 350}
+    compute: {threads: 1}
+
+  downscaler:
+    task: downscale
+    input: coarse
+    target: world
+    variables: [t2m, u10, v10, sp, tp]
+    train: {steps: 400, batch_size: 8}
+    compute: {threads: 1}

@@ -1,0 +1,38 @@
+"""The stage that writes a simulated atmosphere to a store."""
+
+from pathlib import Path
+
+import numpy as np
+
+from isopleth.config.simulate import AtmosphereSource
+from isopleth.data.calendar import HOUR, Calendar
+from isopleth.data.grid import Grid
+from isopleth.data.variables import Channel
+from isopleth.data.writer import write_store
+from isopleth.progress import track
+from isopleth.simulate.weather import Weather, centres
+
+UPPER_AIR = ("z", "t", "u", "v", "r")
+SURFACE = ("t2m", "u10", "v10", "msl", "sp", "tp")
+
+
+def generate(source: AtmosphereSource, out: Path) -> None:
+    south, north, west, east = source.region
+    rows, columns = source.shape
+    calendar, step = Calendar(), source.step_hours * HOUR
+    channels = [Channel.of(name, float(level)) for name in UPPER_AIR for level in sorted(source.levels)]
+    weather = Weather(source)
+    write_store(
+        out,
+        grid=Grid(centres(south, north, rows), centres(west, east, columns)),
+        calendar=calendar,
+        times=calendar.seconds(np.datetime64(source.start)) + step * np.arange(source.length),
+        channels=channels + [Channel.of(name) for name in SURFACE],
+        blocks=(
+            np.concatenate([fields[name].reshape(1, -1, rows, columns) for name in UPPER_AIR + SURFACE], 1)
+            for fields, _ in zip(weather, track(range(source.length), "Simulating"), strict=True)
+        ),
+        static={Channel.of(name): field for name, field in weather.static().items()},
+        origin="simulated",
+        step=step,
+    )

@@ -1,0 +1,1 @@
+"""The forecast task, and the frozen forecasts that other tasks run."""

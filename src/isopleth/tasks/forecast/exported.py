@@ -1,0 +1,148 @@
+"""A user's own forecast model, saved with `torch.export.save`."""
+
+import json
+import logging
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import Field, ValidationError
+from torch import Tensor, nn
+from torch.export.passes import move_to_device_pass
+
+from isopleth.config.base import Section
+from isopleth.config.run import Run
+from isopleth.data.calendar import HOUR
+from isopleth.data.statistics import Statistics
+from isopleth.data.store import Store
+from isopleth.data.variables import Channel
+from isopleth.errors import IsoplethError
+from isopleth.tasks.forecast.feed import offsets
+from isopleth.tasks.forecast.stepper import require_same
+from isopleth.tasks.scaling import Scaling
+
+log = logging.getLogger(__name__)
+
+LABEL = "isopleth.json"
+
+
+class Label(Section):
+    """What a file says of itself, in the extra file `isopleth.json`."""
+
+    channels: list[str] = Field(description="Channel names in the model's order, such as t850 and t2m.")
+    step_hours: float = Field(gt=0, description="How far one call goes.")
+
+
+class Exported(nn.Module):
+    """A `Stepper` round `model(state)` or `model(state, time)`, which works in physical units.
+
+    The program is not a submodule: it keeps the number format in which it was exported, whatever the training's.
+    """
+
+    def __init__(self, path: Path, channels: Sequence[Channel], step: int, statistics: Statistics) -> None:
+        super().__init__()
+        self.path, self.step = path, step
+        self.program, label = _load(path)
+        if label is None:
+            order = ", ".join(channel.name for channel in channels)
+            log.warning("%s has no %s, so it is taken to step %s by %g h.", path, LABEL, order, step / HOUR)
+        else:
+            require_same(path, label.channels, label.step_hours * HOUR, channels, step)
+            channels = sorted(channels, key=lambda channel: label.channels.index(channel.name))
+        self.scaling = Scaling(channels).fit(statistics)
+        self.on_device: dict[torch.device, nn.Module] = {}
+
+        signature = self.program.graph_signature
+        values = {node.name: node.meta.get("val") for node in self.program.graph.nodes}
+        self.takes: list[Any] = [values.get(str(name)) for name in signature.user_inputs]
+        if [getattr(value, "ndim", None) for value in self.takes] not in ([4], [4, 2]):
+            raise IsoplethError(
+                f"{path} must take a state (sample, channel, y, x), and may also take the time (sample, 4)."
+            )
+        if self.takes[0].shape[1] != len(channels):
+            raise IsoplethError(
+                f"{path} takes {self.takes[0].shape[1]} channels, but the analysis has {len(channels)}: "
+                f"{', '.join(channel.name for channel in channels)}."
+            )
+
+    def forward(self, state: Tensor, time: Tensor, origins: Tensor | None = None) -> Tensor:
+        if state.device not in self.on_device:
+            moved = move_to_device_pass(self.program, state.device)
+            self.on_device[state.device] = moved.module().requires_grad_(False)
+        model, dtype, size = self.on_device[state.device], self.takes[0].dtype, self.takes[0].shape[0]
+        arguments = [self.scaling.restore(state), time][: len(self.takes)]
+        with torch.autocast(state.device.type, enabled=False):
+            if isinstance(size, int):  # exported for one batch size: fill it, and drop the extra results
+                batches = (torch.arange(-(-len(state) // size) * size) % len(state)).split(size)
+                after = torch.cat(
+                    [model(*(value[rows].to(dtype) for value in arguments)) for rows in batches]
+                )
+            else:
+                after = model(*(value.to(dtype) for value in arguments))
+        if after.shape[1:] != state.shape[1:]:
+            raise IsoplethError(
+                f"{self.path} turns a state of shape {tuple(state.shape[1:])} into {tuple(after.shape[1:])}; "
+                "it must give the same channels and cells."
+            )
+        return self.scaling(after[: len(state)].to(state.dtype))
+
+    def step_domain(self, state: Tensor, time: Tensor, tile: int | None = None) -> Tensor:
+        return self(state, time)
+
+    def try_on(self, shape: tuple[int, int], what: str) -> None:
+        """Refuse a model that cannot step fields of this shape and pass gradients back."""
+        state = torch.zeros(1, len(self.scaling.channels), *shape, requires_grad=True)
+        try:
+            after = self(state, torch.tensor([[1.0, 0.0, 1.0, 0.0]]))
+        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+            takes = "×".join(str(n) if isinstance(n, int) else "any" for n in self.takes[0].shape[2:])
+            raise IsoplethError(
+                f"{self.path} takes {takes} cells and must return one tensor, but fails on {what} of "
+                f"{shape[0]}×{shape[1]}: {str(error).splitlines()[0]}. Export it for that shape, "
+                "or with dynamic rows and columns."
+            ) from None
+        if not after.isfinite().all():
+            raise IsoplethError(f"{self.path} gives NaN for the mean state. It must take physical units.")
+        if not after.requires_grad:
+            raise IsoplethError(
+                f"No gradient passes through {self.path}. Export it without detach or no_grad."
+            )
+
+
+def open_exported(run: Run, truth: Store, channels: Sequence[Channel]) -> Exported:
+    statistics = Statistics.read(run.layout.statistics(run.model.truth()))
+    return Exported(run.files["forecast"], channels, offsets(truth, 1)[0], statistics)
+
+
+def check_exported(run: Run, truth: Store, channels: Sequence[Channel], tile: tuple[int, int]) -> None:
+    """It runs on tiles in training, and on the whole domain for the forecasts from each analysis."""
+    model = open_exported(run, truth, channels)
+    if tile != truth.grid.shape:
+        model.try_on(tile, f"{run.key}.train.tile")
+    model.try_on(truth.grid.shape, "the domain")
+
+
+def _load(path: Path) -> tuple[torch.export.ExportedProgram, Label | None]:
+    if not zipfile.is_zipfile(path):
+        raise IsoplethError(f"{path} is not a whole file from torch.export.save.")
+    extra = {LABEL: ""}
+    torch_log = logging.getLogger("torch.export")
+    torch_log.disabled = True  # it logs a traceback before it raises
+    try:
+        with path.open("rb") as file:
+            program = torch.export.load(file, extra_files=extra)
+    except Exception as error:  # torch raises many kinds for a file that is not its own
+        raise IsoplethError(
+            f"{path} cannot be read by torch.export.load in torch {torch.__version__} "
+            f"({type(error).__name__}). Save the model with torch.export.save, not torch.save or TorchScript."
+        ) from None
+    finally:
+        torch_log.disabled = False
+    try:
+        return program, Label.model_validate(json.loads(extra[LABEL])) if extra.get(LABEL) else None
+    except (ValidationError, json.JSONDecodeError):
+        raise IsoplethError(
+            f'{path}: its {LABEL} must look like {{"channels": ["t850", "t2m"], "step_hours": 6}}.'
+        ) from None

@@ -1,0 +1,103 @@
+"""The trained forecast model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from isopleth.config.forecast import ForecastNetwork
+from isopleth.data.calendar import HOUR
+from isopleth.data.grid import Grid
+from isopleth.data.predictor import Feed, Inputs
+from isopleth.data.reports import Reports
+from isopleth.data.store import Store
+from isopleth.data.tiles import cover
+from isopleth.errors import IsoplethError
+from isopleth.tasks.forecast.feed import StateFeed
+from isopleth.tasks.forecast.stepper import forecast
+from isopleth.tasks.saved import SavedModel, build_network
+from isopleth.tasks.scaling import Scaling
+
+TILE = 256
+ALIGNMENT = 16  # tiles start on multiples of this, so that a network with strides leaves no seams
+USUAL_REACH = 32  # for a network that does not state its own
+CELLS_AT_ONCE = 2**15
+
+
+class Model(SavedModel):
+    """Adds a network's output, in units of the usual change over one step, to the state."""
+
+    place: Tensor  # (feature, y, x): position and static fields, standardised
+
+    def __init__(self, card: dict[str, Any]) -> None:
+        super().__init__(card)
+        self.grid, self.step = Grid.from_json(card["grid"]), int(card["step"])
+        self.scaling = Scaling(self.channels)
+        self.register_buffer("place", torch.zeros(3 + len(card["static"]), *self.grid.shape))
+        learned = card["cell_features"]
+        self.embedding = nn.Parameter(torch.zeros(learned, *self.grid.shape), requires_grad=learned > 0)
+        self.time_features = 4 if card["seasons"] else 2
+        self.network = build_network(
+            TypeAdapter(ForecastNetwork).validate_python(card["network"]),
+            channels=len(self.channels),
+            context=len(self.place) + learned + self.time_features,
+        )
+        self.halo = _aligned(getattr(self.network, "reach", USUAL_REACH))
+
+    def forward(self, state: Tensor, time: Tensor, origins: Tensor) -> Tensor:
+        """One step of standardised tiles. One that goes all round the globe wraps."""
+        width = state.shape[-1]
+        if not (self.grid.periodic and width == self.grid.shape[1]):
+            return self._step(state, time, origins)
+        columns = torch.arange(-self.halo, width + self.halo, device=state.device) % width
+        origins = torch.stack([origins[:, 0], origins[:, 1] - self.halo], dim=1)
+        return self._step(state[..., columns], time, origins)[..., self.halo : self.halo + width]
+
+    def _step(self, state: Tensor, time: Tensor, origins: Tensor) -> Tensor:
+        count, _, height, width = state.shape
+        place = torch.cat([self.place, self.embedding])
+        if (height, width) == self.grid.shape and not self.grid.periodic:
+            place = place.expand(count, -1, -1, -1)
+        else:
+            rows = origins[:, :1] + torch.arange(height, device=state.device)
+            columns = (origins[:, 1:] + torch.arange(width, device=state.device)) % self.grid.shape[1]
+            place = place[:, rows[:, :, None], columns[:, None]].transpose(0, 1)
+        clock = time[:, : self.time_features, None, None].expand(-1, -1, height, width)
+        change = self.network(state, torch.cat([place, clock], dim=1))
+        return state + change * (self.scaling.step_scale / self.scaling.scale)
+
+    def step_domain(self, state: Tensor, time: Tensor, tile: int | None = None) -> Tensor:
+        """One step of whole domains, tile by tile. Tiles exchange their halos at every step."""
+        after = torch.empty_like(state)
+        for window in cover(self.grid.shape, _aligned(tile or TILE), self.halo, self.grid.periodic):
+            rows, columns = torch.from_numpy(window.rows), torch.from_numpy(window.columns)
+            origin = torch.stack([rows[0], columns[0]]).to(state.device)
+            count = max(1, CELLS_AT_ONCE // (len(rows) * len(columns)))
+            for part, when, out in zip(
+                state.split(count), time.split(count), after.split(count), strict=True
+            ):
+                stepped = self._step(part[:, :, rows][..., columns], when, origin.expand(len(part), 2))
+                out[..., *window.target] = stepped[..., *window.core]
+        return after
+
+    def predict(self, inputs: Inputs, tile: int | None = None) -> dict[str, np.ndarray]:
+        """Forecasts at each of `inputs.extra["lead_hours"]`, which are consecutive steps, or one step ahead."""
+        steps = len(inputs.extra.get("lead_hours", [self.step / HOUR]))
+        return {"mean": forecast(self, inputs, steps, tile)}
+
+    def feed(self, sources: Mapping[str, list[Store | Reports]]) -> Feed:
+        """The role `state` is one store."""
+        (store,) = sources["state"]
+        if not isinstance(store, Store) or not store.grid.matches(self.grid):
+            raise IsoplethError(f"This forecast model starts from fields on its own grid: {self.grid}.")
+        feed = StateFeed(store, store.select([channel.name for channel in self.channels]), 1)
+        feed.lead_hours = (self.step / HOUR,)
+        self.scaling.warn_if_unlike_training(feed.inputs(store.times[:1]).fields, str(store.path))
+        return feed
+
+
+def _aligned(cells: int) -> int:
+    return -(-cells // ALIGNMENT) * ALIGNMENT

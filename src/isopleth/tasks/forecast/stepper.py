@@ -1,0 +1,87 @@
+"""What every forecast model offers, ours or a user's, and forecasts of whole domains from one."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from isopleth.data.calendar import HOUR
+from isopleth.data.predictor import Inputs
+from isopleth.data.variables import Channel
+from isopleth.errors import IsoplethError
+from isopleth.tasks.scaling import Scaling
+
+
+class Stepper(Protocol):
+    """Takes a state (sample, channel, y, x), standardised by `scaling`, `step` seconds forward.
+
+    `time` is `Calendar.features` of the start, and `origins` each tile's first row and column.
+    """
+
+    scaling: Scaling
+    step: int
+
+    def __call__(self, state: Tensor, time: Tensor, origins: Tensor) -> Tensor: ...
+
+    def step_domain(self, state: Tensor, time: Tensor, tile: int | None = None) -> Tensor: ...
+
+
+@torch.no_grad()
+def forecast(
+    stepper: Stepper, inputs: Inputs, steps: int, tile: int | None = None, *, last_only: bool = False
+) -> np.ndarray:
+    """(time, lead, channel, y, x) in physical units. A missing value starts from its channel's mean."""
+    scaling = stepper.scaling
+    state = scaling(torch.tensor(inputs.fields).to(scaling.centre)).nan_to_num()
+    kept = []
+    for step in range(steps):
+        time = torch.from_numpy(inputs.calendar.features(inputs.times + step * stepper.step))
+        state = stepper.step_domain(state, time.to(state), tile)
+        if not last_only or step == steps - 1:
+            kept.append(scaling.restore(state).float().cpu())
+    return torch.stack(kept, dim=1).numpy()
+
+
+class Forecaster:
+    """A frozen model as a `Predictor` of `channels`, which are the model's own in any order."""
+
+    def __init__(self, stepper: Stepper, channels: Sequence[Channel], steps: int) -> None:
+        self.stepper, self.channels = stepper, tuple(channels)
+        self.lead_hours = tuple(step * stepper.step / HOUR for step in range(1, steps + 1))
+        self.order = positions(stepper.scaling.channels, channels)
+
+    def __call__(self, inputs: Inputs) -> dict[str, np.ndarray]:
+        start = Inputs(inputs.times, inputs.calendar, inputs.grid, inputs.fields[:, self.order])
+        return {"mean": forecast(self.stepper, start, len(self.lead_hours))[:, :, np.argsort(self.order)]}
+
+
+def positions(wanted: Sequence[Channel], among: Sequence[Channel]) -> list[int]:
+    names = [channel.name for channel in among]
+    return [names.index(channel.name) for channel in wanted]
+
+
+def require_same(
+    model: object, names: Sequence[str], step: float, channels: Sequence[Channel], data_step: int
+) -> None:
+    """Refuse a model whose channels, in any order, or whose time step are not the analysis's."""
+    wanted = [channel.name for channel in channels]
+    faults = [
+        f"{fault} {', '.join(found)}"
+        for fault, found in [
+            ("lacks", [name for name in wanted if name not in names]),
+            ("also needs", [name for name in names if name not in wanted]),
+            ("names twice", [name for name in wanted if names.count(name) > 1]),
+        ]
+        if found
+    ]
+    if faults:
+        raise IsoplethError(
+            f"The forecast model {model} must have the analysis's channels, but it {' and '.join(faults)}. "
+            "Give both the same `variables`."
+        )
+    if step != data_step:
+        raise IsoplethError(
+            f"The forecast model {model} steps {step / HOUR:g} h, but the data's step is {data_step / HOUR:g} h."
+        )
