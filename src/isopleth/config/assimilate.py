@@ -1,10 +1,147 @@
-"""The assimilate task's config."""
+"""The assimilation task's config."""
 
-from typing import Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from isopleth.config.model import CustomNetwork, ModelConfig
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from isopleth.config.base import Name, Section, Strings
+from isopleth.config.experiments import EXPERIMENT_FIELDS, ExperimentalConfig
+from isopleth.config.model import CustomNetwork, Network
 
 
-class AssimilateConfig(ModelConfig):
-    task: Literal["assimilate"]
-    network: CustomNetwork
+class FuxiDa(Network):
+    """The three-stream network of FuXi-DA, which reads observations on the grid."""
+
+    TARGET: ClassVar[str] = "isopleth.networks.fuxi_da:FuXiDA"
+
+    name: Literal["fuxi_da"] = Field(description="FuXi-DA.")
+    width: int = Field(32, ge=2, le=2048, description="Features of a stream; 256 in the paper.")
+
+
+class Covariance(Network):
+    """A network that predicts the covariance for an optimal interpolation of stations."""
+
+    TARGET: ClassVar[str] = "isopleth.networks.covariance:LearnedCovariance"
+
+    name: Literal["covariance"] = Field(description="Learned covariance.")
+    width: int = Field(32, ge=2, le=1024, description="Features of each cell in its U-Net.")
+    rank: int = Field(4, ge=1, le=64, description="Error patterns for each of its four kernels.")
+    cell_features: int = Field(
+        16, ge=0, le=256, description="Learned numbers that describe each cell. 0 frees the model from its grid."
+    )
+    stations_per_solve: int = Field(128, ge=16, le=1024, description="The most stations in one local solve.")
+
+
+AssimilationNetwork = Annotated[FuxiDa | Covariance | CustomNetwork, Field(discriminator="name")]
+
+
+class Quality(Section):
+    """Checks of station reports, for the model and for optimal interpolation alike."""
+
+    gross: PositiveFloat | None = Field(
+        10.0,
+        description="Reject a report this many expected departures from the background. null turns it off.",
+    )
+    buddy: PositiveFloat | None = Field(
+        4.5,
+        description="Reject a report this many standard errors from what its neighbours and the background "
+        "imply. null turns it off.",
+    )
+
+
+class AssimilateConfig(ExperimentalConfig):
+    """A model that turns a background and observations into an analysis."""
+
+    NOT_TRAINING: ClassVar[frozenset[str]] = EXPERIMENT_FIELDS | {"lead_steps", "control"}
+    NOT_BASELINES: ClassVar[frozenset[str]] = EXPERIMENT_FIELDS | {
+        "control",
+        "departures",
+        "forecast_steps",
+        "fresh_reports",
+        "history",
+    }
+
+    task: Literal["assimilate"] = Field(description="Correct a background with observations.")
+    target: Name = Field(description="The gridded source that analyses should match, such as ERA5.")
+    background: Name = Field(
+        description="A forecast model that makes the backgrounds, or a gridded source of them by valid time."
+    )
+    background_lead: int = Field(
+        1, ge=1, le=400, description="How many of the target's time steps ahead the backgrounds are forecast."
+    )
+    observations: Strings = Field(
+        min_length=1, description="Sources of station reports, and at most one of satellite images."
+    )
+    variables: Strings = Field(
+        [], description="Variables (`t`) or channels (`t850`) to analyse. Empty takes all of the background's."
+    )
+    terrain: Name | None = Field(
+        None, description="A source with static fields on the same grid, if `target` has none."
+    )
+    network: AssimilationNetwork = Field(FuxiDa(name="fuxi_da"), description="The network.")
+    departures: bool = Field(
+        False,
+        description="Give the network observation − background in place of the observations themselves. "
+        "The covariance network always reads stations so.",
+    )
+    history: list[PositiveInt] = Field(
+        [],
+        max_length=16,
+        description="Earlier times whose backgrounds and reports are also read, in time steps, such as [1, 2, 4].",
+    )
+    window_minutes: float = Field(
+        30.0, ge=0, le=1440, description="A station's latest report is used if it is at most this old."
+    )
+    quality: Quality = Field(Quality(), description="Quality control of station reports.")
+    fresh_reports: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="The share of training samples whose reports are drawn anew from the target with their "
+        "stated errors, some at new places. They lack the biases of real reports.",
+    )
+    forecast: str | None = Field(
+        None, description="The frozen forecast model: one in this config, or a `torch.export` file (.pt2)."
+    )
+    forecast_steps: int = Field(
+        0, ge=0, le=100, description="The loss adds the mean error of this many steps of that model."
+    )
+    lead_steps: int = Field(
+        4, ge=1, le=400, description="Forecasts from the test analyses go this many steps ahead."
+    )
+    control: bool = Field(True, description="Also train the same network without observations.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.forecast is None and (self.forecast_steps or self.cycling):
+            needs = "forecast_steps" if self.forecast_steps else "cycling"
+            raise ValueError(f"`{needs}` needs `forecast`, the model that makes the forecasts")
+        if self.history != sorted(set(self.history)):
+            raise ValueError("`history` must rise, with each step once")
+        if len(set(self.observations)) < len(self.observations):
+            raise ValueError("`observations` names a source twice")
+        return self
+
+    def _forecast_is_file(self) -> bool:
+        return self.forecast is not None and any(mark in self.forecast for mark in "./")
+
+    def truth(self) -> str:
+        return self.target
+
+    def sources(self) -> dict[str, str]:
+        named = {"target": self.target, "background": self.background, "terrain": self.terrain}
+        named |= {f"observations.{k}": name for k, name in enumerate(self.observations)}
+        named["forecast"] = None if self._forecast_is_file() else self.forecast
+        return {key: name for key, name in named.items() if name}
+
+    def shown_input(self) -> str:
+        return self.background
+
+    def files(self) -> dict[str, str]:
+        return {"forecast": self.forecast} if self.forecast and self._forecast_is_file() else {}
+
+    def background_steps(self) -> dict[str, int]:
+        return {self.background: self.background_lead}
+
+    def has_control(self) -> bool:
+        return self.control
