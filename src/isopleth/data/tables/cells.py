@@ -36,7 +36,7 @@ _WRITTEN_WITH = {
     ".": r"[+-]?(?:(?:\d*|[1-9]\d{0,2}(?:,\d{3})+)\.\d*(?:[eE][+-]?\d+)?|[1-9]\d{0,2}(?:,\d{3}){2,})",
     ",": r"[+-]?(?:(?:\d*|[1-9]\d{0,2}(?:\.\d{3})+),\d+(?:[eE][+-]?\d+)?|[1-9]\d{0,2}(?:\.\d{3}){2,})",
 }
-_HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
+_HEMISPHERES = {"latitude": ("N", "S"), "longitude": ("E", "W")}
 
 
 def distinct(
@@ -81,7 +81,7 @@ def numbers(table: Table, columns: dict[str, str], source: StationSource) -> dic
         for mark, pattern in _WRITTEN_WITH.items()
         if (cells.str.fullmatch(pattern) & ~cells.str.fullmatch(_EITHER)).any()
     }
-    marks = {source.decimal} if source.decimal else proven
+    marks: set[str] = {source.decimal} if source.decimal else proven
     sentinels = (
         pd.to_numeric(pd.Series(source.missing, dtype=object), errors="coerce").dropna().to_numpy(float)
     )

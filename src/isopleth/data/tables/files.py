@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from isopleth.data.tables.table import CELLS_AT_ONCE, Table, check_size
 from isopleth.data.tables.text import read_text
 from isopleth.errors import IsoplethError
 
-Tabular = Path | str | pd.DataFrame | xr.Dataset
+Tabular: TypeAlias = Path | str | pd.DataFrame | xr.Dataset
 
 _TEXT = (".csv", ".tsv", ".tab", ".psv", ".txt", ".dat")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")

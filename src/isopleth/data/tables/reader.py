@@ -35,7 +35,8 @@ def read_reports(
     if positions:
         listing = (table for given in positions for table in tables(given, source))
         reader.positions = read_positions(listing, source, reader.stations, reader.converter)
-    parts, places, count = [], [], 0
+    parts, count = [], 0
+    places: list[str] = []  # how messages refer to the rows of each part
     for given in files:
         for table in tables(given, source):
             part = reader.rows(table)

@@ -9,7 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import fsspec
 import pandas as pd
@@ -17,6 +17,9 @@ import pandas as pd
 from isopleth.config.observations import StationSource
 from isopleth.data.tables.table import CELLS_AT_ONCE, Table, check_size
 from isopleth.errors import IsoplethError
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 SEPARATORS = ",;\t| "
 HEADER_WITHIN = 200  # lines
@@ -65,7 +68,7 @@ def _check_limits(path: Path) -> None:
             check_size(path, rows - 1)
 
 
-def _split(lines: Iterable[str], separator: str) -> "csv.Reader":
+def _split(lines: Iterable[str], separator: str) -> "Reader":
     if separator == " ":
         lines = (line.strip() + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -73,7 +76,7 @@ def _split(lines: Iterable[str], separator: str) -> "csv.Reader":
 
 def _names(line: str, separator: str) -> list[str]:
     try:
-        cells = next(_split([line.lstrip("#\ufeff")], separator), [])
+        cells: list[str] = next(_split([line.lstrip("#\ufeff")], separator), [])
     except csv.Error:
         return []
     return [cell.strip() for cell in cells]
@@ -136,7 +139,7 @@ def _tables(origin: str, lines: IO[str], separators: str, is_known: Callable[[st
 
 
 def _rows(
-    origin: str, reader: "csv.Reader", header: list[str], above: int, dropped: Counter[str]
+    origin: str, reader: "Reader", header: list[str], above: int, dropped: Counter[str]
 ) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells. A row of another width is refused: its cells may be in the wrong columns."""
     width, heading = len(header), header[0] if header else ""
