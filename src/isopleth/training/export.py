@@ -1,0 +1,64 @@
+"""What a finished run leaves: its models, a plot of its curves, and `summary.json`."""
+
+import logging
+from datetime import timedelta
+from typing import Any
+
+from isopleth.config.run import TrainJob
+from isopleth.files import atomic, write_json
+from isopleth.training.loop import Loop
+
+FORMAT = 1
+log = logging.getLogger(__name__)
+
+
+def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
+    """Write the results and return the summary. `setup` is what the log's `start` record says."""
+    from isopleth.training.curves import plot_curves  # matplotlib takes half a second, on rank 0 alone
+
+    run, train, progress = job.run, loop.train, loop.progress
+    provenance = {
+        "seed": run.seed,
+        "settings_hash": job.settings_hash,
+        "data_hash": job.data_hash,
+        "code_hash": job.code_hash,
+        "code_changes": progress.code_changes,
+    }
+    with atomic(run.folder / "curves.png") as scratch:
+        plot_curves(run.folder / "log.jsonl", scratch)
+
+    exported = {}
+    for file, kept in [*((kept, kept) for kept in train.evaluate), ("model", train.export)]:
+        if kept != "latest" and kept not in progress.best:
+            log.warning("%s: no validation gave a finite %s, so the latest weights stand in.", run.name, kept)
+            kept = "latest"
+        step = progress.best[kept]["step"] if kept in progress.best else progress.step
+        exported[file] = {"checkpoint": kept, "step": step}
+        with loop.optimizer.averaged():
+            state = loop.checkpoints.weights(step) if step < progress.step else None
+            loop.model.export(run.folder / f"{file}.safetensors", state, **provenance, **exported[file])
+
+    summary = {
+        "format": FORMAT,
+        "iterations": progress.step,
+        "final_loss": progress.loss,
+        "resumed_from": progress.resumed_from,
+        **setup,
+        "seconds": round(progress.seconds, 2),
+        "data_wait": round(loop.waited / loop.stepping, 4) if loop.stepping else None,
+        "best": progress.best,
+        "exported": exported,
+        "warm_start": progress.warm_start,
+        **provenance,
+    }
+    write_json(run.folder / "summary.json", summary)
+    chosen = exported["model"]
+    log.info(
+        "%s: trained for %d steps in %s. The model has the weights of step %d (%s).",
+        run.name,
+        progress.step,
+        timedelta(seconds=round(progress.seconds)),
+        chosen["step"],
+        "the latest" if chosen["checkpoint"] == "latest" else f"best validation {chosen['checkpoint']}",
+    )
+    return summary

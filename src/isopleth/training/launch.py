@@ -1,0 +1,154 @@
+"""Where a training runs: in this process, under torchrun, or under srun.
+
+The command is the same everywhere, so moving between a workstation and Slurm reruns nothing. torch is
+imported late, after signals are in hand, and never by a process that only calls srun.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+from isopleth.config.run import TrainJob
+from isopleth.config.train import Compute
+from isopleth.errors import IsoplethError
+from isopleth.training.placement import STARTED_BY_SRUN, Placement, placement
+from isopleth.training.signals import LAUNCHER_PID, STOP_FILE, StopRequest, follow_launcher, on_stop_signal
+
+log = logging.getLogger(__name__)
+
+
+def launch(job_file: Path, threads: int | None = None, prepare: str | None = None) -> None:
+    """Train the `TrainJob` in a JSON file, with `threads` on each node.
+
+    `prepare` is a "module:function" that makes the task, in place of the one that the config names.
+    """
+    job = TrainJob.model_validate_json(Path(job_file).read_bytes())
+    compute = job.run.model.compute
+    prepare = prepare or f"isopleth.tasks.{job.run.model.task}.training:prepare"
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or each rank adds pages to a one-line refusal
+    if job.run.model.train.compile:
+        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(job.run.layout.root.absolute() / ".compiled"))
+    if place := placement():
+        _be_rank(job, place, threads, prepare)
+        return
+
+    rank = [
+        sys.executable,
+        "-m",
+        "isopleth.training.launch",
+        str(job_file),
+        str(threads or compute.threads),
+        prepare,
+    ]
+    if "SLURM_JOB_ID" in os.environ and "SLURM_STEP_NUM_TASKS" not in os.environ:
+        _srun(rank, compute, threads or compute.threads)
+        return
+    if compute.nodes > 1:
+        log.info("%s.compute.nodes counts only under Slurm; training on this machine alone.", job.run.key)
+    with _own_gpus(compute):
+        if compute.ranks_per_node == 1:
+            _be_rank(job, Placement(), threads, prepare)
+        else:
+            _torchrun(rank, compute.ranks_per_node)
+
+
+def _be_rank(job: TrainJob, place: Placement, threads: int | None, prepare: str) -> None:
+    stop = StopRequest()
+    with on_stop_signal(stop.set):
+        follow_launcher(stop)
+        from isopleth.training.worker import Worker
+
+        share = max((threads or job.run.model.compute.threads) // place.local_size, 1)
+        Worker(job, place, share, stop, prepare).work()
+
+
+@contextmanager
+def _own_gpus(compute: Compute) -> Iterator[None]:
+    """Within this block, only GPUs that no other training holds are visible."""
+    from isopleth.training.devices import visible_gpus, wants_gpus
+    from isopleth.training.locks import claim_gpus
+
+    if not wants_gpus(compute, compute.ranks_per_node):
+        yield
+        return
+    before = os.environ.get("CUDA_VISIBLE_DEVICES")
+    with claim_gpus(visible_gpus(), compute.ranks_per_node) as gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+        try:
+            yield
+        finally:
+            os.environ.pop("CUDA_VISIBLE_DEVICES")
+            os.environ.update({} if before is None else {"CUDA_VISIBLE_DEVICES": before})
+
+
+def _torchrun(rank: list[str], count: int) -> None:
+    """What `torchrun --standalone` does, on a free port, without its tracebacks and its way with signals."""
+    from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+    from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("torch.distributed.elastic"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+    with tempfile.TemporaryDirectory(prefix="isopleth-ranks-") as scratch, ThreadPoolExecutor(1) as thread:
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=count,
+            run_id=Path(scratch).name,
+            rdzv_backend="c10d",
+            rdzv_endpoint="localhost:0",
+            local_addr="localhost",
+            max_restarts=0,
+            logs_specs=DefaultLogsSpecs(scratch),
+        )
+        stop_file = Path(scratch) / "stop"
+        os.environ.update({LAUNCHER_PID: str(os.getpid()), STOP_FILE: str(stop_file)})
+        try:
+            with on_stop_signal(stop_file.touch):
+                # Off the main thread the agent installs no handlers, and leaves the ranks time to save.
+                thread.submit(elastic_launch(config, rank[0]), *rank[1:]).result()
+        except ChildFailedError as error:
+            for number, failure in error.failures.items():
+                if failure.exitcode < 0:
+                    cause = signal.Signals(-failure.exitcode).name
+                    raise IsoplethError(f"Rank {number} was killed by {cause}.") from None
+            raise SystemExit(1) from None  # a rank has said why
+        finally:
+            del os.environ[LAUNCHER_PID], os.environ[STOP_FILE]
+
+
+def _srun(rank: list[str], compute: Compute, threads: int) -> None:
+    """Slurm signals the ranks itself. This process only outlasts them, so that the job ends after they save."""
+    command = [
+        "srun",
+        f"--nodes={compute.nodes}",
+        f"--ntasks={compute.nodes * compute.ranks_per_node}",
+        f"--ntasks-per-node={compute.ranks_per_node}",
+        f"--cpus-per-task={max(threads // compute.ranks_per_node, 1)}",
+        "--kill-on-bad-exit=1",
+        "--export=ALL",
+        *rank,
+    ]
+    with on_stop_signal(lambda: None):
+        if subprocess.run(
+            command, env=os.environ | {STARTED_BY_SRUN: "1"}, stdin=subprocess.DEVNULL
+        ).returncode:
+            raise SystemExit(1)  # a rank, or srun, has said why
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("isopleth").setLevel(logging.INFO)
+    try:
+        launch(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
+    except IsoplethError as refusal:
+        sys.exit(f"Error: {refusal}")

@@ -1,0 +1,200 @@
+"""The one training loop. Every rank runs it, and rank 0 writes."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from isopleth.config.run import TrainJob
+from isopleth.errors import IsoplethError
+from isopleth.training import checkpoints
+from isopleth.training.checkpoints import Checkpoints, Identity, Progress
+from isopleth.training.journal import Journal, strict
+from isopleth.training.meter import Meter
+from isopleth.training.notify import Notifier
+from isopleth.training.prefetch import prefetch
+from isopleth.training.schedule import Schedule
+from isopleth.training.signals import Stopped, StopRequest
+from isopleth.training.step import Stepper
+from isopleth.training.validation import SCORES, validate
+
+SECONDS_BETWEEN_LINES = 10  # of progress; a NaN on a GPU is noticed at least this often too
+VALIDATIONS = 10  # in a run, unless `validate_every` is set
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    """A run in progress. Creating it picks up the checkpoint that the run may resume, if there is one."""
+
+    def __init__(
+        self, job: TrainJob, stepper: Stepper, stop: StopRequest, notifier: Notifier, opened: ExitStack
+    ) -> None:
+        self.name, self.train, folder = job.run.name, job.run.model.train, job.run.folder
+        self.stepper, self.ranks, self.stop, self.notifier = stepper, stepper.ranks, stop, notifier
+        self.model, self.optimizer = stepper.task.model, stepper.optimizer
+        self.schedule = Schedule.of(self.train, stepper.size)
+        self.total = self.schedule.total
+        self.validate_every = self.train.validate_every or math.ceil(self.total / VALIDATIONS)
+        self.progress, self.meter = Progress(), Meter(stepper)
+        self.waited = self.stepping = 0.0  # seconds of this attempt spent waiting for data, and in steps
+
+        identity = Identity(job.settings_hash, job.data_hash, job.code_hash, job.settings)
+        root, any_code = folder / "checkpoints", self.train.resume_after_code_change
+        line = self.ranks.from_first(
+            lambda: checkpoints.choose_line(root, identity, self.total, any_code).name
+        )
+        self.checkpoints = Checkpoints(root / line, identity)
+        latest = self.ranks.from_first(lambda: (path := self.checkpoints.latest()) and path.name)
+        self.saved = (0, -1)  # the step and the last validation of the newest checkpoint
+        history = self._resume(root / line / latest) if latest else b""
+        self.journal = Journal(folder, history, self.train.tensorboard, opened) if self.ranks.first else None
+
+    def _resume(self, path: Path) -> bytes:
+        header, tensors = checkpoints.read(path)
+        self.progress = progress = Progress(**header["progress"])
+        for prefix, part in [("model/", self.model), ("optimizer/", self.optimizer)]:
+            state = {
+                key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
+            }
+            try:
+                part.load_state_dict(state)
+            except (RuntimeError, KeyError) as error:
+                raise IsoplethError(
+                    f"{path} does not fit the network as it is now: {' '.join(str(error).split())[:300]} "
+                    "Remove train.resume_after_code_change to start afresh."
+                ) from None
+        progress.resumed_from.append(progress.step)
+        self.saved = (progress.step, progress.validated)
+        log.info("%s: resuming from step %d of %d.", self.name, progress.step, self.total)
+        if (old := header["identity"]["code"]) != (new := self.checkpoints.identity.code):
+            log.warning(
+                "%s: the code has changed, and train.resume_after_code_change keeps the run.", self.name
+            )
+            progress.code_changes.append({"step": progress.step, "from": old, "to": new})
+            self.saved = (0, -1)
+        return tensors["history"].numpy().tobytes()
+
+    def run(self) -> None:
+        """Train to the last step. Raises `Stopped`, after saving, if any rank is asked to stop."""
+        progress, meter = self.progress, self.meter
+        first_step = progress.step
+        self.started = shown = meter.since = time.perf_counter()
+        self.seconds_before = progress.seconds
+        self._after_step(stopping=False)
+        with closing(prefetch(self.stepper.load, range(first_step, self.total))) as shares:
+            while progress.step < self.total:
+                asked = time.perf_counter()
+                share = next(shares)
+                now = time.perf_counter()
+                rate = self.schedule.rate(progress.step)
+                flags = [bool(self.stop), now - shown > SECONDS_BETWEEN_LINES]
+                result, (stopping, show) = self.stepper.step(share, rate, progress.step, flags)
+                progress.step += 1
+                meter.pending.append(result)
+                meter.waited += now - asked
+                self.waited += now - asked
+                self.stepping += time.perf_counter() - asked
+
+                logged = progress.step % self.train.log_every == 0 or progress.step in (1, self.total)
+                if logged or show or (result.is_cpu and not math.isfinite(result[-1])):
+                    meter.collect(progress.step)
+                if logged:
+                    self.record("step", **meter.read(), rate=rate)
+                if show:
+                    shown = now
+                    self._show(progress.step - first_step)
+                self._after_step(stopping)
+
+    def _after_step(self, stopping: bool) -> None:
+        progress = self.progress
+        last = progress.step == self.total
+        due = last or progress.step % self.validate_every == 0
+        if due and progress.validated < progress.step and (last or not stopping):
+            with self._between_steps():
+                stopping = not self._validate()
+        if stopping or last or (progress.step and progress.step % self.train.checkpoint_every == 0):
+            with self._between_steps():
+                self._save()
+        if stopping:
+            raise Stopped(
+                f"{self.name} was asked to stop, and saved step {progress.step} of {self.total}. "
+                "Run it again to go on."
+            )
+
+    @contextmanager
+    def _between_steps(self) -> Iterator[None]:
+        """Nothing is validated or saved after a bad step, and the time taken is not counted as the steps'."""
+        self.meter.collect(self.progress.step)
+        started = time.perf_counter()
+        yield
+        self.meter.since += time.perf_counter() - started
+
+    def _validate(self) -> bool:
+        """False if a request to stop cut it short; the next attempt then validates this step."""
+        progress = self.progress
+        with self.optimizer.averaged():
+            scores = validate(self.stepper, self.stop)
+            if scores is None:
+                return False
+            improved = [
+                name
+                for name, sign in SCORES.items()
+                if sign * scores[name]
+                < (sign * progress.best[name]["value"] if name in progress.best else math.inf)
+            ]
+            if improved and self.ranks.first:
+                self.checkpoints.save_weights(progress.step, self.model.state_dict())
+        progress.validated = progress.step
+        progress.best |= {name: {"step": progress.step, "value": scores[name]} for name in improved}
+        if not math.isfinite(scores["loss"]):
+            log.warning(
+                "%s: the validation loss at step %d is not a finite number.", self.name, progress.step
+            )
+        self.record("validation", **scores, best=improved)
+        if improved and self.ranks.first:
+            summary = strict({name: scores[name] for name in SCORES})
+            self.notifier.send("best", step=progress.step, improved=improved, scores=summary)
+        return True
+
+    def _save(self) -> None:
+        progress = self.progress
+        if self.saved == (progress.step, progress.validated):
+            return
+        self.saved = (progress.step, progress.validated)
+        progress.seconds = self.seconds_before + time.perf_counter() - self.started
+        if self.meter.last_loss is not None:
+            progress.loss = self.meter.last_loss
+        if self.journal:
+            if not torch.stack([weight.isfinite().all() for weight in self.optimizer.weights]).all():
+                raise IsoplethError(
+                    f"The weights are NaN or infinite after step {progress.step}. "
+                    "The last checkpoint is whole. Lower train.learning_rate."
+                )
+            tensors = {f"model/{name}": value for name, value in self.model.state_dict().items()}
+            tensors |= {f"optimizer/{name}": value for name, value in self.optimizer.state_dict().items()}
+            tensors["history"] = torch.from_numpy(np.array(self.journal.history, np.uint8))
+            self.checkpoints.save(progress, tensors)
+
+    def _show(self, steps_taken: int) -> None:
+        progress = self.progress
+        left = (time.perf_counter() - self.started) / steps_taken * (self.total - progress.step)
+        best = progress.best.get("loss")
+        log.info(
+            "%s: step %d of %d, loss %.4g%s, %s left",
+            self.name,
+            progress.step,
+            self.total,
+            self.meter.last_loss,
+            f", best validation loss {best['value']:.4g}" if best else "",
+            timedelta(seconds=round(left)),
+        )
+
+    def record(self, event: str, **values: object) -> None:
+        if self.journal:
+            self.journal.write(event, self.progress.step, **values)

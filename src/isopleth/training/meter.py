@@ -1,0 +1,70 @@
+"""The losses and times of the steps since the last line of the log."""
+
+import time
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from isopleth.errors import IsoplethError
+from isopleth.training.step import Stepper
+
+SMALLEST_LOSS_SCALE = 2.0**-14
+
+
+class Meter:
+    """Results stay on the device until `collect`, so that a step need not wait for it."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        self.stepper = stepper
+        self.pending: list[Tensor] = []
+        self.rows: list[Tensor] = []  # (step, each term and then the gradient norm), over all ranks
+        self.last_loss: float | None = None
+        self.waited, self.since = 0.0, time.perf_counter()
+
+    def collect(self, step: int) -> None:
+        """Add the pending results over the ranks. All raise alike if a loss or a gradient was not finite."""
+        if not self.pending:
+            return
+        ranks = self.stepper.ranks
+        table = torch.zeros(ranks.world_size, len(self.pending), len(self.pending[0]), dtype=torch.float64)
+        table[ranks.rank] = torch.stack(self.pending).cpu()
+        self.pending.clear()
+        ranks.sum(table)
+        if not table.isfinite().all():
+            self._refuse(table, step - table.shape[1] + 1)
+        self.rows.append(torch.cat([table[..., :-1].sum(0), table[0, :, -1:]], 1))
+        self.last_loss = float(self.rows[-1][-1, :-1] @ self.stepper.loss.factors)
+
+    def _refuse(self, table: Tensor, first_step: int) -> None:
+        scaler = self.stepper.optimizer.scaler
+        # With loss scaling, a gradient that overflows only skips its step and lowers the scale.
+        expected = scaler.is_enabled() and scaler.get_scale() >= SMALLEST_LOSS_SCALE
+        advice = (
+            "The last checkpoint is whole. Lower train.learning_rate, "
+            f"{'use another train.precision, ' if self.stepper.precision.products else ''}"
+            "or look for bad values in the data."
+        )
+        for step, results in enumerate(table.unbind(1), first_step):
+            for rank, term in (~results[:, :-1].isfinite()).nonzero().tolist():
+                kind = "NaN" if results[rank, term].isnan() else "infinite"
+                name = self.stepper.loss.names[term]
+                raise IsoplethError(f"The loss ('{name}') is {kind} at step {step} on rank {rank}. {advice}")
+            if not expected and not results[:, -1].isfinite().all():
+                raise IsoplethError(f"The gradient is NaN or infinite at step {step}. {advice}")
+
+    def read(self) -> dict[str, Any]:
+        """Means over the collected steps, which are then forgotten."""
+        rows, now = torch.cat(self.rows), time.perf_counter()
+        parts, norms, seconds = rows[:, :-1].mean(0), rows[:, -1], now - self.since
+        record = {
+            "loss": float(parts @ self.stepper.loss.factors),
+            "parts": self.stepper.loss.describe(parts.tolist()),
+            "gradient_norm": float(norms[norms.isfinite()].mean()),
+            "samples_per_second": len(rows) * sum(self.stepper.shares) / seconds,
+            "data_wait": self.waited / seconds,
+        }
+        if self.stepper.optimizer.scaler.is_enabled():
+            record["loss_scale"] = self.stepper.optimizer.scaler.get_scale()
+        self.rows, self.waited, self.since = [], 0.0, now
+        return record

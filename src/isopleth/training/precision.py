@@ -1,0 +1,51 @@
+"""Number formats, and the process-wide settings of torch's arithmetic."""
+
+import os
+from dataclasses import dataclass
+
+import torch
+
+from isopleth.config.train import Train
+from isopleth.errors import IsoplethError
+
+
+@dataclass(frozen=True)
+class Precision:
+    """Weights and optimiser state have type `weights`; products may run in the narrower `products`."""
+
+    name: str
+    weights: torch.dtype
+    products: torch.dtype | None
+    eps: float
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, self.products, enabled=self.products is not None)
+
+
+PRECISIONS = {
+    "fp32": Precision("fp32", torch.float32, None, 1e-8),
+    "bf16": Precision("bf16", torch.float32, torch.bfloat16, 1e-8),
+    "fp16": Precision("fp16", torch.float32, torch.float16, 1e-6),
+    "fp64": Precision("fp64", torch.float64, None, 1e-13),
+}
+
+
+def choose_precision(name: str, device: torch.device) -> Precision:
+    """`auto` stays fp32 on CPUs, where bf16 is emulated on most and pays only for wide networks on the rest."""
+    native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if name == "bf16" and device.type == "cuda" and not native_bf16:
+        raise IsoplethError(
+            f"train.precision is bf16, which {torch.cuda.get_device_name(device)} lacks. Use fp16 or fp32."
+        )
+    return PRECISIONS[("bf16" if native_bf16 else "fp32") if name == "auto" else name]
+
+
+def set_arithmetic(train: Train, threads: int) -> None:
+    """Call before any tensor work: threads inherit the denormal setting only when they start."""
+    torch.set_flush_denormal(True)  # covariance kernels underflow, and denormals are very slow on CPUs
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = not train.deterministic
+    if train.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if train.deterministic != torch.are_deterministic_algorithms_enabled():  # the setter imports the compiler
+        torch.use_deterministic_algorithms(train.deterministic)

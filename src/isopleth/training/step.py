@@ -1,0 +1,113 @@
+"""One optimiser step, the same whatever the ranks, their shares and the accumulation."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from isopleth.config.train import Train
+from isopleth.tasks.base import Batch, Task
+from isopleth.training.batches import send, stage
+from isopleth.training.losses import Loss
+from isopleth.training.optimizer import Optimizer
+from isopleth.training.precision import Precision
+from isopleth.training.ranks import Ranks
+from isopleth.training.sampling import pieces, training_samples
+
+
+@dataclass
+class Share:
+    """A rank's part of one step's batch."""
+
+    pieces: list[Batch]
+    seeds: list[int]  # of torch's generator, one a piece
+    counts: Tensor
+
+
+class Objective(nn.Module):
+    """A batch's loss sums. It holds the model alone, so DDP never sees the frozen modules."""
+
+    def __init__(self, task: Task, loss: Loss, precision: Precision, device: torch.device) -> None:
+        super().__init__()
+        self.model, self.loss = task.model, loss
+        self.task, self.precision, self.device = task, precision, device
+
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        with self.precision.autocast(self.device):
+            return self.task.outputs(batch)
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.loss(self.outputs(batch), batch)
+
+
+class Stepper:
+    """Moves a task to the device, and takes steps on it. `shares` are the ranks' numbers of samples."""
+
+    def __init__(
+        self, task: Task, train: Train, precision: Precision, ranks: Ranks, shares: list[int], seed: int
+    ) -> None:
+        self.task, self.precision, self.ranks, self.seed = task, precision, ranks, seed
+        self.shares, self.device = shares, ranks.device
+        self.size, self.places = task.size("train"), pieces(shares, ranks.rank, train.accumulate)
+        self.loss = Loss(train, task.terms, task.model.channels)
+        self.objective = Objective(task, self.loss, precision, self.device)
+        for module in [self.objective, *task.frozen]:
+            module.to(self.device, precision.weights)
+        self.objective.train()
+        self.optimizer = Optimizer(task.model, train, precision)
+        if train.compile:
+            self.objective.compile()
+        self.parallel: DistributedDataParallel | None = None
+        if ranks.world_size > 1:
+            # Looking for unused parameters lets a network skip a branch, as on a tile with no observations.
+            # It also keeps DDP from reordering its buckets after one step, which would change the order
+            # of additions, and so the bits, between a resumed run and an unbroken one.
+            self.parallel = DistributedDataParallel(
+                self.objective, broadcast_buffers=False, find_unused_parameters=True
+            )
+
+    def load(self, done: int) -> Share:
+        """This rank's samples for the step after `done` steps."""
+        indices, seeds = training_samples(self.seed, done, sum(self.shares), self.size)
+        batches = [self.task.batch("train", indices[place], seeds[place]) for place in self.places]
+        return Share(
+            [stage(batch, self.precision.weights, self.device) for batch in batches],
+            [int(seeds[place.start]) for place in self.places],
+            torch.stack([self.loss.counts(batch) for batch in batches]).sum(0),
+        )
+
+    def step(
+        self, share: Share, rate: float, done: int, flags: Sequence[bool] = ()
+    ) -> tuple[Tensor, list[bool]]:
+        """Take a step, and learn whether any rank has raised each of `flags`.
+
+        The tensor, still on the device, holds this rank's part of each term, then the gradient norm.
+        The ranks add their counts and flags while the first forward pass runs.
+        """
+        told = torch.cat([share.counts, torch.tensor(flags, dtype=torch.float64)])
+        wait = self.ranks.start_sum(told)
+        terms, parts = len(share.counts), []
+        for piece, seed in zip(share.pieces, share.seeds, strict=True):
+            self._seed(seed)
+            with (
+                self.parallel.no_sync() if self.parallel and piece is not share.pieces[-1] else nullcontext()
+            ):
+                sums = (self.parallel or self.objective)(send(piece, self.device))
+                if not parts:
+                    wait()
+                    inverse = torch.where(told[:terms] > 0, 1 / told[:terms], 0)
+                    factors = inverse * self.loss.factors * self.ranks.world_size  # DDP divides by the ranks
+                    inverse, factors = torch.stack([inverse, factors]).to(sums, non_blocking=True)
+                self.optimizer.scaler.scale(sums @ factors).backward()
+            parts.append(sums.detach() * inverse)
+        norm = self.optimizer.step(rate, done)
+        return torch.cat([sum(parts[1:], parts[0]), norm[None]]), [flag > 0 for flag in told[terms:].tolist()]
+
+    def _seed(self, seed: int) -> None:
+        """A user's network may use dropout. Its draws then follow the step, and need no saved state."""
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)

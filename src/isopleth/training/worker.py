@@ -1,0 +1,168 @@
+"""One rank, from start to end: it joins the others, takes the run's lock, trains, and says why if it fails."""
+
+import logging
+import os
+import pkgutil
+import sys
+import time
+import traceback
+from contextlib import ExitStack, suppress
+from typing import Any, NoReturn
+
+import torch
+import yaml
+
+from isopleth.config.run import TrainJob
+from isopleth.errors import IsoplethError
+from isopleth.files import atomic, remove
+from isopleth.training.devices import choose_device
+from isopleth.training.export import export
+from isopleth.training.journal import keep_messages
+from isopleth.training.locks import try_lock
+from isopleth.training.loop import Loop
+from isopleth.training.notify import Notifier
+from isopleth.training.optimizer import count_parameters
+from isopleth.training.placement import Placement
+from isopleth.training.precision import choose_precision, set_arithmetic
+from isopleth.training.ranks import Ranks
+from isopleth.training.signals import Stopped, StopRequest
+from isopleth.training.step import Stepper
+from isopleth.training.warm_start import warm_start
+
+log = logging.getLogger(__name__)
+
+
+class Worker:
+    """`prepare` is the "module:function" that makes the task."""
+
+    def __init__(
+        self, job: TrainJob, place: Placement, threads: int, stop: StopRequest, prepare: str
+    ) -> None:
+        self.job, self.run, self.train = job, job.run, job.run.model.train
+        self.threads, self.stop, self.prepare = threads, stop, prepare
+        set_arithmetic(self.train, threads)
+        self.ranks = Ranks(place, choose_device(self.run.model.compute, place))
+        self.notifier = Notifier(
+            self.train.notify, self.train.notify_timeout, model=self.run.name, folder=str(self.run.folder)
+        )
+
+    def work(self) -> None:
+        """A lone rank raises what stopped it. One of several prints it, once for all, and exits."""
+        if not self.ranks.first:
+            logging.getLogger("isopleth").setLevel(logging.WARNING)
+        self.ranks.watch(lambda message: self._exit(IsoplethError(message)))
+        with ExitStack() as kept:
+            try:
+                self.run.folder.mkdir(parents=True, exist_ok=True)
+                kept.enter_context(keep_messages(self.run.folder / "train.log", self.ranks.rank))
+                self._lock(kept)
+                with ExitStack() as opened:
+                    self._train(opened)
+                self.notifier.close()
+                self.ranks.leave()
+            except Exception as error:
+                cause = self._explain(error)
+                if self.ranks.world_size > 1:
+                    self._exit(cause)
+                self._announce(cause)
+                if cause is error:
+                    raise
+                raise cause from error
+
+    def _lock(self, held: ExitStack) -> None:
+        """Wait, and do not refuse: the workflow would delete the other job's results if this one failed."""
+        told = False
+        while not self.ranks.from_first(lambda: try_lock(self.run.folder / ".lock", held)):
+            if not told:
+                log.info("Another job is training in %s. Waiting for it to end.", self.run.folder)
+                told = True
+            if self.ranks.any(bool(self.stop)):
+                raise Stopped(f"{self.run.name} was asked to stop while it waited for another job.")
+            time.sleep(0.5)
+
+    def _train(self, opened: ExitStack) -> None:
+        run, ranks = self.run, self.ranks
+        try:
+            shares = run.model.compute.split_batch(self.train.batch_size, ranks.world_size)
+        except ValueError as error:
+            raise IsoplethError(f"{run.key}: {error}.") from None
+        precision = choose_precision(self.train.precision, ranks.device)
+        torch.manual_seed(run.seed % 2**64)
+        task = pkgutil.resolve_name(self.prepare)(run)
+        report = warm_start(task.model, run.files["train.warm_start"]) if self.train.warm_start else None
+        stepper = Stepper(task, self.train, precision, ranks, shares, run.seed)
+        loop = Loop(self.job, stepper, self.stop, self.notifier, opened)
+        loop.progress.warm_start = report
+        setup: dict[str, Any] = {
+            "world_size": ranks.world_size,
+            "hosts": ranks.hosts,
+            "device": ranks.device.type,
+            "threads": self.threads,
+            "precision": precision.name,
+            "batch_shares": shares,
+            "parameters": count_parameters(task.model),
+            "optimizer_groups": stepper.optimizer.describe(),
+        }
+        if ranks.first:
+            self._begin(loop, setup)
+        loop.run()
+        if ranks.first:
+            summary = export(self.job, loop, setup)
+            self.notifier.send("finish", step=loop.total, summary=summary)
+
+    def _begin(self, loop: Loop, setup: dict[str, Any]) -> None:
+        run, counts = self.run, setup["parameters"]
+        for stale in [run.folder / "summary.json", *run.folder.glob(".*.partial")]:
+            remove(stale)
+        resolved = run.model_dump(mode="json", include={"name", "seed", "control", "model", "splits", "data"})
+        with atomic(run.folder / "config.yaml") as scratch:
+            scratch.write_text(
+                yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True), encoding="utf-8"
+            )
+        log.info(
+            f"{run.name}: {loop.total} steps of {self.train.batch_size} samples on {setup['world_size']} × "
+            f"{setup['device']} in {setup['precision']}; {counts['total']:,} parameters "
+            f"({counts['trainable']:,} trainable: {counts['embedding']:,} embedding, {counts['other']:,} other)."
+        )
+        loop.record("start", steps=loop.total, **setup)
+        self.notifier.send("start", step=loop.progress.step, steps=loop.total)
+
+    def _explain(self, error: Exception) -> Exception:
+        """A message for the failures that are no bug: a full disk, too little memory, a lost rank."""
+        if isinstance(error, IsoplethError):
+            return error
+        if isinstance(error, OSError) and error.strerror:
+            return IsoplethError(
+                f"{self.run.name} stopped at {error.filename or self.run.folder}: {error.strerror}. "
+                "The last checkpoint is whole; once that is put right, run again to go on from it."
+            )
+        if isinstance(error, torch.OutOfMemoryError | MemoryError):
+            return IsoplethError(
+                f"{self.run.name} ran out of memory on rank {self.ranks.rank}. In {self.run.key}.train, raise "
+                "`accumulate` or set `activation_checkpointing`; the run goes on from its last checkpoint."
+            )
+        dead = self.ranks.find_dead()
+        return IsoplethError(dead) if dead else error
+
+    def _announce(self, cause: Exception) -> None:
+        """Tell `train.log` and the user's command."""
+        message = str(cause) if isinstance(cause, IsoplethError) else f"{type(cause).__name__}: {cause}"
+        with suppress(OSError), (self.run.folder / "train.log").open("a", encoding="utf-8") as file:
+            file.write(f"{time.strftime('%F %T')} rank {self.ranks.rank} ERROR {message}\n")
+        self.notifier.send("stop" if isinstance(cause, Stopped) else "failure", message=message)
+        self.notifier.close()
+
+    def _exit(self, cause: Exception) -> NoReturn:
+        """End at once, since a normal exit would wait for collectives that can no longer finish."""
+
+        def report() -> None:
+            if not isinstance(cause, IsoplethError):
+                traceback.print_exception(cause)
+            with suppress(OSError):  # the full disk may hold the log too
+                print(f"Error: {cause}", file=sys.stderr, flush=True)
+            self._announce(cause)
+
+        try:
+            self.ranks.report_once(report)
+        finally:
+            os._exit(1)
