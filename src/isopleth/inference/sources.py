@@ -1,0 +1,111 @@
+"""New files, or xarray and pandas objects, as the stores that a model's feed reads. Ingest does the reading."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pandas as pd
+import xarray as xr
+from pydantic import ValidationError
+
+from isopleth.config.base import Section
+from isopleth.config.grids import GridSource
+from isopleth.config.inputs import expand, is_url
+from isopleth.config.messages import explain
+from isopleth.config.observations import SatelliteSource, StationSource
+from isopleth.data import satellite
+from isopleth.data.ingest.stage import ingest, ingest_dataset
+from isopleth.data.reports import Reports
+from isopleth.data.store import Store, read_header
+from isopleth.data.tables.files import holds_stations
+from isopleth.data.tables.stage import is_table, read_reports, split_positions
+from isopleth.errors import IsoplethError, suggest
+from isopleth.files import read_json
+
+Given = str | Path | xr.Dataset | pd.DataFrame
+S = TypeVar("S", bound=Section)
+
+
+def _stored_kind(item: Given) -> str | None:
+    """`grid` or `stations` for a store that Isopleth wrote, which needs no ingest."""
+    root = Path(item) / "zarr.json" if isinstance(item, str) and not is_url(item) else None
+    if root is None or not root.is_file() or "isopleth" not in read_json(root).get("attributes", {}):
+        return None
+    return read_header(root.parent)["kind"]
+
+
+def _is_tabular(item: Given) -> bool:
+    if isinstance(item, str | Path):
+        return not is_url(str(item)) and is_table(Path(item))
+    return isinstance(item, pd.DataFrame) or holds_stations(item)
+
+
+class Reader:
+    """Reads what a model's card asks for. `settings` holds the user's settings for each role's files."""
+
+    def __init__(self, card: Mapping[str, Any], settings: Mapping[str, Any], scratch: Path) -> None:
+        self.card, self.settings, self.scratch = card, settings, scratch
+
+    def read(self, given: Mapping[str, Sequence[Given]]) -> dict[str, list[Store | Reports]]:
+        for role in self.settings.keys() - given.keys():
+            raise IsoplethError(f"settings: '{role}' is not an input of this command. {suggest(role, given)}")
+        sources: dict[str, list[Store | Reports]] = {}
+        for role, items in given.items():
+            found: list[Given] = []
+            for item in items:
+                found += expand([item]) if isinstance(item, str | Path) else [item]
+            if role == "observations":
+                sources[role] = self._observations(found, sources["background"][0])
+            else:
+                sources[role] = (
+                    [self._fields(role, found, self.card["inputs"].get(role, []))] if found else []
+                )
+        return sources
+
+    def _source(self, kind: type[S], role: str, defaults: Mapping[str, Any]) -> S:
+        settings = {**defaults, **self.settings.get(role, {})}
+        try:
+            return kind.model_validate(settings)
+        except ValidationError as error:
+            raise IsoplethError(
+                explain(error, settings, kind.model_json_schema(), f"settings.{role}")
+            ) from None
+
+    def _fields(self, role: str, items: list[Given], variables: Sequence[str]) -> Store:
+        if len(items) == 1 and _stored_kind(items[0]) == "grid" and role not in self.settings:
+            return Store(str(items[0]))
+        files = [item for item in items if isinstance(item, str)]
+        defaults: dict[str, Any] = {"files": files, "variables": list(variables)}
+        if "tp" in variables and self.card.get("step"):
+            defaults["every"] = f"{self.card['step']}s"  # rain is summed over the step that the model knows
+        source, out = self._source(GridSource, role, defaults), self.scratch / role
+        if len(files) == len(items):
+            ingest(source, files, out)
+        elif len(items) == 1 and isinstance(items[0], xr.Dataset):
+            ingest_dataset(items[0], source, out)
+        else:
+            raise IsoplethError(f"Give the {role} as one xarray Dataset, or as paths.")
+        return Store(out)
+
+    def _observations(self, items: list[Given], background: Store | Reports) -> list[Store | Reports]:
+        sources: list[Store | Reports] = []
+        tables, images = [], []
+        for item in items:
+            if _stored_kind(item) == "stations":
+                sources.append(Reports.read(Path(str(item))))
+            elif _stored_kind(item) == "grid":
+                sources.append(Store(str(item)))
+            elif _is_tabular(item):
+                tables.append(Path(item) if isinstance(item, str) else item)
+            else:
+                images.append(item)
+        if tables:
+            source = self._source(StationSource, "observations", {})
+            sources.append(read_reports(source, *split_positions(tables, source)))
+        if images and self.card.get("satellite") and isinstance(background, Store):
+            scenes = SatelliteSource.model_validate(self.card["satellite"])
+            satellite.ingest(scenes, [str(image) for image in images], background, self.scratch / "satellite")
+            sources.append(Store(self.scratch / "satellite"))
+        elif images:  # brightness temperatures that are already on the grid
+            sources.append(self._fields("gridded observations", images, []))
+        return sources
