@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint test-gpu bench bench-gpu reference
+
+demo: .venv/runtime
+	$(BIN)/snakemake --cores 2 --rerun-incomplete --quiet rules
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/mypy src
+
+test-gpu: .venv/tools
+	$(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available() and 'No GPU is visible.')"
+	$(BIN)/pytest -m gpu
+
+bench: .venv/tools .venv-peers/ready
+	$(BIN)/python -m benchmarks.run
+
+bench-gpu: .venv/runtime
+	$(BIN)/python -m benchmarks.run train_gpu
+
+reference: .venv/runtime
+	$(BIN)/python docs/reference.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[satellite,test]'
+	touch .venv/runtime $@
+
+.venv-peers/ready: benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --requirement $<
+	touch $@
