@@ -1,8 +1,5 @@
-"""Isopleth's workflow: `snakemake --cores N [--configfile config/X.yaml]`, or `snakemake --profile slurm`.
-
-Each job reads one file that holds its settings and its fingerprint. `Study` writes these, and marks the ones
-whose settings, code or inputs have changed. See docs/architecture.md.
-"""
+# Isopleth's workflow. Each job reads one file that holds its settings and its fingerprint. `Study` writes
+# these files, and marks those whose settings, code or inputs have changed. See docs/architecture.md.
 
 from pathlib import Path
 

@@ -21,4 +21,6 @@ def _listed(value: Any) -> Any:
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=64)]
 
 # A list of strings, of which a single one may be written without brackets.
-Strings = Annotated[list[str], BeforeValidator(_listed)]
+Strings = Annotated[
+    list[str], BeforeValidator(_listed, json_schema_input_type=list[str | float] | str | float)
+]

@@ -1,0 +1,125 @@
+import json
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import isopleth
+from isopleth import IsoplethError
+from isopleth.config.splits import Splits
+from isopleth.data import store as store_module
+from isopleth.data.calendar import DAY, Calendar
+from isopleth.data.grid import Grid
+from isopleth.data.predictions import Predictions, write_predictions
+from isopleth.data.statistics import Statistics, measure_training
+from isopleth.data.store import Store
+from isopleth.data.variables import Channel
+from isopleth.data.writer import write_store
+
+GRID = Grid(np.linspace(-60, 60, 20), np.arange(0.0, 360, 15))
+CHANNELS = (
+    Channel.of("t", 850),
+    Channel.of("t", 500),
+    Channel.of("r", 850),
+    Channel.of("msl"),
+    Channel.of("tp"),
+)
+TIMES = Calendar().span("2020")[0] + DAY * np.arange(10)
+SHAPE = {"grid": GRID, "calendar": Calendar(), "times": TIMES, "channels": CHANNELS}
+SPLITS = Splits(
+    train={"start": "2020-01-01", "end": "2020-01-06"},
+    validation={"start": "2020-01-07", "end": "2020-01-08"},
+    test={"start": "2020-01-09", "end": "2020-01-10"},
+)
+
+
+@pytest.fixture
+def values():
+    values = np.random.default_rng(0).gamma(2, size=(10, 5, 20, 24))
+    values[:, 3] += 1e5  # float32 sums would lose this channel's variance
+    return values.astype(np.float32)
+
+
+@pytest.fixture
+def path(tmp_path, values):
+    static = {Channel.of("orog"): values[0, 0]}
+    write_store(tmp_path / "s.zarr", **SHAPE, blocks=[values[:3], values[3:]], static=static, tile=8)
+    return tmp_path / "s.zarr"
+
+
+@pytest.mark.parametrize("held", [0, 2**30])
+def test_tiles_wrap_round_a_global_grid(path, values, held, monkeypatch):
+    monkeypatch.setattr(store_module, "HELD_BYTES", held)
+    tiles = Store(path).read_tiles(TIMES[[7, 2]], np.array([[3, 20], [0, 5]]), (6, 9), CHANNELS[3:0:-2])
+    np.testing.assert_array_equal(tiles[0], np.roll(values[7, [3, 1], 3:9], -20, -1)[..., :9])
+    np.testing.assert_array_equal(tiles[1], values[2, [3, 1], :6, 5:14])
+
+
+def test_a_store_opens_with_xarray_and_by_variable(path, values):
+    np.testing.assert_array_equal(xr.open_zarr(path, chunks=None).fields, values)
+    fields = isopleth.open_store(path)
+    assert fields.t.dims == ("time", "level", "latitude", "longitude")
+    assert (fields.msl.units, fields.tp.units, fields.level.values.tolist()) == ("Pa", "mm", [500, 850])
+    np.testing.assert_array_equal(fields.t.sel(time="2020-01-03", level=850), values[2, 0])
+    np.testing.assert_array_equal(fields.msl[[4, 1], 3, ::-2], values[[4, 1], 3, 3, ::-2])
+    np.testing.assert_array_equal(fields.orog, values[0, 0])
+    assert fields.r.sel(level=500).isnull().all()
+
+
+def test_a_lost_chunk_is_an_error_and_no_fill_value(path):
+    next(file for file in (path / "fields/c").rglob("*") if file.is_file()).unlink()
+    with pytest.raises(IsoplethError, match="damaged"):
+        Store(path).read(TIMES)
+
+
+def test_a_newer_format_is_refused(path):
+    root = json.loads((path / "zarr.json").read_text())
+    root["attributes"]["isopleth"]["format"] = 99
+    (path / "zarr.json").write_text(json.dumps(root))
+    with pytest.raises(IsoplethError, match="has format 99"):
+        isopleth.open_store(path)
+
+
+def test_a_failed_write_leaves_the_old_store(path, values):
+    with pytest.raises(ValueError, match="of its 10 times"):
+        write_store(path, **SHAPE, blocks=[values[:3] + 1])
+    np.testing.assert_array_equal(Store(path).read(TIMES), values)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_statistics_are_of_training_data_alone(path, values, monkeypatch):
+    monkeypatch.setattr(store_module, "BLOCK_BYTES", 1)
+    measure_training(Store(path), SPLITS).write(path.parent / "s.json")
+    found, train = Statistics.read(path.parent / "s.json"), values[:6].astype(np.float64)
+    np.testing.assert_allclose(found.mean, train.mean((0, 2, 3)), rtol=1e-12)
+    np.testing.assert_allclose(found.std, train.std((0, 2, 3)), rtol=1e-9)
+    np.testing.assert_allclose(found.scale[4], np.log1p(train[:, 4]).std(), rtol=1e-6)
+    np.testing.assert_allclose(found.step_scale[:4], np.diff(train, axis=0).std((0, 2, 3))[:4], rtol=1e-6)
+
+
+def test_missing_and_constant_fields_are_reported_and_stay_finite(tmp_path, values, caplog):
+    values[:, 0], values[:, 1], values[0, 2, 0] = np.nan, 7, np.nan
+    write_store(tmp_path / "s.zarr", **SHAPE, blocks=[values])
+    found = measure_training(Store(tmp_path / "s.zarr"), SPLITS)
+    assert found.scale[:2].tolist() == [1, 1]
+    assert found.mean[2] == pytest.approx(np.nanmean(values[:6, 2]))
+    assert "t850 is all missing" in caplog.text
+    assert "t500 is constant" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["p.zarr", "p.nc"])
+def test_predictions_keep_levels_leads_and_spread(tmp_path, values, name):
+    mean = np.stack([values, values + 1], 1)
+    blocks = [{"mean": part, "spread": part / 2} for part in (mean[:4], mean[4:])]
+    write_predictions(
+        tmp_path / name, **SHAPE, blocks=blocks, lead_hours=[6, 12], notes=lambda: {"rejected": 3}
+    )
+    with xr.open_dataset(tmp_path / name, decode_timedelta=False) as fields:
+        np.testing.assert_array_equal(
+            fields.t.sel(lead_hours=12, level=500, time="2020-01-06"), mean[5, 1, 1]
+        )
+        np.testing.assert_array_equal(fields.msl_spread, mean[:, :, 3] / 2)
+    if name == "p.zarr":
+        written = Predictions(tmp_path / name)
+        np.testing.assert_array_equal(written.read(TIMES[[8, 1]]), mean[[8, 1]])
+        assert (written.lead_hours, written.notes) == ((6, 12), {"rejected": 3})
