@@ -8,6 +8,8 @@ rule predict:
         predictions=directory(study.layout.prediction("{name}")),
     log:
         study.log("predict"),
+    resources:
+        **inference_resources(lambda wildcards: study.compute("predict", wildcards)),
     shell:
         STAGE
 

@@ -1,3 +1,6 @@
+from isopleth.workflow.slurm import inference_resources, training_resources
+
+
 rule train:
     """One model. Its checkpoints are not declared, so they outlive a failed job."""
     input:
@@ -11,8 +14,11 @@ rule train:
     log:
         study.log("train"),
     threads: lambda wildcards: study.compute("train", wildcards).threads
+    resources:
+        **training_resources(lambda wildcards: study.compute("train", wildcards)),
     shell:
-        STAGE
+        # tee must outlive a signal, or it would take with it the last words of a training that is saving.
+        "isopleth stage {input.job:q} --threads {threads} 2>&1 | (trap '' TERM INT USR1; tee {log:q})"
 
 
 rule backgrounds:
@@ -24,5 +30,7 @@ rule backgrounds:
         done=study.done("backgrounds"),
     log:
         study.log("backgrounds"),
+    resources:
+        **inference_resources(lambda wildcards: study.compute("backgrounds", wildcards)),
     shell:
         STAGE

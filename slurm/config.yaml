@@ -1,0 +1,26 @@
+# snakemake --profile slurm
+# A training's nodes, GPUs, time and memory come from its `compute` settings. See docs/slurm.md.
+executor: slurm
+jobs: 50
+
+default-resources:
+  # Your site's account and partition, if it needs them:
+  # slurm_account: my-project
+  # slurm_partition: compute
+  runtime: 120 # minutes
+  mem_mb: 4000
+
+# If GPUs are in a partition of their own:
+# set-resources:
+#   train: {slurm_partition: gpu}
+#   backgrounds: {slurm_partition: gpu}
+#   predict: {slurm_partition: gpu}
+
+# A training that times out or is cancelled is submitted again, and goes on from its checkpoint.
+retries: 5
+rerun-incomplete: true
+slurm-requeue: true
+
+latency-wait: 60 # seconds for a shared file system to show a job's results
+slurm-init-seconds-before-status-checks: 10
+slurm-status-command: squeue # sacct never answers on a cluster without accounting
