@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from isopleth.errors import IsoplethError
 from isopleth.training.launch import launch
 
+os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # as `launch` does, before torch is imported
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [

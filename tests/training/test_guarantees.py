@@ -119,11 +119,11 @@ def test_ranks_accumulation_and_shares_change_nothing(tmp_path, exact, ranks, ac
 
 def test_a_signal_to_one_rank_stops_all_and_another_number_goes_on(tmp_path, exact):
     folder = tmp_path / "run"
-    output = fail(write_job(folder, options={"fault": "SIGUSR1", "at": 2, "rank": 1}, **EXACT), 2)
-    assert_one_message(output, "saved step 3 of 12")
+    output = fail(write_job(folder, options={"fault": "SIGUSR1", "at": 3, "rank": 1}, **EXACT), 2)
+    assert_one_message(output, "saved step 4 of 12")
     fail(write_job(folder, options={"fault": "SIGTERM", "at": 3}, **EXACT))
     train(write_job(folder, **EXACT), 3)
-    assert summary(folder)["resumed_from"] == [3, 7]
+    assert summary(folder)["resumed_from"] == [4, 8]
     assert_close(folder, exact)
 
 
@@ -241,7 +241,7 @@ def test_the_override_keeps_a_run_across_a_code_change_and_is_recorded(tmp_path,
     fail(write_job(folder, options={"fault": "SIGTERM", "at": 8}, **EXACT))
     fail(write_job(folder, options={"fault": "SIGTERM", "at": 1}, hashes=new, **EXACT))  # forgot the override
     train(write_job(folder, hashes=new, resume_after_code_change=True, **EXACT))
-    recorded = [{"step": 9, "from": "c", "to": "new"}]
+    recorded = [{"step": 8, "from": "c", "to": "new"}]
     assert summary(folder)["code_changes"] == recorded
     assert read_model(folder / "model.safetensors")[0]["provenance"]["code_changes"] == recorded
     assert_close(folder, exact)

@@ -4,6 +4,8 @@ import logging
 from datetime import timedelta
 from typing import Any
 
+from torch import Tensor
+
 from isopleth.config.run import TrainJob
 from isopleth.files import atomic, write_json
 from isopleth.training.loop import Loop
@@ -27,16 +29,17 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
     with atomic(run.folder / "curves.png") as scratch:
         plot_curves(run.folder / "log.jsonl", scratch)
 
-    exported = {}
+    exported: dict[str, dict[str, Any]] = {}
+    states: dict[int, dict[str, Tensor]] = {}
     for file, kept in [*((kept, kept) for kept in train.evaluate), ("model", train.export)]:
         if kept != "latest" and kept not in progress.best:
             log.warning("%s: no validation gave a finite %s, so the latest weights stand in.", run.name, kept)
             kept = "latest"
         step = progress.best[kept]["step"] if kept in progress.best else progress.step
         exported[file] = {"checkpoint": kept, "step": step}
-        with loop.optimizer.averaged():
-            state = loop.checkpoints.weights(step) if step < progress.step else None
-            loop.model.export(run.folder / f"{file}.safetensors", state, **provenance, **exported[file])
+        if step not in states:
+            states[step] = _finished_state(loop, step)
+        loop.model.export(run.folder / f"{file}.safetensors", states[step], **provenance, **exported[file])
 
     summary = {
         "format": FORMAT,
@@ -62,3 +65,15 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
         "the latest" if chosen["checkpoint"] == "latest" else f"best validation {chosen['checkpoint']}",
     )
     return summary
+
+
+def _finished_state(loop: Loop, step: int) -> dict[str, Tensor]:
+    """The weights of a step, after the task's `calibrate(state) -> state`, if it has one."""
+    if step < loop.progress.step:
+        state = loop.checkpoints.weights(step)
+    else:
+        with loop.optimizer.averaged():
+            state = {name: value.to("cpu", copy=True) for name, value in loop.model.state_dict().items()}
+    calibrate = getattr(loop.stepper.task, "calibrate", None)
+    loop.model.eval()
+    return calibrate(state) if calibrate else state

@@ -1,6 +1,8 @@
 """Number formats, and the process-wide settings of torch's arithmetic."""
 
+import ctypes
 import os
+import platform
 from dataclasses import dataclass
 
 import torch
@@ -49,3 +51,11 @@ def set_arithmetic(train: Train, threads: int) -> None:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     if train.deterministic != torch.are_deterministic_algorithms_enabled():  # the setter imports the compiler
         torch.use_deterministic_algorithms(train.deterministic)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving a step's activations back to the kernel, to fault them in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)  # the most that every release accepts
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

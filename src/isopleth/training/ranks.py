@@ -28,6 +28,7 @@ class Ranks:
         self.rank, self.world_size, self.device = place.rank, place.world_size, device
         self.first = place.rank == 0
         self._leaving = threading.Event()
+        self._failing = threading.Lock()
         self._watcher: threading.Thread | None = None
         self.hosts = [os.environ.get("SLURMD_NODENAME") or socket.gethostname()]
         if self.world_size == 1:
@@ -84,7 +85,8 @@ class Ranks:
             # Missed beats are counted, not timed, so that a job suspended as a whole survives.
             while missed * BEAT < SILENCE:
                 self._store.add(f"beats/{self.rank}", 1)
-                if self._store.check(["reported"]):
+                if self._store.check(["reported"]) and not self._failing.locked():
+                    self._store.add("left", 1)
                     os._exit(1)  # NCCL would leave this rank waiting for the one that failed
                 beats = self._store.add(f"beats/{neighbour}", 0)
                 last, missed = beats, missed + 1 if beats == last else 0
@@ -119,6 +121,7 @@ class Ranks:
 
     def report_once(self, report: Callable[[], None]) -> None:
         """Of all ranks that fail, the first calls `report`, and the others wait until it has."""
+        self._failing.acquire()  # never released: the process ends next, and its other thread must wait
         try:
             first = self._store.add("failures", 1) == 1
         except RuntimeError:
@@ -128,10 +131,17 @@ class Ranks:
         with contextlib.suppress(RuntimeError):
             if first:
                 self._store.set("reported", "1")
-            for _ in range(int(SILENCE / BEAT)):
-                if self._store.check(["reported"]):
-                    break
-                time.sleep(BEAT)
+                # This rank may host the store, and the others would take its loss for a new failure.
+                self._await(lambda: self._store.add("left", 0) >= self.world_size - 1, 6 * BEAT)
+            else:
+                self._await(lambda: self._store.check(["reported"]), 2 * SILENCE)
+                self._store.add("left", 1)
+
+    @staticmethod
+    def _await(condition: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(BEAT / 5)
 
     def leave(self) -> None:
         """End together, once rank 0 has written everything."""

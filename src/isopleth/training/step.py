@@ -1,8 +1,10 @@
 """One optimiser step, the same whatever the ranks, their shares and the accumulation."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,10 @@ from isopleth.training.optimizer import Optimizer
 from isopleth.training.precision import Precision
 from isopleth.training.ranks import Ranks
 from isopleth.training.sampling import pieces, training_samples
+
+# Buffers never change, so DDP need not send them at each step. Newer releases of torch rename the option.
+_DDP_OPTIONS = inspect.signature(DistributedDataParallel).parameters
+SYNC_BUFFERS = "forward_sync_buffers" if "forward_sync_buffers" in _DDP_OPTIONS else "broadcast_buffers"
 
 
 @dataclass
@@ -65,9 +71,8 @@ class Stepper:
             # Looking for unused parameters lets a network skip a branch, as on a tile with no observations.
             # It also keeps DDP from reordering its buckets after one step, which would change the order
             # of additions, and so the bits, between a resumed run and an unbroken one.
-            self.parallel = DistributedDataParallel(
-                self.objective, broadcast_buffers=False, find_unused_parameters=True
-            )
+            options: dict[str, Any] = {"find_unused_parameters": True, SYNC_BUFFERS: False}
+            self.parallel = DistributedDataParallel(self.objective, **options)
 
     def load(self, done: int) -> Share:
         """This rank's samples for the step after `done` steps."""

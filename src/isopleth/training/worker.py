@@ -23,7 +23,7 @@ from isopleth.training.loop import Loop
 from isopleth.training.notify import Notifier
 from isopleth.training.optimizer import count_parameters
 from isopleth.training.placement import Placement
-from isopleth.training.precision import choose_precision, set_arithmetic
+from isopleth.training.precision import choose_precision, keep_freed_memory, set_arithmetic
 from isopleth.training.ranks import Ranks
 from isopleth.training.signals import Stopped, StopRequest
 from isopleth.training.step import Stepper
@@ -41,6 +41,7 @@ class Worker:
         self.job, self.run, self.train = job, job.run, job.run.model.train
         self.threads, self.stop, self.prepare = threads, stop, prepare
         set_arithmetic(self.train, threads)
+        keep_freed_memory()
         self.ranks = Ranks(place, choose_device(self.run.model.compute, place))
         self.notifier = Notifier(
             self.train.notify, self.train.notify_timeout, model=self.run.name, folder=str(self.run.folder)
