@@ -1,16 +1,15 @@
 """A source of gridded fields: its files, and the settings that resolve what they leave ambiguous."""
 
 import re
-from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
 from isopleth.config.base import Section, Strings
+from isopleth.config.splits import Period
 
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
 _DURATION = re.compile(r"(\d{1,6}) ?(s|min|h|d)", re.IGNORECASE)
-_DATE = re.compile(r"\d{4}(-\d\d(-\d\d([ T]\d\d(:\d\d(:\d\d)?)?)?)?)?")
 
 
 def seconds_in(duration: str) -> int:
@@ -21,76 +20,80 @@ def seconds_in(duration: str) -> int:
     return int(match[1]) * _SECONDS[match[2].lower()]
 
 
-def _date_text(value: Any) -> Any:
-    """YAML reads an unquoted date as a date object, which other calendars cannot use."""
-    return value.isoformat().removesuffix("+00:00") if isinstance(value, date) else value
-
-
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
-DateText = Annotated[str, BeforeValidator(_date_text)]
 Axis = Literal["time", "level", "latitude", "longitude", "y", "x"]
 
 
 class GridSource(Section):
     """NetCDF, GRIB or Zarr files that together make one store."""
 
-    kind: Literal["grid"] = Field("grid", description="Gridded fields.")
-    files: Strings = Field(description="Files, globs, folders, Zarr stores, or URLs of Zarr stores.")
+    kind: Literal["grid"] = Field(default="grid", description="Gridded fields.")
+    files: Strings = Field(
+        default=[], description="Files, globs, folders, Zarr stores, or URLs of Zarr stores."
+    )
     variables: Strings = Field(
-        [],
+        default=[],
         description="The fields to keep, each NAME or NAME=NAME_IN_FILE. CDS, CMIP and CF names are "
         "recognised. Empty keeps every field that can be read.",
     )
     levels: Annotated[list[Annotated[float, Field(gt=0, le=1200)]], BeforeValidator(_listed)] = Field(
-        [], description="The pressure levels to keep, in hPa. Empty keeps all."
+        default=[], description="The pressure levels to keep, in hPa. Empty keeps all."
     )
     region: tuple[float, float, float, float] | None = Field(
-        None, description="South, north, west and east edges in degrees. It may cross 0° or 180°."
+        default=None, description="South, north, west and east edges in degrees. It may cross 0° or 180°."
     )
-    period: tuple[DateText, DateText] | None = Field(
-        None, description="The first and last date to keep. A last date such as 2020-12 includes all of it."
-    )
+    period: Period | None = Field(default=None, description="The dates to keep. By default, all.")
     every: str | None = Field(
-        None,
+        default=None,
         description="The store's time step, such as 6h or 1d. Accumulated fields are summed over the step, "
         "and the others are sampled.",
     )
-    member: int | None = Field(None, description="The ensemble member to read.")
+    member: int | None = Field(default=None, description="The ensemble member to read.")
     lead: str | None = Field(
-        None, description="The lead time to read, such as 12h, from forecasts whose valid times overlap."
+        default=None,
+        description="The lead time to read, such as 12h, from forecasts whose valid times overlap.",
     )
     select: dict[str, str] = Field(
-        {}, description="The value to read along each further dimension, such as {height: 100}."
+        default={}, description="The value to read along each further dimension, such as {height: 100}."
     )
     units: dict[str, str] = Field(
-        {},
+        default={},
         description="The units in which the files hold a variable, or `level`, where they state none or "
         "the wrong ones, such as {t2m: degC}.",
     )
     accumulation: str | None = Field(
-        None,
-        description="What a value of an accumulated field covers, where the files do not say: a duration "
+        default=None,
+        description="What a value of an accumulated field covers, whatever the files say: a duration "
         "that ends at its time (1h for ERA5), `daily` for a total since 00 UTC (ERA5-Land), or `forecast` "
         "for a total since the start of the forecast, or else of the file.",
     )
     axes: dict[Axis, str] = Field(
-        {}, description="The files' names for axes that are not recognised, such as {latitude: nav_phi}."
+        default={},
+        description="The files' names for axes that are not recognised, such as {latitude: nav_phi}.",
     )
     crs: str | None = Field(
-        None, description="The projection of x and y, where the files state none, such as EPSG:3035."
+        default=None, description="The projection of x and y, where the files state none, such as EPSG:3035."
     )
     regrid: float | None = Field(
-        None,
+        default=None,
         ge=0.001,
         le=90,
         description="Interpolate to a regular latitude-longitude grid of this spacing, in degrees.",
     )
-    tile: int = Field(64, ge=4, le=4096, description="The side of a stored chunk, in cells.")
+    origin: Literal["real", "simulated", "coarsened", "forecast"] = Field(
+        default="real",
+        description="What the data is, so that results can say if it is simulated or coarsened.",
+    )
+    tile: int = Field(default=32, ge=4, le=4096, description="The side of a stored chunk, in cells.")
+    sparse: bool = Field(
+        default=False,
+        description="Whether a remote store leaves out empty chunks on purpose. If not, it is an error.",
+    )
     storage_options: dict[str, str | bool | int] = Field(
-        {}, description="Passed to fsspec when opening a URL, such as {anon: true}."
+        default={}, description="Passed to fsspec when opening a URL, such as {anon: true}."
     )
 
     @field_validator("variables")
@@ -117,16 +120,6 @@ class GridSource(Section):
                     "longitudes within ±360"
                 )
         return region
-
-    @field_validator("period")
-    @classmethod
-    def _check_period(cls, period: tuple[str, str] | None) -> tuple[str, str] | None:
-        for text in period or ():
-            if not _DATE.fullmatch(text):
-                raise ValueError(
-                    f"'{text}' is not a date. Write 2020, 2020-06, 2020-06-30 or 2020-06-30T18:00"
-                )
-        return period
 
     @field_validator("every")
     @classmethod

@@ -11,36 +11,22 @@ GRAVITY = 9.80665  # m s-2, the WMO's value, by which ECMWF defines geopotential
 # Keys are in lower case, without spaces or underscores. UDUNITS takes C for coulombs, F for farads,
 # mb for millibarns, kt for kilotonnes and "degrees C" for an angle times a charge.
 _SPELLINGS = {
-    "degC": [
-        "c",
-        "°c",
-        "ºc",
-        "℃",
-        "degc",
-        "deg.c",
-        "degreec",
-        "degreesc",
-        "celsius",
-        "degreecelsius",
-        "degreescelsius",
-        "degcelsius",
-        "centigrade",
-    ],
-    "degF": ["f", "°f", "degf", "degreef", "degreesf", "fahrenheit", "degreesfahrenheit"],
-    "K": ["k", "°k", "degk", "degreek", "degreesk", "kelvin", "degreeskelvin"],
-    "hPa": ["hpa", "mb", "mbar", "millibar", "millibars", "hectopascal", "hectopascals"],
-    "Pa": ["pa", "pascal", "pascals"],
-    "kPa": ["kpa"],
-    "1": ["(0-1)", "0-1", "[0-1]", "0..1", "fraction", "proportion", "dimensionless", "unitless", "~", "-"],
-    "%": ["percent", "percentage", "pct"],
-    "m": ["gpm", "meter", "meters", "metre", "metres", "mofwaterequivalent", "masl", "ma.s.l."],
-    "m s-1": ["m/s", "ms-1", "mps", "m/sec"],
-    "knot": ["kt", "kts", "kn", "knots"],
-    "km h-1": ["kph", "kmh", "km/h"],
-    "mile h-1": ["mph"],
-    "mm day-1": ["mm/d", "mm/day", "mmd-1"],
+    "degC": "c °c ºc ℃ degc deg.c degreec degreesc celsius degcelsius degreecelsius degreescelsius centigrade",
+    "degF": "f °f degf degreef degreesf fahrenheit degreesfahrenheit",
+    "K": "k °k degk degreek degreesk kelvin degreeskelvin",
+    "hPa": "hpa mb mbar millibar millibars hectopascal hectopascals",
+    "Pa": "pa pascal pascals",
+    "kPa": "kpa",
+    "1": "(0-1) 0-1 [0-1] 0..1 fraction proportion dimensionless unitless ~ -",
+    "%": "percent percentage pct",
+    "m": "gpm meter meters metre metres mofwaterequivalent masl ma.s.l.",
+    "m s-1": "m/s ms-1 mps m/sec",
+    "knot": "kt kts kn knots",
+    "km h-1": "kph kmh km/h",
+    "mile h-1": "mph",
+    "mm day-1": "mm/d mm/day mmd-1",
 }
-_ALIASES = {spelling: units for units, spellings in _SPELLINGS.items() for spelling in spellings}
+_ALIASES = {spelling: units for units, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 
 # Quantities that meteorology treats as one, with the factor that takes the first to the second.
 _EQUIVALENT = (("kg m-2", "mm", 1.0), ("kg m-2 s-1", "mm s-1", 1.0), ("m2 s-2", "m", 1 / GRAVITY))

@@ -47,8 +47,11 @@ class Channel:
 
     @property
     def name(self) -> str:
-        """`t850`, or `t2m`."""
-        return self.variable if self.level is None else f"{self.variable}{self.level:g}"
+        """`t850`, or `t2m`. The wind at 10 hPa is `u_10`, since `u10` is the wind at 10 m."""
+        if self.level is None:
+            return self.variable
+        name = f"{self.variable}{self.level:g}"
+        return f"{self.variable}_{self.level:g}" if name in VARIABLES else name
 
     @property
     def rain(self) -> bool:

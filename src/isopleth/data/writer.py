@@ -41,8 +41,49 @@ def seal(path: Path, header: Mapping[str, Any]) -> None:
     """Mark a Zarr folder as finished: give it its header, and consolidate its metadata."""
     zarr.open_group(path, mode="r+", use_consolidated=False).attrs["isopleth"] = dict(header)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata")
+        warnings.filterwarnings("ignore", r"Consolidated metadata|Object at \.")
         zarr.consolidate_metadata(path)
+
+
+def lay_out(
+    path: Path,
+    *,
+    grid: Grid,
+    calendar: Calendar,
+    times: np.ndarray,
+    channels: Sequence[Channel],
+    static: Mapping[Channel, np.ndarray],
+    tile: int,
+) -> dict[str, Any]:
+    """Write all of a new store but the values of `fields`, and give its header less step, origin and notes."""
+    frame = xr.Dataset(coords=grid.coords())
+    if static:
+        frame["static"] = (("static_channel", *grid.dims), np.stack(list(static.values())).astype(np.float32))
+        frame.coords["static_channel"] = np.array([channel.name for channel in static], dtype=object)
+    if channels:
+        frame.coords["time"] = ("time", np.asarray(times, np.int64), calendar.attrs)
+        frame.coords["channel"] = np.array([channel.name for channel in channels], dtype=object)
+    frame.to_zarr(path, zarr_format=3, consolidated=False, write_empty_chunks=True)
+    if channels:
+        chunks, shards = chunking(len(channels), grid.shape, tile)
+        zarr.create_array(
+            path / "fields",
+            shape=(len(times), len(channels), *grid.shape),
+            dtype="float32",
+            chunks=chunks,
+            shards=shards,
+            compressors=COMPRESSOR,
+            fill_value=np.nan,
+            dimension_names=("time", "channel", *grid.dims),
+        )
+    return {
+        "format": FORMAT,
+        "kind": "grid",
+        "grid": grid.to_json(),
+        "calendar": calendar.name,
+        "channels": channels_to_json(channels),
+        "static": channels_to_json(static),
+    }
 
 
 def write_store(
@@ -60,44 +101,22 @@ def write_store(
     tile: int = TILE,
 ) -> None:
     """Write a whole store, or nothing, from consecutive `blocks` of (time, channel, y, x) of any lengths."""
-    static = static or {}
     with atomic(path) as scratch:
-        frame = xr.Dataset(coords=grid.coords())
-        if static:
-            frame["static"] = (
-                ("static_channel", *grid.dims),
-                np.stack(list(static.values())).astype(np.float32),
-            )
-            frame.coords["static_channel"] = np.array([channel.name for channel in static], dtype=object)
+        header = lay_out(
+            scratch,
+            grid=grid,
+            calendar=calendar,
+            times=times,
+            channels=channels,
+            static=static or {},
+            tile=tile,
+        )
         if channels:
-            frame.coords["time"] = ("time", np.asarray(times, np.int64), calendar.attrs)
-            frame.coords["channel"] = np.array([channel.name for channel in channels], dtype=object)
-        frame.to_zarr(scratch, zarr_format=3, consolidated=False, write_empty_chunks=True)
-        if channels:
-            chunks, shards = chunking(len(channels), grid.shape, tile)
-            zarr.create_array(
-                scratch / "fields",
-                shape=(len(times), len(channels), *grid.shape),
-                dtype="float32",
-                chunks=chunks,
-                shards=shards,
-                compressors=COMPRESSOR,
-                fill_value=np.nan,
-                dimension_names=("time", "channel", *grid.dims),
-            )
             fill(scratch / "fields", blocks)
-        header = {
-            "format": FORMAT,
-            "kind": "grid",
-            "grid": grid.to_json(),
-            "calendar": calendar.name,
-            "channels": channels_to_json(channels),
-            "static": channels_to_json(static),
-            "step": step or usual_step(times),
-            "origin": origin,
-            "notes": dict(notes or {}),
-        }
-        seal(scratch, header)
+        seal(
+            scratch,
+            header | {"step": step or usual_step(times), "origin": origin, "notes": dict(notes or {})},
+        )
 
 
 def fill(path: Path, blocks: Iterable[np.ndarray]) -> None:

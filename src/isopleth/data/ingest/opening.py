@@ -1,0 +1,143 @@
+"""Opening an input by its content, and refusing one that is not whole."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from isopleth.config.grids import GridSource
+from isopleth.config.inputs import is_url, is_zarr
+from isopleth.data.ingest.arrays import ArrayReader
+from isopleth.data.ingest.pieces import Reader
+from isopleth.errors import IsoplethError
+from isopleth.files import read_json
+
+CHUNK_CACHE_BYTES = 2**29  # the most that an open NetCDF file keeps decompressed
+
+# Nothing is loaded on opening, so that sizes can be checked first. Times are decoded by `times`.
+_LAZY: dict[str, Any] = {
+    "decode_times": False,
+    "decode_timedelta": False,
+    "cache": False,
+    "create_default_indexes": False,
+}
+_AGAIN = "Download or copy it again."
+
+
+@contextlib.contextmanager
+def blaming(file: str) -> Iterator[None]:
+    """Turn a decoding library's failure into a refusal that names the file."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            yield
+    except (IsoplethError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise IsoplethError(f"{file} cannot be read: {error.strerror}.") from error
+    except Exception as error:  # HDF5, ecCodes and each codec raise errors of their own
+        raise IsoplethError(f"{file} is truncated or damaged ({error}). {_AGAIN}") from error
+
+
+def file_format(file: str) -> str:
+    """`zarr`, `netcdf` or `grib`; or else what the file is, in words, which are `text` for any table."""
+    if is_url(file) or is_zarr(Path(file)):
+        return "zarr"
+    with blaming(file), Path(file).open("rb") as stream:
+        head = stream.read(1024)
+    if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")) or b"\x89HDF\r\n" in head:
+        return "netcdf"
+    if b"GRIB" in head and b"\0" in head and not head.startswith((b"PK", b"\x1f\x8b")):
+        return "grib"
+    if not head:
+        return "empty"
+    if head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"<", b"{")):
+        return "page"
+    if head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")):
+        return "archive"
+    return "unknown" if b"\0" in head else "text"
+
+
+_NOT_DATA = {
+    "empty": f"is empty. {_AGAIN}",
+    "page": "is a web page or a server's error message, not data. Open it as text to see why the download failed.",
+    "archive": "is a compressed archive, as the CDS sends for some requests. Unpack it, and name what it holds.",
+    "text": "is text, not NetCDF, GRIB or Zarr. A failed download can leave that; a station table needs "
+    "`kind: stations`.",
+    "unknown": "is not NetCDF, GRIB or Zarr.",
+}
+
+
+def _check_classic_length(path: Path, dataset: Any) -> None:
+    """The netCDF library reads the missing end of a classic file as zeros; SciPy's reader notices."""
+    from scipy.io import netcdf_file
+
+    whole = path.stat().st_size >= sum(
+        math.prod(v.shape) * v.dtype.itemsize for v in dataset.variables.values()
+    )
+    if whole and dataset.data_model != "NETCDF3_64BIT_DATA":
+        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+            try:
+                netcdf_file(stream, mmap=True).close()
+            except ValueError:
+                whole = False
+    if not whole:
+        raise IsoplethError(f"{path} is truncated: it is shorter than its header says. {_AGAIN}")
+
+
+def _open_netcdf(path: Path) -> xr.Dataset:
+    import netCDF4
+
+    dataset = netCDF4.Dataset(path)
+    try:
+        if dataset.data_model.startswith("NETCDF3"):
+            _check_classic_length(path, dataset)
+        fields = [v for v in dataset.variables.values() if v.ndim > 2 and isinstance(v.chunking(), list)]
+        for variable in fields:
+            # Room for one layer of chunks along time: each is decompressed once, whatever the file's length.
+            first, *chunk = variable.chunking()
+            padded = [-(-size // side) * side for size, side in zip(variable.shape[1:], chunk, strict=True)]
+            layer = first * math.prod(padded) * getattr(variable.dtype, "itemsize", 1)
+            variable.set_var_chunk_cache(min(layer + 2**16, CHUNK_CACHE_BYTES // len(fields)))
+        return xr.open_dataset(xr.backends.NetCDF4DataStore(dataset), **_LAZY)
+    except BaseException:
+        dataset.close()
+        raise
+
+
+def _open_zarr(path: Path) -> xr.Dataset:
+    root = path / "zarr.json"
+    if root.is_file() and "isopleth" in read_json(root).get("attributes", {}):
+        from isopleth.data.dataset import open_store
+
+        return open_store(path)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # about unconsolidated metadata
+        return xr.open_dataset(path, engine="zarr", **_LAZY)
+
+
+def _open_grib(path: Path) -> Reader:
+    from isopleth.data.ingest.grib import GribReader
+
+    with path.open("rb") as stream:
+        stream.seek(max(0, path.stat().st_size - 4096))
+        if not stream.read().rstrip(b"\0\r\n\x03 ").endswith(b"7777"):
+            raise IsoplethError(f"{path} is truncated: its last GRIB message has no end. {_AGAIN}")
+    return GribReader(str(path))
+
+
+def open_input(file: str, source: GridSource) -> Reader:
+    kind = file_format(file)
+    if kind in _NOT_DATA:
+        raise IsoplethError(f"{file} {_NOT_DATA[kind]}")
+    with blaming(file):
+        if is_url(file):
+            from isopleth.data.ingest.remote import open_remote
+
+            return ArrayReader(file, open_remote(file, source, **_LAZY), source)
+        if kind == "grib":
+            return _open_grib(Path(file))
+        return ArrayReader(file, (_open_zarr if kind == "zarr" else _open_netcdf)(Path(file)), source)

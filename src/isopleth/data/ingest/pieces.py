@@ -1,0 +1,70 @@
+"""What a scan finds in a file. Everything after the scan is the same for NetCDF, Zarr and GRIB."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    """Where a file's values lie, in the file's own order.
+
+    `y` and `x` are 1-D axes if geographic or projected, 2-D latitudes and longitudes if curvilinear, and
+    each point's latitude and longitude if scattered, in which case a field is read as one row.
+    """
+
+    kind: Literal["geographic", "projected", "curvilinear", "scattered"]
+    y: np.ndarray
+    x: np.ndarray
+    crs: str = ""
+    label: str = ""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        if self.kind == "scattered":
+            return 1, self.x.size
+        return self.y.shape[0], self.x.shape[-1]
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """One variable of one ensemble member in one file: a series of records, each on all of `levels`.
+
+    Times are seconds since 1970 in `calendar`. A piece with a `problem` has only its names and units.
+    """
+
+    file: str
+    name: str
+    aliases: tuple[str, ...] = ()  # other names by which a user may ask for it
+    standard_name: str = ""
+    long_name: str = ""
+    units: str = ""
+    problem: str = ""
+    mesh: Mesh | None = None
+    levels: tuple[float, ...] = ()  # hPa
+    height: float | None = None  # metres above the ground
+    member: int | None = None
+    calendar: str = "standard"
+    times: np.ndarray | None = None  # when each record is valid; None if the field has no time
+    bounds: np.ndarray | None = None  # (records, 2): the interval that a record covers, if the file says
+    origins: np.ndarray | None = None  # when each record's forecast started
+    statistic: Literal["", "sum", "mean"] = ""
+    from_ecmwf: bool = False  # or converted from GRIB; either way its accumulation interval is in doubt
+    quantum: float = 0.0  # the packing's resolution, in the file's units
+    positions: np.ndarray | None = None  # the reader's own address of each record
+    address: dict[str, Any] = field(default_factory=dict)  # and whatever else the reader needs
+
+
+class Reader(Protocol):
+    """An open input."""
+
+    def scan(self) -> list[Piece]:
+        """Every field in the input, read from its metadata and coordinates alone."""
+
+    def read(
+        self, piece: Piece, records: np.ndarray, levels: list[int], window: tuple[slice, slice]
+    ) -> np.ndarray:
+        """(records, levels, y, x) in the file's units and order. `records` and `levels` ascend."""
+
+    def close(self) -> None: ...
