@@ -11,12 +11,12 @@ class Evaluation(Section):
     """Scores and their intervals. Changing these reruns the evaluation and the report, and nothing else."""
 
     bootstrap_samples: int = Field(
-        1000, ge=100, le=100_000, description="How many times the test period is resampled for an interval."
+        1000, ge=100, le=10_000, description="How many times the test period is resampled for an interval."
     )
     block_hours: float | None = Field(
         None,
         gt=0,
-        description="Length of a bootstrap block. By default it follows each comparison's autocorrelation.",
+        description="Length of a bootstrap block. By default 1.3 √n of the n test times, in whole days.",
     )
     quantiles: list[Annotated[float, Field(gt=0, lt=1)]] = Field(
         [0.95, 0.99], max_length=20, description="Quantiles at which predicted and true values are compared."

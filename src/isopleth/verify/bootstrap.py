@@ -1,0 +1,107 @@
+"""95% intervals for a statistic of sums over time, from a circular block bootstrap.
+
+Both methods of a comparison are resampled at the same times, so weather that is hard for both cancels.
+Plain percentile intervals are too narrow when blocks are few or cut through the errors' memory. So the
+bootstrap gives the standard error only; it is corrected for both faults, and multiplied by Student's t.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from isopleth.config.evaluation import Evaluation
+
+Array = NDArray[np.float64]
+Sums = Mapping[str, Array]
+
+FEWEST_TIMES = 16
+FEWEST_BLOCKS = 3
+FEWEST_INDEPENDENT_TIMES = 3
+LONGEST_MEMORY = 0.98
+
+
+@dataclass(frozen=True)
+class Resampling:
+    """How often each time is drawn in each resample."""
+
+    block: int  # in times
+    block_hours: float
+    times_a_day: int
+    counts: Array  # (resamples, times)
+
+    @classmethod
+    def of(cls, times: NDArray[np.int64], settings: Evaluation, seed: int) -> "Resampling | None":
+        """For sorted times in seconds; None if they are too few for any interval."""
+        count = len(times)
+        if count < FEWEST_TIMES:
+            return None
+        step_hours = float(np.median(np.diff(times))) / 3600
+        times_a_day = max(round(24 / step_hours), 1)
+        block = block_length(count, times_a_day)
+        if settings.block_hours:
+            block = max(round(settings.block_hours / step_hours), 1)
+        if count < FEWEST_BLOCKS * block:
+            return None
+        random = np.random.default_rng(seed)
+        counts = np.empty((settings.bootstrap_samples, count))
+        for row in counts:
+            starts = random.integers(count, size=(-(-count // block), 1))
+            row[:] = np.bincount((starts + np.arange(block)).ravel()[:count] % count, minlength=count)
+        return cls(block, block * step_hours, times_a_day, counts)
+
+    def margin(self, statistic: Callable[[Sums, Sums], Array], first: Sums, second: Sums) -> Array:
+        """Half the width of the interval of `statistic(first, second)`, for each channel.
+
+        The sums are (times, channels). The margin is NaN where the errors persist so long that the period
+        holds fewer than three independent times.
+        """
+        times = self.counts.shape[1]
+        blocks = times / self.block
+
+        def through(combine: Callable[[Array], Array]) -> Array:
+            return statistic(_Combined(first, combine), _Combined(second, combine))
+
+        with np.errstate(all="ignore"):
+            error = through(lambda values: self.counts @ values).std(0, ddof=1)
+            memory = _lag_one(through(lambda values: values.sum(0) - values), self.times_a_day)
+        whole, part = _variance_of_mean(memory, times), _variance_of_mean(memory, self.block)
+        correction = np.sqrt(blocks * whole / (part - whole))
+        margin = stdtrit(1.5 * (blocks - 1), 0.975) * correction * error
+        return np.where(1 / whole < FEWEST_INDEPENDENT_TIMES, np.nan, margin)
+
+
+def block_length(times: int, times_a_day: int) -> int:
+    """1.3 √times (Lazarus et al. 2018), rounded up to whole days where the period has room."""
+    block = round(1.3 * times**0.5)
+    days = -(-block // times_a_day) * times_a_day
+    return days if days * (FEWEST_BLOCKS + 1) <= times else block
+
+
+class _Combined(dict[str, Array]):
+    """Sums combined over time on demand, since a statistic reads few of them."""
+
+    def __init__(self, sums: Sums, combine: Callable[[Array], Array]):
+        self.sums, self.combine = sums, combine
+
+    def __missing__(self, name: str) -> Array:
+        return self.setdefault(name, self.combine(self.sums[name]))
+
+
+def _lag_one(influence: Array, times_a_day: int) -> Array:
+    """Lag-one autocorrelation without the daily cycle, corrected for its small-sample bias."""
+    times = len(influence)
+    series = np.nan_to_num(influence - influence.mean(0), posinf=0, neginf=0)
+    if times >= (FEWEST_BLOCKS + 1) * times_a_day:
+        for hour in range(times_a_day):
+            series[hour::times_a_day] -= series[hour::times_a_day].mean(0)
+    lagged = np.nan_to_num((series[1:] * series[:-1]).sum(0) / (series**2).sum(0))
+    return np.clip(lagged + (1 + 3 * lagged) / times, 0, LONGEST_MEMORY)
+
+
+def _variance_of_mean(memory: Array, count: int) -> Array:
+    """Of `count` consecutive values of a first-order autoregression with unit variance."""
+    endless = (1 + memory) / (1 - memory)
+    return (endless - 2 * memory * (1 - memory**count) / (count * (1 - memory) ** 2)) / count

@@ -1,0 +1,71 @@
+"""Reading metrics.json, and the words that the terminal and the report both use for it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from isopleth.errors import IsoplethError, check_format
+from isopleth.files import read_json
+
+FORMAT = 1
+Record = dict[str, Any]
+
+USUAL_FIELDS = ("t2m", "msl", "t850", "z500", "r500", "r700", "tp", "si10", "u10", "u850")
+TOO_SHORT = "The test period is too short for an interval, given how long the errors persist."
+
+
+def read_metrics(path: Path) -> Record:
+    try:
+        metrics = read_json(path)
+    except OSError as error:
+        raise IsoplethError(f"{path} cannot be read ({error.strerror}). Has the workflow finished?") from None
+    except ValueError as error:
+        raise IsoplethError(f"{path} is not JSON ({error}). Delete it and run the workflow again.") from None
+    check_format(metrics.get("format") if isinstance(metrics, dict) else None, FORMAT, path)
+    return metrics
+
+
+def field_name(record: Record) -> str:
+    """`t850`, or `t2m`."""
+    return record["variable"] + ("" if record["level"] is None else f"{record['level']:g}")
+
+
+def leading_fields(names: Sequence[str], most: int) -> list[str]:
+    """The fields to show where there is no room for all: chosen by convention, never by their scores."""
+    usual = [name for name in USUAL_FIELDS if name in names]
+    return list(dict.fromkeys([*usual, *names]))[:most]
+
+
+def headline(metrics: Record, model: str) -> Record | None:
+    """A model's verdict at its first lead."""
+    verdicts = [verdict for verdict in metrics["verdicts"] if verdict["model"] == model]
+    return min(verdicts, key=lambda verdict: verdict["lead_hours"], default=None)
+
+
+def number(value: float) -> str:
+    """Four significant digits, with no exponent in the usual range."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:#.4g}".rstrip(".")
+
+
+def percent(change: float) -> str:
+    return f"{100 * change:+.1f}%"
+
+
+def interval(record: Record) -> str:
+    return "none" if record["low"] is None else f"{percent(record['low'])} to {percent(record['high'])}"
+
+
+def caveats(model: Record) -> list[str]:
+    """What must be said wherever a model's scores are shown."""
+    simulated, coarsened = (
+        ", ".join(source for source, origin in model["origins"].items() if origin == kind)
+        for kind in ("simulated", "coarsened")
+    )
+    notes = []
+    if simulated:
+        notes.append(f"Simulated data ({simulated}): these gains describe the simulator, not real weather.")
+    if coarsened:
+        notes.append(
+            f"Coarsened data ({coarsened}): block means of the truth lack a real coarse model's errors."
+        )
+    return notes

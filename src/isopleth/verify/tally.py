@@ -1,0 +1,61 @@
+"""The sums of one model's methods at one lead, time by time, and the files that keep them."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from isopleth.data.calendar import Calendar
+from isopleth.data.variables import Channel, channels_from_json, channels_to_json
+from isopleth.errors import check_format
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Tally:
+    model: str
+    lead_hours: float
+    calendar: Calendar
+    channels: tuple[Channel, ...]
+    times: np.ndarray  # at which the predictions are valid
+    low: np.ndarray  # each channel's range in the training split
+    high: np.ndarray
+    checksums: np.ndarray  # (time, channel), of the true fields
+    sums: dict[str, dict[str, np.ndarray]]  # by method and name, (time, channel); NaN where it has no channel
+
+    def write(self, folder: Path) -> None:
+        header = {
+            "format": FORMAT,
+            "model": self.model,
+            "lead_hours": self.lead_hours,
+            "calendar": self.calendar.name,
+            "channels": channels_to_json(self.channels),
+        }
+        arrays = {name: getattr(self, name) for name in ("times", "low", "high", "checksums")}
+        for method, sums in self.sums.items():
+            arrays |= {f"{method}/{name}": values for name, values in sums.items()}
+        np.savez(folder / f"{self.model}.{self.lead_hours:g}h.npz", header=json.dumps(header), **arrays)
+
+    @classmethod
+    def read(cls, path: Path) -> "Tally":
+        with np.load(path, allow_pickle=False) as saved:
+            header = json.loads(saved["header"].item())
+            check_format(header.get("format"), FORMAT, path)
+            sums: dict[str, dict[str, np.ndarray]] = {}
+            for key in saved.files:
+                method, _, name = key.rpartition("/")
+                if method:
+                    sums.setdefault(method, {})[name] = saved[key]
+            return cls(
+                header["model"],
+                header["lead_hours"],
+                Calendar(header["calendar"]),
+                channels_from_json(header["channels"]),
+                saved["times"],
+                saved["low"],
+                saved["high"],
+                saved["checksums"],
+                sums,
+            )

@@ -1,0 +1,99 @@
+"""A results folder made by hand, whose errors are known."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from isopleth.config.evaluation import Evaluation
+from isopleth.config.layout import Layout
+from isopleth.config.run import Scored
+from isopleth.config.splits import Splits
+from isopleth.data.calendar import Calendar
+from isopleth.data.grid import Grid
+from isopleth.data.predictions import write_predictions
+from isopleth.data.splits import in_split
+from isopleth.data.statistics import measure_training
+from isopleth.data.store import Store
+from isopleth.data.variables import Channel
+from isopleth.data.writer import write_store
+from isopleth.files import read_json
+from isopleth.verify.evaluate import evaluate
+
+CHANNELS = (Channel.of("t", 500), Channel.of("t", 850), Channel.of("msl"), Channel.of("tp"))
+GRID = Grid(np.arange(40.0, 72, 2), np.arange(-12.0, 28, 2))
+
+
+class Study:
+    """Six-hourly truth from March to mid-April, tested from 22 March: 100 times, in two quarters."""
+
+    def __init__(self, root, *, seed=0, test_end="2020-04-15", origin="real", calendar="standard", edit=None):
+        self.layout, self.calendar, self.entries = Layout(root=root), Calendar(calendar), []
+        self.splits = Splits(
+            train={"start": "2020-03-01", "end": "2020-03-15"},
+            validation={"start": "2020-03-17", "end": "2020-03-20"},
+            test={"start": "2020-03-22", "end": test_end},
+        )
+        self.times = self.calendar.span("2020-03")[0] + 21600 * np.arange(184)
+        self.random = np.random.default_rng(seed)
+        waves = 10 * gaussian_filter(self.random.normal(size=(184, 4, *GRID.shape)), (1, 0, 1.5, 1.5))
+        self.fields = waves * np.reshape([3, 4, 900, 1], (4, 1, 1)) + np.reshape(
+            [250, 275, 1e5, 0], (4, 1, 1)
+        )
+        self.fields = self.fields.astype(np.float32).clip(min=0)
+        if edit:
+            edit(self.fields)
+        common = {"grid": GRID, "calendar": self.calendar, "times": self.times, "channels": CHANNELS}
+        write_store(self.layout.store("truth"), blocks=[self.fields], origin=origin, **common)
+        self.statistics = measure_training(Store(self.layout.store("truth")), self.splits)
+        self.statistics.write(self.layout.statistics("truth"))
+        tested = in_split(self.times, self.calendar, self.splits, "test")
+        self.test_times, self.truth = self.times[tested], self.fields[tested]
+
+    def noisy(self, size):
+        """The truth, with errors of `size` standard deviations."""
+        noise = self.random.normal(size=self.truth.shape) * size * self.statistics.std[:, None, None]
+        return (self.truth + noise).astype(np.float32).clip(min=0)
+
+    def write(self, path, values, **changed):
+        described = {"grid": GRID, "calendar": self.calendar, "times": self.test_times, "channels": CHANNELS}
+        outputs = values if isinstance(values, dict) else {"mean": values}
+        write_predictions(path, blocks=[outputs], **described | changed)
+
+    def baseline(self, method, model="main"):
+        return self.layout.baselines(model) / f"{method}.zarr"
+
+    def add(self, methods, name="main", *, task="downscale", family=None, seed=0, **changed):
+        for method, values in methods.items():
+            path = self.layout.prediction(name) if method == "model" else self.baseline(method, name)
+            self.write(path, values, **changed)
+        entry = Scored.model_construct(
+            name=name,
+            task=task,
+            family=family or name,
+            seed=seed,
+            truth="truth",
+            shown_input=None,
+            methods={"model": self.layout.prediction(name)},
+            baselines=self.layout.baselines(name),
+            model_dir=self.layout.model_dir(name),
+            sources={"truth": "grid"},
+        )
+        self.entries.append(entry)
+        return self
+
+    def evaluate(self, config=None, experiments=None, **settings):
+        evaluate(
+            self.entries,
+            layout=self.layout,
+            splits=self.splits,
+            settings=Evaluation(**settings),
+            seed=0,
+            experiments=experiments or {},
+            provenance={"name": "toy", "seed": 0, "config": config or {}, "code_hash": "abc"},
+        )
+        return read_json(self.layout.metrics)
+
+
+def find(records, **keys):
+    """The one record with these keys."""
+    [record] = [record for record in records if keys.items() <= record.items()]
+    return record
