@@ -9,8 +9,8 @@ import numpy as np
 
 from isopleth.simulate.plane import Noise, Plane, Upwind
 
-STEP = 3600.0  # s
-DAY = 86400.0
+HOUR = 3600.0  # s
+DAY = 24 * HOUR
 LAYERS = (850, 550, 300)  # hPa
 WESTERLIES = np.array([3.0, 10.0, 19.0])  # m/s
 BETA = 1.6e-11  # 1/(m s)
@@ -18,9 +18,9 @@ STRETCHING = np.array([[-1, 1, 0], [1, -2, 1], [0, 1, -1]]) / 600e3**2  # S, in 
 FRICTION = 1 / (6 * DAY)  # on the lowest layer's vorticity
 EDDY_WIND = 11.0  # m/s; at this strength the drag removes eddies in 12 days
 
-FORCING = 3.0e5  # m²/s of streamfunction a step, in each layer
+FORCING = 3.0e5  # m²/s of streamfunction in an hour, in each layer
 FORCING_WAVELENGTH = 2000e3
-MOISTENING = 0.025  # relative change of humidity a step, at random
+MOISTENING = 0.025  # relative change of humidity in an hour, at random
 MOISTENING_WAVELENGTH = 900e3
 
 
@@ -34,7 +34,7 @@ RAIN_THRESHOLD = 0.9
 
 
 class Dynamics:
-    """The state, advanced an hour at a time. Arrays are (layer, row, column), lowest layer first.
+    """The state, advanced `hours` at a time. Arrays are (layer, row, column), lowest layer first.
 
     `hemisphere` is the Coriolis parameter's sign, passing smoothly through zero at the equator.
     """
@@ -46,12 +46,15 @@ class Dynamics:
         land: np.ndarray,
         hemisphere: np.ndarray,
         random: np.random.Generator,
+        hours: int,
     ) -> None:
+        self.hours, self.step = hours, hours * HOUR
         self.plane, self.land, self.hemisphere, self.random = plane, land, hemisphere, random
+        self.coupling = 1 - np.exp(-hours * (0.08 + 0.4 * land))  # of the boundary layer to the ground
         self.slope = plane.gradient(height)
         self.stirring = Noise.of_wavelength(plane, FORCING_WAVELENGTH)
         self.moistening = Noise.of_wavelength(plane, MOISTENING_WAVELENGTH)
-        self.to_vorticity, self.to_stream = _operators(plane)
+        self.to_vorticity, self.to_stream = _operators(plane, self.step)
 
         self.humidity = USUAL_HUMIDITY * np.ones_like(height)  # relative, 0 to 1
         self.warmth = np.zeros((1, *height.shape), np.float32)  # K; the boundary layer's own anomaly
@@ -59,22 +62,24 @@ class Dynamics:
 
     def advance(self, sun: np.ndarray) -> np.ndarray:
         """Take one step under a heating `sun` between −1 and 1. Returns the step's rain in mm."""
-        plane = self.plane
-        carry = Upwind(self.v * (STEP / plane.dy), self.u * (STEP / plane.dx))
+        plane, step, spread = self.plane, self.step, self.hours**0.5
+        carry = Upwind(self.v * (step / plane.dy), self.u * (step / plane.dx))
         drag = (self.eddy_wind / EDDY_WIND) ** 4 / (12 * DAY)
-        waves = _apply(self.to_stream, plane.to_waves(carry(self.vorticity))) / np.float32(1 + STEP * drag)
-        self._set(waves + FORCING * self.stirring.waves(self.random, len(LAYERS)))
+        waves = _apply(self.to_stream, plane.to_waves(carry(self.vorticity))) / np.float32(1 + step * drag)
+        self._set(waves + spread * FORCING * self.stirring.waves(self.random, len(LAYERS)))
 
         heating = 6 * self.land * sun * (1.3 - self.humidity[0])  # cloud damps the daily cycle
         warmth = carry(self.warmth)
-        self.warmth = warmth + (0.08 + 0.3 * self.land) * (2 * heating - warmth)
+        self.warmth = warmth + self.coupling * (2 * heating - warmth)
 
-        change = self._ascent() * (STEP / 2500) + MOISTENING * self.moistening.fields(
+        change = self._ascent() * (step / 2500) + spread * MOISTENING * self.moistening.fields(
             self.random, len(LAYERS)
         )
-        humidity = carry(self.humidity) * (1 + np.clip(change, -0.3, 0.3))
-        humidity += (USUAL_HUMIDITY - humidity) * (STEP / (2 * DAY))
-        self.humidity = np.minimum(humidity - 0.5 * np.maximum(humidity - RAIN_THRESHOLD, 0), 1)
+        humidity = carry(self.humidity) * (1 + np.clip(change, -0.5, 0.5))
+        humidity += (USUAL_HUMIDITY - humidity) * (step / (2 * DAY))
+        self.humidity = np.minimum(
+            humidity - (1 - 0.5**self.hours) * np.maximum(humidity - RAIN_THRESHOLD, 0), 1
+        )
         return ((humidity - self.humidity) * SATURATED_WATER).sum(axis=0)
 
     def _set(self, waves: np.ndarray) -> None:
@@ -91,7 +96,7 @@ class Dynamics:
         return _by_layer(1.2e-4, 2e-4, 2e-4) * warm_advection + _by_layer(1.5, 0.7, 0.2) * upslope
 
 
-def _operators(plane: Plane) -> tuple[np.ndarray, np.ndarray]:
+def _operators(plane: Plane, step: float) -> tuple[np.ndarray, np.ndarray]:
     """For each wave, the matrices from ψ to q, and from q to ψ one step of the linear terms later.
 
     Those terms are ∂q/∂t = −(β − SU) ∂ψ/∂x − friction, taken by the trapezoidal rule.
@@ -100,8 +105,8 @@ def _operators(plane: Plane) -> tuple[np.ndarray, np.ndarray]:
     k2, kx = plane.k[..., None, None] ** 2, plane.kx[..., None, None]
     to_vorticity = STRETCHING - np.where(k2 > 0, k2, 1) * identity
     tendency = -1j * kx * np.diag(BETA - STRETCHING @ WESTERLIES) + k2 * np.diag([FRICTION, 0, 0])
-    before = (to_vorticity + STEP / 2 * tendency) @ np.linalg.inv(to_vorticity)
-    to_stream = np.linalg.solve(to_vorticity - STEP / 2 * tendency, before) * (k2 > 0)
+    before = (to_vorticity + step / 2 * tendency) @ np.linalg.inv(to_vorticity)
+    to_stream = np.linalg.solve(to_vorticity - step / 2 * tendency, before) * (k2 > 0)
     return (
         np.moveaxis(to_vorticity, (2, 3), (0, 1)).astype(np.complex64, order="C"),
         np.moveaxis(to_stream, (2, 3), (0, 1)).astype(np.complex64, order="C"),

@@ -46,7 +46,7 @@ class Weather:
 
         random = np.random.default_rng(source.seed)
         height, land = _terrain(plane, random)
-        self.dynamics = Dynamics(plane, height, land, hemisphere, random)
+        self.dynamics = Dynamics(plane, height, land, hemisphere, random, hours=2 - source.step_hours % 2)
         self.height, self.land, self.hemisphere = self._seen(height), self._seen(land), hemisphere[:rows]
 
         # The last of these levels serves the surface fields.
@@ -67,7 +67,7 @@ class Weather:
 
     def _run(self, hour: float, hours: int) -> np.ndarray:
         rain = np.zeros_like(self.dynamics.land)
-        for passed in range(1, hours + 1):
+        for passed in range(self.dynamics.hours, hours + 1, self.dynamics.hours):
             local = (hour + passed) % 24 + self.longitude / 15
             rain += self.dynamics.advance(self.daylight * np.cos((local - 13) * (np.pi / 12)))
         return rain

@@ -26,8 +26,9 @@ def open_rollout(run: Run, truth: Store, scaling: Scaling, shape: tuple[int, int
 
 def open_forecaster(run: Run, steps: int, model: str | None = None) -> Forecaster:
     """Forecasts from the run's analyses, by its own forecast model or by the trained one that is named."""
-    truth = Store(run.store(run.model.truth()))
-    channels = truth.select(run.model.variables)
+    config = _assimilation(run)
+    truth = Store(run.store(config.target))
+    channels = Store(run.store(config.background)).select(config.variables)
     stepper = _frozen(run, truth, channels, model)
     if run.model.compute.device != "cpu" and torch.cuda.is_available():
         stepper.cuda()
@@ -37,7 +38,7 @@ def open_forecaster(run: Run, steps: int, model: str | None = None) -> Forecaste
 def forecaster(run: Run) -> Forecaster | None:
     """What makes the scored forecasts from each analysis, if the run has a forecast model."""
     config = _assimilation(run)
-    return open_forecaster(run, config.lead_steps) if config.forecast and config.lead_steps else None
+    return open_forecaster(run, config.lead_steps) if config.forecast else None
 
 
 def _assimilation(run: Run) -> AssimilateConfig:

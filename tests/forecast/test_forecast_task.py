@@ -1,0 +1,163 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from isopleth.baselines.forecast import fit, fit_climatology
+from isopleth.config.study import Config
+from isopleth.data.calendar import DAY, HOUR, Calendar
+from isopleth.data.grid import Grid
+from isopleth.data.store import Store
+from isopleth.data.variables import Channel
+from isopleth.data.writer import write_store
+from isopleth.errors import IsoplethError
+from isopleth.inference import backgrounds
+from isopleth.networks.forecast import ForecastNetwork
+from isopleth.tasks.forecast.feed import StateFeed, check, open_feed
+from isopleth.tasks.forecast.training import prepare
+from isopleth.tasks.saved import load_model
+from isopleth.workflow.local import build
+
+STEP = 6 * HOUR
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (21, 31), (8, 5)])
+def test_the_network_takes_any_size_and_starts_as_persistence(shape):
+    change = ForecastNetwork(2, 3, width=4, depth=1)(torch.ones(2, 2, *shape), torch.ones(2, 3, *shape))
+    assert change.shape == (2, 2, *shape) and not change.any()
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_the_network_sees_no_further_than_its_reach(depth):
+    network = ForecastNetwork(1, 1, width=4, depth=depth).double()
+    torch.nn.init.normal_(network.head.weight)
+    state = torch.randn(1, 1, 4, 80, dtype=torch.float64, requires_grad=True)
+    network(state, state.detach())[..., 40:44].sum().backward()
+    seen = state.grad.any(2).flatten().nonzero()
+    assert 40 - network.reach <= seen.min() < 40 - network.reach / 2 and seen.max() < 44 + network.reach
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_tiles_leave_no_seams(study, untrained, periodic):
+    run = study((37, 70), periodic)[0]["forecast"]
+    untrained(run)
+    model, inputs = load_model(run.layout.model("forecast")), open_feed(run).inputs(np.array([0, STEP]))
+    whole = model.predict(inputs)["mean"]
+    assert whole.shape == (2, 4, 3, 37, 70) and whole[:, :, 2].min() >= 0
+    np.testing.assert_allclose(model.predict(inputs, tile=10)["mean"], whole, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_only_a_global_grid_wraps_and_prediction_repeats_training(study, untrained, periodic):
+    run = study((8, 48), periodic, rollout_steps=2)[0]["forecast"]
+    task = untrained(run)
+    batch = task.batch("train", np.array([1]), np.array([0]))
+    batch.inputs["state"].requires_grad_()
+    outputs = task.outputs(batch)
+    outputs["mean"][..., 0].sum().backward()
+    assert batch.inputs["state"].grad[..., -1].any() == periodic
+    predicted = task.model.predict(open_feed(run).inputs(np.array([STEP])))["mean"]
+    np.testing.assert_allclose(
+        task.scaling.restore(outputs["step2"].detach()), predicted[:, 1], rtol=1e-3, atol=1e-3
+    )
+
+
+def test_no_sample_crosses_a_gap_or_leaves_its_split(study):
+    task = prepare(study(rollout_steps=3)[0]["forecast"])
+    assert (task.times["train"] // STEP).tolist() == [*range(6), *range(10, 37)]
+    assert (task.times["validation"] // STEP).tolist() == list(range(40, 49))
+
+
+def test_a_sample_depends_on_its_index_and_seed_alone(study, untrained):
+    task = untrained(study(train={"tile": 8}, rollout_steps=2)[0]["forecast"])
+    many, one = (task.batch("train", np.array(i), np.array(i) + 7) for i in ([3, 5, 8], [5]))
+    assert len(many.origins.unique(dim=0)) == 3
+    for term in task.terms:
+        assert torch.equal(many.targets[term][1], one.targets[term][0])
+        torch.testing.assert_close(task.outputs(many)[term][1], task.outputs(one)[term][0])
+
+
+def test_missing_values_weigh_nothing_and_spoil_nothing(study, untrained):
+    run = study(holes=True)[0]["forecast"]
+    task = untrained(run)
+    batch = task.batch("train", np.array([0]), np.array([0]))
+    assert (batch.weights["mean"] == 0).nonzero().tolist() == [[0, 0, 2, 3]]
+    assert task.outputs(batch)["mean"].isfinite().all() and batch.targets["mean"].isfinite().all()
+    inputs = open_feed(run).inputs(np.array([0]))
+    for predict in (task.model.predict, *fit(run).values()):
+        assert np.isfinite(predict(inputs)["mean"]).all()
+
+
+def test_backgrounds_are_forecasts_by_valid_time(study, untrained, tmp_path):
+    run = study()[0]["forecast"]
+    model = untrained(run).model
+    backgrounds.make(run, 2, tmp_path / "backgrounds.zarr")
+    store = Store(tmp_path / "backgrounds.zarr")
+    assert (store.times // STEP).tolist() == [*range(2, 9), *range(12, 60)]
+    expected = model.predict(open_feed(run).inputs(np.array([20 * STEP])))["mean"][:, 1]
+    np.testing.assert_allclose(store.read(np.array([22 * STEP])), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"variables": ["t2"]}, "no variable 't2'"),
+        ({"train": {"tile": 64}}, "larger than the domain"),
+        ({"rollout_steps": 20}, "splits.validation .* is empty"),
+        ({"data": "reports"}, "models.forecast.data must name a source of gridded fields"),
+    ],
+)
+def test_bad_settings_are_refused_before_training(study, settings, cause):
+    with pytest.raises(IsoplethError, match=cause):
+        check(study(**settings)[0]["forecast"])
+
+
+def test_climatology_recovers_daily_and_yearly_cycles(tmp_path):
+    def cycles(times):
+        year = np.cos(2 * np.pi * times / (360 * DAY) - 1)
+        return 280 + 10 * year + (3 + year) * np.sin(2 * np.pi * times / DAY)
+
+    times, calendar = np.arange(0, 360 * DAY, STEP), Calendar("360_day")
+    fields = cycles(times)[:, None, None, None] * np.ones((1, 2, 2))
+    store = {
+        "grid": Grid(np.arange(2.0), np.arange(2.0)),
+        "calendar": calendar,
+        "channels": [Channel.of("t2m")],
+    }
+    write_store(tmp_path / "a.zarr", times=times, blocks=[fields], **store)
+    feed = StateFeed(Store(tmp_path / "a.zarr"), store["channels"], 2)
+    predicted = fit_climatology(feed, times)(feed.inputs(times[::50]))["mean"]
+    np.testing.assert_allclose(predicted[:, 1, 0, 0, 0], cycles(times[::50] + 2 * STEP), atol=1e-3)
+
+
+def test_a_trained_model_beats_persistence_and_climatology(tmp_path):
+    network, train = (
+        {"name": "unet", "width": 16, "depth": 1},
+        {"steps": 120, "batch_size": 8, "learning_rate": 0.01},
+    )
+    config = Config.checked(
+        {
+            "name": "learns",
+            "results_dir": tmp_path,
+            "splits": {
+                "train": {"start": "2020-01", "end": "2020-02"},
+                "validation": {"start": "2020-03-01", "end": "2020-03-03"},
+                "test": {"start": "2020-03-05", "end": "2020-03-31"},
+            },
+            "data": {"world": {"kind": "atmosphere", "shape": [12, 16], "levels": [500], "length": 364}},
+            "models": {
+                "forecast": {
+                    "task": "forecast",
+                    "data": "world",
+                    "lead_steps": 1,
+                    "network": network,
+                    "train": train,
+                }
+            },
+        }
+    )
+    build(config, through="evaluate", threads=1)
+    comparisons = json.loads(config.layout.metrics.read_text())["comparisons"]
+    highs = {c["reference"]: c["high"] for c in comparisons if (c["variable"], c["metric"]) == ("t", "rmse")}
+    assert highs["persistence"] < 0 and highs["climatology"] < 0
