@@ -25,6 +25,10 @@ class Tally:
     checksums: np.ndarray  # (time, channel), of the true fields
     sums: dict[str, dict[str, np.ndarray]]  # by method and name, (time, channel); NaN where it has no channel
 
+    @staticmethod
+    def path(folder: Path, model: str, lead_hours: float) -> Path:
+        return folder / f"{model}.{lead_hours:g}h.npz"
+
     def write(self, folder: Path) -> None:
         header = {
             "format": FORMAT,
@@ -36,7 +40,7 @@ class Tally:
         arrays = {name: getattr(self, name) for name in ("times", "low", "high", "checksums")}
         for method, sums in self.sums.items():
             arrays |= {f"{method}/{name}": values for name, values in sums.items()}
-        np.savez(folder / f"{self.model}.{self.lead_hours:g}h.npz", header=json.dumps(header), **arrays)
+        np.savez(self.path(folder, self.model, self.lead_hours), header=json.dumps(header), **arrays)
 
     @classmethod
     def read(cls, path: Path) -> "Tally":

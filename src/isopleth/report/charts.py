@@ -1,0 +1,108 @@
+"""Line plots: errors by lead, spectra, training curves, and the curves of experiments."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+from isopleth.report.gallery import add_legend, line_styles, panels
+from isopleth.verify.metrics_file import Record, field_name
+
+MOST_POINTS = 300
+LEAD_STEPS = [1, 1.2, 2.4, 3, 6, 10]
+
+
+def errors_by_lead(scores: Sequence[Record], fields: Sequence[str], methods: Sequence[str]) -> Figure:
+    figure, grid = panels(len(fields))
+    styles = line_styles(methods)
+    for axes, field in zip(grid, fields, strict=True):
+        lines = defaultdict(list)
+        for record in scores:
+            if record["metric"] == "rmse" and field_name(record) == field:
+                lines[record["method"]].append((record["lead_hours"], record["value"]))
+                axes.set_ylabel(f"RMSE ({record['units']})")
+        for method, points in lines.items():
+            axes.plot(*np.transpose(sorted(points)), marker="o", markersize=3, label=method, **styles[method])
+        axes.set(title=field, xlabel="lead (h)", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=LEAD_STEPS))
+    add_legend(figure)
+    return figure
+
+
+def _plain_log(axis: Axis, subs: Sequence[float], spelling: str) -> None:
+    axis.set_major_locator(LogLocator(subs=subs, numticks=7))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(spelling)
+
+
+def spectra(records: Sequence[Record], methods: Sequence[str]) -> Figure:
+    """Above, each field's power; below, each method's as a share of the truth's."""
+    figure, grid = panels(2 * len(records), len(records))
+    styles = line_styles(methods)
+    for above, below, record in zip(grid, grid[len(records) :], records, strict=False):
+        wavelength = record["wavelength_km"]
+        power = {
+            method: np.where(np.greater(values, 0), values, np.nan)
+            for method, values in record["power"].items()
+        }
+        above.set(title=field_name(record), yscale="log", ylabel=f"power, {record['units']}")
+        below.set(xlabel="wavelength (km)", ylabel="power / truth's", ylim=(0, 1.6))
+        for method, values in power.items():
+            above.plot(wavelength, values, label=method, **styles[method])
+            below.plot(wavelength, values / power["truth"], **styles[method])
+        _plain_log(above.yaxis, [1], "{x:.0e}")
+        for axes in (above, below):
+            axes.set(xscale="log", xlim=(1.1 * max(wavelength), min(wavelength) / 1.1))
+            _plain_log(axes.xaxis, [1, 2, 5] if max(wavelength) < 40 * min(wavelength) else [1], "{x:g}")
+    add_legend(figure)
+    return figure
+
+
+def _series(records: Sequence[Record], event: str, key: str) -> np.ndarray:
+    """Steps and values, averaged down to a few hundred points. After a resume, the later record counts."""
+    found = {r["step"]: r[key] for r in records if r.get("event") == event and r.get(key) is not None}
+    points = np.array(sorted(found.items()), float).reshape(-1, 2)
+    if len(points) > MOST_POINTS:
+        points = np.array([part.mean(0) for part in np.array_split(points, MOST_POINTS)])
+    return points.T
+
+
+def training_curves(logs: Mapping[str, Path]) -> Figure:
+    titles = {
+        ("step", "loss"): "training loss",
+        ("validation", "loss"): "validation loss",
+        ("validation", "rmse"): "validation RMSE (normalised)",
+    }
+    figure, grid = panels(len(titles))
+    styles = line_styles(logs)
+    for label, path in logs.items():
+        records = [json.loads(line) for line in path.read_bytes().splitlines()]
+        for axes, ((event, key), title) in zip(grid, titles.items(), strict=True):
+            steps, values = _series(records, event, key)
+            marker = "o" if len(steps) < 20 else ""
+            axes.plot(
+                steps, values, marker=marker, markersize=3, label=label, **styles[label] | {"linewidth": 1.2}
+            )
+            axes.set(title=title, xlabel="step")
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    add_legend(figure)
+    return figure
+
+
+def experiment_curves(curves: Sequence[Record], methods: Sequence[str]) -> Figure:
+    figure, grid = panels(len(curves), 3)
+    styles = line_styles([*methods, *(label for curve in curves for label in curve["series"])])
+    for axes, curve in zip(grid, curves, strict=True):
+        for label, series in curve["series"].items():
+            marker = "o" if len(series["x"]) < 20 else ""
+            values = np.array(series["y"], float)
+            axes.plot(series["x"], values, marker=marker, markersize=3, label=label, **styles[label])
+        axes.set(title=curve.get("title"), xlabel=curve.get("x_label"), ylabel=curve.get("y_label"))
+        axes.xaxis.set_major_locator(MaxNLocator(6))
+    add_legend(figure)
+    return figure

@@ -1,0 +1,174 @@
+"""The page's tables, from the records of metrics.json."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from isopleth.verify.metrics_file import Record, field_name, interval, number, percent
+
+MARKS = {"better": "▼ ", "worse": "▲ "}
+SHADE_STEPS = (0.03, 0.1, 0.3)  # of the change, at which a cell's colour deepens
+MOST_ROWS = 500
+GROUPS = {
+    "All scores": ("rmse", "mae", "bias", "acc", "r2", "psnr", "ssim"),
+    "Error estimate": ("crps", "spread", "coverage"),
+    "Quantiles": ("q",),
+    "Rain": ("total", "wet_share", "fss"),
+}
+LABELS = {"r2": "R²", "psnr": "PSNR (dB)", "spread_ratio": "spread / RMSE"} | {
+    name: name.upper() for name in ("rmse", "mae", "acc", "ssim", "crps")
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    detail: str = ""  # in small print below
+    kind: str = ""  # its CSS classes
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    folded: bool = True
+
+
+def _change(record: Record, rival: bool = False) -> Cell:
+    outcome = record["outcome"]
+    shade = sum(abs(record["change"]) >= step for step in SHADE_STEPS)
+    detail = "no interval" if record["low"] is None else interval(record)
+    detail += f"\n{record['reference']}" if rival else ""
+    return Cell(MARKS.get(outcome, "") + percent(record["change"]), detail, f"change {outcome} shade{shade}")
+
+
+def _pivot(
+    title: str,
+    records: Iterable[Record],
+    column: Callable[[Record], str],
+    cell: Callable[[Record], Cell],
+    folded: bool = True,
+) -> Table:
+    """A row for each field."""
+    rows: dict[str, dict[str, Cell]] = defaultdict(dict)
+    header: dict[str, None] = {}
+    for record in records:
+        rows[field_name(record)][column(record)] = cell(record)
+        header[column(record)] = None
+    body = [
+        [Cell(name, kind="name"), *(row.get(key, Cell()) for key in header)] for name, row in rows.items()
+    ]
+    return Table(title, ["field", *header], body, folded)
+
+
+def _lead(record: Record) -> str:
+    return f"{record['lead_hours']:g} h"
+
+
+def scorecards(own: Record, lead: float) -> Iterator[Table]:
+    """`own` is metrics.json cut down to one model, and `lead` is its first."""
+    compared = [record for record in own["comparisons"] if record["metric"] == "rmse"]
+    errors = [
+        r for r in own["scores"] if (r["method"], r["metric"], r["lead_hours"]) == ("model", "rmse", lead)
+    ]
+    references = list(dict.fromkeys(record["reference"] for record in compared))
+    several_leads = len(own["verdicts"]) > 1
+    yield _pivot(
+        "RMSE, and its change from each other method" + (f", at {lead:g} h" if lead or several_leads else ""),
+        errors + [record for record in compared if record["lead_hours"] == lead],
+        lambda record: f"against {record['reference']}" if "reference" in record else "RMSE",
+        lambda r: _change(r) if "reference" in r else Cell(f"{number(r['value'])} {r['units']}"),
+        folded=several_leads and lead > 0,
+    )
+    if several_leads:
+        best = [field for verdict in own["verdicts"] for field in verdict["fields"]]
+        named = len({field["reference"] for field in best}) > 1
+        title = f"Change in RMSE by lead, against {'the best baseline' if named else best[0]['reference']}"
+        yield _pivot(title, best, _lead, lambda record: _change(record, named), folded=False)
+        for reference in references:
+            if named or reference != best[0]["reference"]:
+                records = [record for record in compared if record["reference"] == reference]
+                yield _pivot(f"Change in RMSE by lead, against {reference}", records, _lead, _change)
+    for reference in references:
+        records = [record for record in own["quarterly_comparisons"] if record["reference"] == reference]
+        yield _pivot(
+            f"Change in RMSE by quarter, against {reference}", records, lambda r: r["quarter"], _change
+        )
+
+
+def score_tables(scores: Sequence[Record], lead: float) -> Iterator[Table]:
+    """Every score at one lead, with a row for each field and method, and for the truth where it has a figure."""
+    for title, starts in GROUPS.items():
+        records = [r for r in scores if r["lead_hours"] == lead and r["metric"].startswith(starts)]
+        metrics = list(dict.fromkeys(record["metric"] for record in records))
+        values: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+        for record in records:
+            if "truth" in record:
+                values[field_name(record)]["truth"][record["metric"]] = record["truth"]
+            values[field_name(record)][record["method"]][record["metric"]] = record["value"]
+        units = {field_name(record): record["units"] for record in scores if record["metric"] == "rmse"}
+        rows = [
+            [
+                Cell("" if k else f"{field} ({units[field]})", kind="name"),
+                Cell(method, kind="text"),
+                *(
+                    Cell(number(row[name]) if name in row else "", kind="ours" * (method == "model"))
+                    for name in metrics
+                ),
+            ]
+            for field, methods in values.items()
+            for k, (method, row) in enumerate(methods.items())
+        ]
+        labels = [LABELS.get(name, name.replace("fss_", "FSS, width ").replace("_", " ")) for name in metrics]
+        yield Table(title + (f", at {lead:g} h" if lead else ""), ["field", "method", *labels], rows)
+
+
+def seed_table(seeds: Sequence[Record]) -> Table:
+    def cell(record: Record) -> Cell:
+        extremes = f"{number(min(record['values']))} to {number(max(record['values']))}"
+        return Cell(f"{number(record['mean'])} ± {number(record['std'])} {record['units']}", extremes)
+
+    records = [record for record in seeds if record["metric"] == "rmse"]
+    return _pivot("RMSE over seeds: mean ± standard deviation, and range", records, _lead, cell, folded=False)
+
+
+def _shown(value: Any) -> Cell:
+    if isinstance(value, str):
+        return Cell(value, kind="text")
+    if isinstance(value, float):
+        return Cell(number(value))
+    if isinstance(value, dict | list):
+        return Cell(json.dumps(value, ensure_ascii=False), kind="text")
+    return Cell("" if value is None else str(value))
+
+
+def record_table(title: str, records: Sequence[Mapping[str, Any]], folded: bool = True) -> Table:
+    """Any flat records."""
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    rows = [[_shown(record.get(key)) for key in keys] for record in records[:MOST_ROWS]]
+    title += f" (the first {MOST_ROWS} of {len(records)} rows)" if len(records) > MOST_ROWS else ""
+    return Table(title, [key.replace("_", " ") for key in keys], rows, folded)
+
+
+def note_tables(title: str, notes: Any) -> Iterator[Table]:
+    """What a predictor recorded, such as rejected reports by station or its tuned settings."""
+    if isinstance(notes, dict) and notes and all(_is_flat(value) for value in notes.values()):
+        yield record_table(title, [{"": key, **value} for key, value in notes.items()])
+    elif isinstance(notes, list) and all(isinstance(value, dict) for value in notes):
+        yield record_table(title, notes)
+    elif isinstance(notes, dict):
+        nested = {key: value for key, value in notes.items() if _holds_records(value)}
+        yield record_table(title, [{"": key, "value": notes[key]} for key in notes if key not in nested])
+        for key, value in nested.items():
+            yield from note_tables(f"{title}, {key.replace('_', ' ')}", value)
+
+
+def _holds_records(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(v, dict) for v in value))
+
+
+def _is_flat(value: Any) -> bool:
+    return isinstance(value, dict) and not any(map(_holds_records, value.values()))
