@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +56,7 @@ class Toy:
         draws = np.stack([np.random.default_rng(seed).random((3, *SHAPE)) for seed in seeds])
         area = np.linspace(0.2, 1.8, SHAPE[0])[:, None]
         weights = torch.from_numpy(area * (draws > draws[:, :1, :1, :1] * 0.8))
-        x = torch.from_numpy(x)
+        x, weights = torch.from_numpy(x), torch.ones_like(weights) if "unmasked" in self.options else weights
         return Batch(
             inputs={"x": x + 0.1 * torch.from_numpy(draws)},
             targets={"mean": 2 * x, "square": x**2},
@@ -82,7 +83,13 @@ class Toy:
             return x * float("nan")
         if fault == "bug":
             raise ZeroDivisionError("a bug in the network")
-        if fault == "quota":
+        if fault == "warn":
+            warnings.warn("the network is uneasy", stacklevel=1)
+        elif fault == "steep":
+            once = self.model.last.bias.register_hook(
+                lambda gradient: once.remove() or gradient * float("inf")
+            )
+        elif fault == "quota":
             resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
         elif fault == "fill":
             free = os.statvfs(self.folder)
@@ -110,6 +117,7 @@ def write_job(folder, *, compute=None, options=None, hashes=None, **train):
         "checkpoint_every": 4,
         "log_every": 1,
     } | train
+    compute = compute if "gpus" in (compute or {}) else {"device": "cpu"} | (compute or {})
     network = {"name": "custom", "path": "toy:Model", "options": options or {}}
     run = {
         "name": "toy",
@@ -121,7 +129,7 @@ def write_job(folder, *, compute=None, options=None, hashes=None, **train):
             "data": "toy",
             "network": network,
             "train": train,
-            "compute": compute or {},
+            "compute": compute,
         },
         "splits": {
             name: {"start": year, "end": year}

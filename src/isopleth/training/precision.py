@@ -3,6 +3,8 @@
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -42,15 +44,30 @@ def choose_precision(name: str, device: torch.device) -> Precision:
     return PRECISIONS[("bf16" if native_bf16 else "fp32") if name == "auto" else name]
 
 
-def set_arithmetic(train: Train, threads: int) -> None:
-    """Call before any tensor work: threads inherit the denormal setting only when they start."""
-    torch.set_flush_denormal(True)  # covariance kernels underflow, and denormals are very slow on CPUs
-    torch.set_num_threads(threads)
-    torch.backends.cudnn.benchmark = not train.deterministic
+@contextmanager
+def arithmetic(train: Train, threads: int) -> Iterator[None]:
+    """Enter before any tensor work: threads inherit the denormal setting only when they start."""
+
+    def apply(threads: int, deterministic: bool, tune: bool) -> None:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = tune
+        if deterministic != torch.are_deterministic_algorithms_enabled():  # the setter imports the compiler
+            torch.use_deterministic_algorithms(deterministic)
+
+    before = (
+        torch.get_num_threads(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.backends.cudnn.benchmark,
+    )
     if train.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    if train.deterministic != torch.are_deterministic_algorithms_enabled():  # the setter imports the compiler
-        torch.use_deterministic_algorithms(train.deterministic)
+    torch.set_flush_denormal(True)  # covariance kernels underflow, and denormals are very slow on CPUs
+    apply(threads, train.deterministic, not train.deterministic)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        apply(*before)
 
 
 def keep_freed_memory() -> None:

@@ -23,7 +23,7 @@ from isopleth.training.loop import Loop
 from isopleth.training.notify import Notifier
 from isopleth.training.optimizer import count_parameters
 from isopleth.training.placement import Placement
-from isopleth.training.precision import choose_precision, keep_freed_memory, set_arithmetic
+from isopleth.training.precision import arithmetic, choose_precision, keep_freed_memory
 from isopleth.training.ranks import Ranks
 from isopleth.training.signals import Stopped, StopRequest
 from isopleth.training.step import Stepper
@@ -40,7 +40,6 @@ class Worker:
     ) -> None:
         self.job, self.run, self.train = job, job.run, job.run.model.train
         self.threads, self.stop, self.prepare = threads, stop, prepare
-        set_arithmetic(self.train, threads)
         keep_freed_memory()
         self.ranks = Ranks(place, choose_device(self.run.model.compute, place))
         self.notifier = Notifier(
@@ -57,7 +56,7 @@ class Worker:
                 self.run.folder.mkdir(parents=True, exist_ok=True)
                 kept.enter_context(keep_messages(self.run.folder / "train.log", self.ranks.rank))
                 self._lock(kept)
-                with ExitStack() as opened:
+                with arithmetic(self.train, self.threads), ExitStack() as opened:
                     self._train(opened)
                 self.notifier.close()
                 self.ranks.leave()

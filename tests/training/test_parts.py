@@ -1,0 +1,253 @@
+"""The loop's parts against closed forms and against plain torch."""
+
+import copy
+import math
+import os
+import threading
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+import torch
+from pydantic import ValidationError
+from toy import CHANNELS, Model
+
+from isopleth.config.train import Compute, Train
+from isopleth.errors import IsoplethError
+from isopleth.tasks.base import Batch
+from isopleth.training.devices import wants_gpus
+from isopleth.training.locks import claim_gpus
+from isopleth.training.losses import Loss
+from isopleth.training.optimizer import Optimizer, count_parameters
+from isopleth.training.placement import Placement, placement
+from isopleth.training.precision import PRECISIONS
+from isopleth.training.prefetch import prefetch
+from isopleth.training.sampling import pieces, training_samples
+from isopleth.training.schedule import Schedule
+from isopleth.workflow.slurm import training_request
+
+WARM = {"steps": 110, "learning_rate": 2.0, "warmup_steps": 10, "warmup_from": 0.5, "floor": 0.1}
+WARMING = {0: 0.5, 9: 1.85, 10: 2.0}
+
+
+@pytest.mark.parametrize(
+    ("settings", "rates"),
+    [
+        (WARM, WARMING | {60: 1.1, 109: 0.2 + 0.9 * (1 + math.cos(0.99 * math.pi))}),
+        (WARM | {"schedule": "linear"}, WARMING | {35: 1.55, 109: 0.218}),
+        (WARM | {"schedule": "constant"}, WARMING | {109: 2.0}),
+        (
+            WARM | {"schedule": "multistep", "milestones": [20, 50, 90], "gamma": 0.4},
+            WARMING | {19: 2.0, 20: 0.8, 49: 0.8, 50: 0.32, 90: 0.2, 109: 0.2},
+        ),
+        (
+            {"steps": 100, "learning_rate": 1.0, "warmup_ratio": 0.07, "warmup_from": 0.3},
+            {0: 0.3, 6: 0.9, 7: 1.0},
+        ),
+        ({"steps": 2, "learning_rate": 1.0, "warmup_steps": 500, "warmup_from": 0}, {0: 0.0, 1: 0.002}),
+        ({"steps": 1, "learning_rate": 1.0, "warmup_steps": 0}, {0: 1.0}),
+        (  # an epoch is 2 × 40 / 16 = 5 steps
+            {"epochs": 4, "repeat": 2, "learning_rate": 1.0, "schedule": "multistep", "milestones": [2]},
+            {9: 1.0, 10: 0.5, 19: 0.5},
+        ),
+    ],
+)
+def test_schedules_at_the_first_step_the_joints_and_the_last(settings, rates):
+    schedule = Schedule.of(Train(**settings), samples=40)
+    assert schedule.total == settings.get("steps", 20)
+    assert {step: schedule.rate(step) for step in rates} == pytest.approx(rates)
+
+
+@pytest.mark.parametrize(
+    ("section", "settings", "words"),
+    [
+        (Train, {"steps": 5, "epochs": 2}, "not both"),
+        (Train, {"steps": 0}, "greater than 0"),
+        (Train, {"tiles": [[0, 0]]}, "`tile` must give the size"),
+        (Train, {"schedule": "multistep"}, "go together"),
+        (Train, {"schedule": "multistep", "milestones": [5, 5]}, "must rise"),
+        (Train, {"loss": "__import__('os')"}, "'l1', 'mse' or 'huber'"),
+        (Train, {"ema": 1}, "less than 1"),
+        (Compute, {"device": "cpu", "gpus": 2}, "`device` is cpu"),
+    ],
+)
+def test_settings_that_contradict_are_refused(section, settings, words):
+    with pytest.raises(ValidationError, match=words):
+        section(**settings)
+
+
+def test_ranks_share_a_batch_exactly_or_not_at_all():
+    assert Compute(shares=[2, 6]).split_batch(4, 2) == [1, 3]
+    with pytest.raises(ValueError, match="multiple of 3"):
+        Compute().split_batch(16, 3)
+    with pytest.raises(ValueError, match="lists 2 ranks, but the job has 3"):
+        Compute(shares=[1, 1]).split_batch(6, 3)
+    places = [
+        place for rank in range(3) for piece in pieces([1, 7, 4], rank, 3) for place in range(12)[piece]
+    ]
+    assert places == list(range(12))
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, 25])
+def test_every_pass_holds_each_sample_once(batch_size):
+    indices, seeds = np.concatenate(
+        [training_samples(-7, step, batch_size, 10) for step in range(20)], axis=1
+    )
+    passes = indices.reshape(-1, 10)
+    assert (np.sort(passes) == np.arange(10)).all() and (passes[0] != passes[1]).any()
+    assert len(set(seeds)) == len(seeds)
+
+
+def loss_of(train, prediction, weights, **outputs):
+    loss = Loss(train, {"mean": 1.0}, CHANNELS)
+    batch = Batch({}, {"mean": torch.zeros_like(prediction)}, {"mean": weights}, torch.zeros(1, 2))
+    return loss({"mean": prediction, **outputs}, batch) / loss.counts(batch)
+
+
+@pytest.mark.parametrize(("name", "errors"), [("l1", [1, 2, 4]), ("mse", [1, 4, 16]), ("huber", [0.5, 2, 6])])
+@pytest.mark.parametrize("shape", [(1, 3), (1, 1, 1, 3), (2, 3, 1, 3)])
+def test_losses_weigh_by_area_variable_and_level_and_skip_masked_cells(name, errors, shape):
+    train = Train(loss=name, huber_delta=2, variable_weights={"t": 2}, level_weights={500: 3})
+    prediction = torch.tensor([1.0, -2, 4])[:, None, None].repeat(2, 1, 1, 3)
+    prediction[..., 2] = 1e6
+    area = torch.tensor([0.5, 1.0, 0.0]).expand(shape)
+    expected = 0.75 * np.average(errors, weights=[2, 6, 1])
+    assert loss_of(train, prediction, area)[0] == pytest.approx(expected)
+
+
+def test_a_polar_tile_counts_for_less_even_alone():
+    polar, tropical = (
+        loss_of(Train(), torch.ones(1, 3, 2, 2), torch.full((2, 2), area)) for area in (0.1, 1.5)
+    )
+    assert (polar[0], tropical[0]) == pytest.approx((0.1, 1.5))
+
+
+def test_the_spread_is_drawn_to_the_rms_error_and_leaves_the_mean_alone():
+    mean = torch.tensor([1.0, -7.0]).repeat(1, 3, 1, 1).requires_grad_()
+    slopes = []
+    for value in (4.0, 5.0, 6.0):
+        spread = torch.tensor(value, requires_grad=True)
+        loss_of(Train(), mean, torch.ones(1, 2), spread=spread.expand_as(mean))[1].backward()
+        slopes.append(float(spread.grad))
+    assert slopes[0] < 0 < slopes[2] and slopes[1] == pytest.approx(0, abs=1e-7)
+    assert not mean.grad.any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"variable_weights": {"mls": 2}}, "Did you mean 'msl'"),
+        ({"level_weights": {300: 2}}, "levels are: 500, 850"),
+        ({"variable_weights": {"t": 0, "msl": 0}}, "no channel"),
+    ],
+)
+def test_weights_for_what_the_model_lacks_are_refused(settings, words):
+    with pytest.raises(IsoplethError, match=words):
+        Loss(Train(**settings), {"mean": 1.0}, CHANNELS)
+
+
+@pytest.mark.parametrize("decay_all", [False, True])
+@pytest.mark.parametrize("name", ["adamw", "adam", "sgd"])
+def test_optimisers_clipping_and_averaging_match_plain_torch(name, decay_all):
+    torch.manual_seed(0)
+    model, x = Model().double(), torch.randn(4, 3, 8, 9, dtype=torch.float64)
+    plain = copy.deepcopy(model)
+    train = Train(optimizer=name, betas=(0.8, 0.9), weight_decay=0.3, decay_all=decay_all, clip=0.2, ema=0.2)
+    ours = Optimizer(model, train, PRECISIONS["fp64"])
+    groups = [
+        {"params": [weight], "weight_decay": 0.3 * (decay_all or key in ("first.weight", "last.weight"))}
+        for key, weight in plain.named_parameters()
+    ]
+    kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}[name]
+    theirs = kind(
+        groups, 0.05, **({"momentum": 0.8} if name == "sgd" else {"betas": (0.8, 0.9), "eps": 1e-13})
+    )
+    average = plain.last.weight.detach().clone()
+    for done, decay in enumerate([1 / 10, 2 / 11, 0.2, 0.2]):
+        for network in (model, plain):
+            (network(x) - x).square().mean().backward()
+        norm = torch.nn.utils.clip_grad_norm_(plain.parameters(), 0.2)
+        theirs.step()
+        theirs.zero_grad()
+        assert norm > 0.2 and ours.step(0.05, done) == pytest.approx(float(norm))
+        average = decay * average + (1 - decay) * plain.last.weight.detach()
+    with ours.averaged():
+        torch.testing.assert_close(model.last.weight.detach(), average)
+    torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
+def test_parameter_counts():
+    model = Model(width=2)
+    model.unused.requires_grad_(False)
+    other = (2 * 27 + 2) + 4 + (6 + 3) + 3
+    assert count_parameters(model) == {
+        "total": other + 146,
+        "trainable": other + 144,
+        "embedding": 144,
+        "other": other,
+    }
+
+
+def test_prefetching_keeps_the_order_and_raises_where_the_item_was_due():
+    items = prefetch(lambda n: 12 // n, [1, 2, 3, 4, 6, 0, 12])
+    assert [next(items) for _ in range(5)] == [12, 6, 4, 3, 2]
+    with pytest.raises(ZeroDivisionError):
+        next(items)
+
+
+def test_jobs_side_by_side_get_their_own_gpus_or_wait(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    visible, third = ["0", "1", "2"], []
+
+    def wait_for_two():
+        with claim_gpus(visible, 2) as gpus:
+            third.extend(gpus)
+
+    with ExitStack() as first:
+        assert first.enter_context(claim_gpus(visible, 2)) == ["0", "1"]
+        with claim_gpus(visible, 1) as second:
+            assert second == ["2"]
+            waiting = threading.Thread(target=wait_for_two)
+            waiting.start()
+            waiting.join(0.3)
+            assert not third
+            first.close()
+            waiting.join()
+    assert third == ["0", "1"]
+
+
+def test_gpus_asked_for_and_absent_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert wants_gpus(Compute(), 1) and not wants_gpus(Compute(device="cpu"), 1)
+    assert not wants_gpus(Compute(ranks=2), 2)
+    with pytest.raises(IsoplethError, match=r"compute\.gpus asks for 2 GPUs, but .* has 1"):
+        wants_gpus(Compute(gpus=2), 2)
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ({"RANK": 5, "WORLD_SIZE": 8, "LOCAL_RANK": 1, "LOCAL_WORLD_SIZE": 4}, Placement(5, 8, 1, 4)),
+        (
+            {"SLURM_STEP_NUM_TASKS": 8, "SLURM_STEP_NUM_NODES": 2, "SLURM_PROCID": 5, "SLURM_LOCALID": 1},
+            Placement(5, 8, 1, 4),
+        ),
+        ({"SLURM_JOB_ID": 1, "SLURM_PROCID": 0, "SLURM_NTASKS": 8}, None),  # a batch script
+        ({"SLURM_STEP_NUM_TASKS": 1, "SLURM_PROCID": 0, "SLURM_LOCALID": 0}, None),  # srun --pty bash
+    ],
+)
+def test_a_rank_knows_its_place(monkeypatch, env, expected):
+    monkeypatch.setattr(os, "environ", {name: str(value) for name, value in env.items()})
+    assert placement() == expected
+
+
+def test_slurm_is_asked_for_one_task_a_gpu():
+    request = training_request(Compute(nodes=2, gpus=4, threads=32))
+    assert (request["nodes"], request["tasks"], request["gres"], request["cpus_per_task"]) == (
+        2,
+        8,
+        "gpu:4",
+        8,
+    )
+    assert request["slurm_extra"] == "--signal=USR1@120 --ntasks-per-node=4"
+    assert training_request(Compute())["gres"] is None
