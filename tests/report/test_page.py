@@ -89,7 +89,7 @@ def test_it_opens_with_the_verdict(layout):
     opening = html.unescape(re.sub("<[^>]+>", "", page[page.index("<main>") : page.index("<nav>")]))
     assert "main beats the best baseline" in opening and "Over 2 seeds" in opening
     assert "poor loses to the best baseline" in opening
-    assert "at 6 h is 100.0% higher (95% interval of the change: +100.0% to +100.0%)" in opening
+    assert "at 6 h is 100.0% higher (95% interval: 100.0% to 100.0% higher)" in opening
     assert "Coarsened data (coarse)" in opening and "Simulated" not in opening
 
 

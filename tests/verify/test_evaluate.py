@@ -90,6 +90,14 @@ def test_seeds_give_a_spread(study):
     assert (record["seeds"], record["mean"], record["std"]) == ([0, 1, 2], pytest.approx(2), pytest.approx(1))
 
 
+def test_a_variant_is_paired_with_its_model(study, capsys):
+    for name, offset in (("main", 2), ("main.wide", 1)):
+        study.add({"model": study.truth + offset, "oi": study.truth + 4}, name, task="assimilate")
+    [variant] = study.evaluate()["variants"]
+    assert (variant["model"], variant["change"]) == ("main.wide", pytest.approx(-0.5, abs=1e-4))
+    assert "main.wide: Its RMSE against main is 50.0% lower" in capsys.readouterr().out
+
+
 def holed(study):
     values = study.truth.copy()
     values[5, 2, 1, 1] = np.nan

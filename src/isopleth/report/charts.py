@@ -2,19 +2,19 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
 from isopleth.report.gallery import add_legend, line_styles, panels
 from isopleth.verify.metrics_file import Record, field_name
 
 MOST_POINTS = 300
-LEAD_STEPS = [1, 1.2, 2.4, 3, 6, 10]
+SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def errors_by_lead(scores: Sequence[Record], fields: Sequence[str], methods: Sequence[str]) -> Figure:
@@ -29,12 +29,14 @@ def errors_by_lead(scores: Sequence[Record], fields: Sequence[str], methods: Seq
         for method, points in lines.items():
             axes.plot(*np.transpose(sorted(points)), marker="o", markersize=3, label=method, **styles[method])
         axes.set(title=field, xlabel="lead (h)", ylim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=LEAD_STEPS))
+        axes.xaxis.set_major_locator(
+            FixedLocator(sorted({record["lead_hours"] for record in scores}), nbins=6)
+        )
     add_legend(figure)
     return figure
 
 
-def _plain_log(axis: Axis, subs: Sequence[float], spelling: str) -> None:
+def _plain_log(axis: Axis, subs: Sequence[float], spelling: str | Callable[[float, int], str]) -> None:
     axis.set_major_locator(LogLocator(subs=subs, numticks=7))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(spelling)
@@ -50,12 +52,14 @@ def spectra(records: Sequence[Record], methods: Sequence[str]) -> Figure:
             method: np.where(np.greater(values, 0), values, np.nan)
             for method, values in record["power"].items()
         }
-        above.set(title=field_name(record), yscale="log", ylabel=f"power, {record['units']}")
-        below.set(xlabel="wavelength (km)", ylabel="power / truth's", ylim=(0, 1.6))
+        above.set(
+            title=field_name(record), yscale="log", ylabel=f"power, {record['units'].replace('^2', '²')}"
+        )
+        below.set(xlabel="wavelength (km)", ylabel="power / truth's", ylim=(0, 2))
         for method, values in power.items():
             above.plot(wavelength, values, label=method, **styles[method])
             below.plot(wavelength, values / power["truth"], **styles[method])
-        _plain_log(above.yaxis, [1], "{x:.0e}")
+        _plain_log(above.yaxis, [1], lambda y, _: "10" + f"{np.log10(y):.0f}".translate(SUPERSCRIPTS))
         for axes in (above, below):
             axes.set(xscale="log", xlim=(1.1 * max(wavelength), min(wavelength) / 1.1))
             _plain_log(axes.xaxis, [1, 2, 5] if max(wavelength) < 40 * min(wavelength) else [1], "{x:g}")

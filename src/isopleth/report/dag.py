@@ -80,5 +80,5 @@ def draw_dag(dag: Mapping[str, Sequence[str]]) -> Figure:
         if isinstance(node, str):
             fill = next((fill for start, fill in FILLS.items() if node.startswith(start)), "#e3eef7")
             box = {"boxstyle": "round,pad=0.4", "facecolor": fill, "edgecolor": "#7a8590", "linewidth": 0.6}
-            axes.text(x, y, node, ha="center", va="center", bbox=box)
+            axes.text(x, y, node.removesuffix("/all").replace("/", ": "), ha="center", va="center", bbox=box)
     return figure

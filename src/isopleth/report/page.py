@@ -25,7 +25,7 @@ from isopleth.verify.tally import Tally
 
 MOST_FIELDS = 4  # in a figure
 TASKS = {"forecast": "Forecast", "assimilate": "Assimilation", "downscale": "Downscaling"}
-PER_MODEL = ("verdicts", "scores", "comparisons", "quarterly_comparisons", "spectra")
+PER_MODEL = ("verdicts", "variants", "scores", "comparisons", "quarterly_comparisons", "spectra")
 
 
 @dataclass

@@ -94,9 +94,12 @@ def scorecards(own: Record, lead: float) -> Iterator[Table]:
                 yield _pivot(f"Change in RMSE by lead, against {reference}", records, _lead, _change)
     for reference in references:
         records = [record for record in own["quarterly_comparisons"] if record["reference"] == reference]
-        yield _pivot(
-            f"Change in RMSE by quarter, against {reference}", records, lambda r: r["quarter"], _change
-        )
+        rival = any(field["reference"] == reference for v in own["verdicts"] for field in v["fields"])
+        folded = not rival or len({record["quarter"] for record in records}) < 4
+        title = f"Change in RMSE by quarter, against {reference}"
+        yield _pivot(title, records, lambda record: record["quarter"], _change, folded)
+    if fields := [field for variant in own["variants"] for field in variant["fields"]]:
+        yield _pivot(f"Change in RMSE against {fields[0]['reference']}", fields, _lead, _change, folded=False)
 
 
 def score_tables(scores: Sequence[Record], lead: float) -> Iterator[Table]:
@@ -129,7 +132,7 @@ def score_tables(scores: Sequence[Record], lead: float) -> Iterator[Table]:
 def seed_table(seeds: Sequence[Record]) -> Table:
     def cell(record: Record) -> Cell:
         extremes = f"{number(min(record['values']))} to {number(max(record['values']))}"
-        return Cell(f"{number(record['mean'])} ± {number(record['std'])} {record['units']}", extremes)
+        return Cell(f"{number(record['mean'])} ± {record['std']:.2g} {record['units']}", extremes)
 
     records = [record for record in seeds if record["metric"] == "rmse"]
     return _pivot("RMSE over seeds: mean ± standard deviation, and range", records, _lead, cell, folded=False)

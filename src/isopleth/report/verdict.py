@@ -3,7 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from isopleth.verify.metrics_file import TOO_SHORT, Record, caveats, field_name, headline, interval, percent
+from isopleth.verify.metrics_file import (
+    TOO_SHORT,
+    Record,
+    caveats,
+    field_name,
+    headline,
+    in_words,
+    other_runs,
+    percent,
+)
 
 CLAIMS = {
     "better": "beats the best baseline",
@@ -38,21 +47,20 @@ def verdict_on(metrics: Record, name: str) -> Verdict:
     against = " or ".join(rival for rival, _ in rivals) + (", whichever is best," if len(rivals) > 1 else "")
     scope = f"over {len(fields)} fields" if len(fields) > 1 else f"for {fields[0]['field']}"
     when = f" at {first['lead_hours']:g} h" if first["lead_hours"] else ""
-    evidence = [f"Against {against} its RMSE {scope}{when} is {_size(first)}."]
+    evidence = [f"Against {against} its RMSE {scope}{when} is {in_words(first)}."]
     if first["low"] is None:
         evidence.append(TOO_SHORT)
     elif len(fields) > 1:
         evidence.append(_by_field(fields))
     verdicts = [verdict for verdict in metrics["verdicts"] if verdict["model"] == name]
     if (last := max(verdicts, key=lambda verdict: verdict["lead_hours"])) is not first:
-        evidence.append(f"In forecasts {last['lead_hours']:g} h ahead it is {_size(last)}.")
-    evidence += _over_seeds(metrics, name)
-    return Verdict(name, first["outcome"], CLAIMS[first["outcome"]], evidence, notes)
-
-
-def _size(record: Record) -> str:
-    size = f"{100 * abs(record['change']):.1f}% {'lower' if record['change'] < 0 else 'higher'}"
-    return size if record["low"] is None else f"{size} (95% interval of the change: {interval(record)})"
+        evidence.append(f"In forecasts {last['lead_hours']:g} h ahead it is {in_words(last)}.")
+    evidence += other_runs(metrics, name)
+    claim = CLAIMS[first["outcome"]]
+    lost = sum(field["outcome"] == "worse" for field in fields)
+    if lost and first["outcome"] != "worse":
+        claim += f" overall, but loses in {lost} of {len(fields)} fields"
+    return Verdict(name, first["outcome"], claim, evidence, notes)
 
 
 def _by_field(fields: list[Record]) -> str:
@@ -64,16 +72,3 @@ def _by_field(fields: list[Record]) -> str:
         elif found:
             parts.append(f"{words} " + ", ".join(f"{field_name(f)} ({percent(f['change'])})" for f in found))
     return f"Field by field: {'; '.join(parts)}."
-
-
-def _over_seeds(metrics: Record, name: str) -> list[str]:
-    family = metrics["models"][name]["family"]
-    found = [
-        headline(metrics, other) for other, model in metrics["models"].items() if model["family"] == family
-    ]
-    changes = [verdict["change"] for verdict in found if verdict]
-    if len(changes) < 2:
-        return []
-    return [
-        f"Over {len(changes)} seeds the change runs from {percent(min(changes))} to {percent(max(changes))}."
-    ]

@@ -5,17 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.layout import Layout
 from isopleth.errors import IsoplethError
 from isopleth.verify.bootstrap import Resampling
-from isopleth.verify.change import changes, overall_change, totals
 from isopleth.verify.metrics_file import TOO_SHORT, Record, caveats, number, read_metrics
-from isopleth.verify.scores import metrics_of
 from isopleth.verify.table import change_cells, columns
 from isopleth.verify.tally import Tally
+from isopleth.verify.verdicts import against_model, mismatch
 
 HEADER = ("model", "lead", "field", "RMSE A", "RMSE B", "", "change", "95% interval", "B is")
 
@@ -101,42 +98,23 @@ def _pairs(a: Results, b: Results) -> list[tuple[Tally, Tally]]:
     ]
 
 
-def _period(tally: Tally) -> str:
-    first, last = map(tally.calendar.text, tally.times[[0, -1]])
-    return f"{len(tally.times)} times from {first} to {last}"
-
-
-def _score_rows(a: Results, b: Results, ours: Tally, theirs: Tally) -> Iterator[list[str]]:
-    channels = [channel for channel in ours.channels if channel in theirs.channels]
-    left, right = ([tally.channels.index(channel) for channel in channels] for tally in (ours, theirs))
-    refusal = f"{a.root} and {b.root} were scored on different test data: {ours.model}"
-    if ours.calendar != theirs.calendar or not np.array_equal(ours.times, theirs.times):
-        cause = f"has {_period(ours)} in one, and {_period(theirs)} in the other"
-        raise IsoplethError(f"{refusal} {cause}. Give both the same splits.test and the same inputs.")
-    if len(differing := np.argwhere(ours.checksums[:, left] != theirs.checksums[:, right])):
-        time, k = differing[0]
-        cause = f"has another true {channels[k].name} field at {ours.calendar.text(ours.times[time])}"
+def _score_rows(a: Results, b: Results, before: Tally, after: Tally) -> Iterator[list[str]]:
+    """Every field at a model's first lead, and their mean at each lead."""
+    if cause := mismatch(before, after):
         raise IsoplethError(
-            f"{refusal} {cause}. Give both the same files and region, and if simulated, seed."
+            f"{a.root} and {b.root} were scored on different test data: {before.model} has {cause}. "
+            "Give both the same splits.test, files and region, and for simulated data the same seed."
         )
-
-    before, after = (
-        {name: tally.sums["model"][name][:, index] for name in ("weight", "squared_error")}
-        for tally, index in ((ours, left), (theirs, right))
-    )
     settings = Evaluation.model_validate(a.config.get("evaluation", {}))
-    resampling = Resampling.of(ours.times, settings, a.metrics["provenance"].get("seed", 0))
-    rmse = metrics_of(before, ours.low, ours.high)["rmse"]
-    label = ours.model if ours.model == theirs.model else f"{ours.model} → {theirs.model}"
-    start = [label, f"{ours.lead_hours:g} h"]
-    first_lead = ours.lead_hours == min(lead for model, lead in a.tallies if model == ours.model)
-    if first_lead or len(channels) == 1:
-        with np.errstate(all="ignore"):
-            values = np.transpose([rmse.formula(totals(sums)) for sums in (before, after)])
-        for channel, pair, change in zip(
-            channels, values, changes(rmse, after, before, resampling), strict=True
-        ):
-            if change:
-                yield [*start, channel.name, *map(number, pair), channel.units, *change_cells(change)]
-    if len(channels) > 1 and (overall := overall_change(rmse, after, before, resampling)):
-        yield [*start, f"all {len(channels)}", "", "", "", *change_cells(overall)]
+    resampling = Resampling.of(before.times, settings, a.metrics["provenance"].get("seed", 0))
+    verdict = against_model(after, before, resampling)
+    if verdict is None:
+        return
+    label = before.model if before.model == after.model else f"{before.model} / {after.model}"
+    start, fields = [label, f"{before.lead_hours:g} h"], verdict["fields"]
+    if len(fields) == 1 or before.lead_hours == min(lead for name, lead in a.tallies if name == before.model):
+        for field in fields:
+            values = [number(field["reference_rmse"]), number(field["rmse"]), field["units"]]
+            yield [*start, field["field"], *values, *change_cells(field)]
+    if len(fields) > 1:
+        yield [*start, f"all {len(fields)}", "", "", "", *change_cells(verdict)]

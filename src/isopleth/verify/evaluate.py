@@ -21,6 +21,7 @@ from isopleth.verify.metrics_file import FORMAT, Record
 from isopleth.verify.scan import Lead, Wanted, scan
 from isopleth.verify.table import print_table
 from isopleth.verify.tally import Tally
+from isopleth.verify.verdicts import against_best_baseline, against_model, mismatch
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ def evaluate(
             name: read_json(path) for name, path in summaries.items() if path.exists()
         }
         metrics["seeds"] = list(records.seed_spread(metrics["scores"], metrics["models"]))
+        variants = [entry for entry in entries if entry.name not in experiments]
+        metrics["variants"] = list(_variants(variants, metrics["scores"], folder, settings, seed))
         metrics["experiments"] = {name: read_json(path) for name, path in experiments.items()}
         write_json(layout.metrics, metrics)
     print_table(metrics)
@@ -90,7 +93,7 @@ def _tallies(
 
 def _add_records(metrics: dict[str, Any], tally: Tally, lead: Lead, settings: Evaluation, seed: int) -> None:
     resampling = Resampling.of(tally.times, settings, seed)
-    if verdict := records.verdict(tally, resampling):
+    if verdict := against_best_baseline(tally, resampling):
         metrics["verdicts"].append(verdict)
     metrics["scores"] += [*records.scores(tally), *records.quantiles(tally, lead, settings.quantiles)]
     metrics["comparisons"] += records.comparisons(tally, resampling)
@@ -101,6 +104,22 @@ def _add_records(metrics: dict[str, Any], tally: Tally, lead: Lead, settings: Ev
             compared = records.comparisons(part, Resampling.of(part.times, settings, seed), ["rmse"])
             metrics["quarterly_scores"] += [label | record for record in records.scores(part, QUARTERLY)]
             metrics["quarterly_comparisons"] += [label | record for record in compared]
+
+
+def _variants(
+    entries: Sequence[Scored], scores: list[Record], folder: Path, settings: Evaluation, seed: int
+) -> Iterator[Record]:
+    """Each `<model>.<variant>` against `<model>`, at every lead at which they have the same test data."""
+    bases = {entry.name: entry.name.partition(".")[0] for entry in entries if entry.name == entry.family}
+    scored = dict.fromkeys((record["model"], record["lead_hours"]) for record in scores)
+    for name, hours in scored:
+        base = bases.get(name, name)
+        if base != name and (base, hours) in scored:
+            tally, reference = (Tally.read(Tally.path(folder, model, hours)) for model in (name, base))
+            if not mismatch(tally, reference):
+                yield from filter(
+                    None, [against_model(tally, reference, Resampling.of(tally.times, settings, seed))]
+                )
 
 
 def _described(entry: Scored, layout: Layout) -> Record:

@@ -36,9 +36,9 @@ def leading_fields(names: Sequence[str], most: int) -> list[str]:
     return list(dict.fromkeys([*usual, *names]))[:most]
 
 
-def headline(metrics: Record, model: str) -> Record | None:
+def headline(metrics: Record, model: str, key: str = "verdicts") -> Record | None:
     """A model's verdict at its first lead."""
-    verdicts = [verdict for verdict in metrics["verdicts"] if verdict["model"] == model]
+    verdicts = [verdict for verdict in metrics[key] if verdict["model"] == model]
     return min(verdicts, key=lambda verdict: verdict["lead_hours"], default=None)
 
 
@@ -53,6 +53,42 @@ def percent(change: float) -> str:
 
 def interval(record: Record) -> str:
     return "none" if record["low"] is None else f"{percent(record['low'])} to {percent(record['high'])}"
+
+
+def first_seeds(metrics: Record) -> list[str]:
+    """One model of each set that differs only in its seed."""
+    families: dict[str, str] = {}
+    for name, model in metrics["models"].items():
+        families.setdefault(model["family"], name)
+    return list(families.values())
+
+
+def other_runs(metrics: Record, name: str) -> list[str]:
+    """What a model's other seeds, and the model of which it is a variant, add to its verdict."""
+    family = metrics["models"][name]["family"]
+    seeds = [other for other, model in metrics["models"].items() if model["family"] == family]
+    changes = [verdict["change"] for other in seeds if (verdict := headline(metrics, other))]
+    sentences = []
+    if len(changes) > 1:
+        low, high = percent(min(changes)), percent(max(changes))
+        sentences.append(f"Over {len(changes)} seeds the change runs from {low} to {high}.")
+    if variant := headline(metrics, name, "variants"):
+        sentences.append(f"Its RMSE against {variant['fields'][0]['reference']} is {in_words(variant)}.")
+    return sentences
+
+
+def in_words(record: Record) -> str:
+    """`12.0% lower (95% interval: 10.1% to 14.2% lower)`."""
+
+    def size(change: float) -> str:
+        return f"{100 * abs(change):.1f}% {'lower' if change < 0 else 'higher'}"
+
+    if record["low"] is None:
+        return size(record["change"])
+    ends = [record["low"], record["high"]]
+    near, far = map(size, ends[::-1] if ends[1] < 0 else ends)
+    near = near.split()[0] if near.split()[1] == far.split()[1] else near
+    return f"{size(record['change'])} (95% interval: {near} to {far})"
 
 
 def caveats(model: Record) -> list[str]:

@@ -6,23 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from isopleth.data.variables import Channel
 from isopleth.verify.bootstrap import Resampling
-from isopleth.verify.change import changes, overall_change, totals
+from isopleth.verify.change import changes, totals
 from isopleth.verify.metrics_file import Record
 from isopleth.verify.scan import TRUTH, Lead
 from isopleth.verify.scores import Metric, metrics_of
 from isopleth.verify.tally import Tally
-
-
-def whole(number: float) -> int | float:
-    """850 rather than 850.0."""
-    return int(number) if number == int(number) else float(number)
-
-
-def _place(tally: Tally, channel: Channel) -> Record:
-    level = None if channel.level is None else whole(channel.level)
-    return {"variable": channel.variable, "level": level, "lead_hours": whole(tally.lead_hours)}
 
 
 def _metrics(tally: Tally, method: str, only: Collection[str] | None = None) -> dict[str, Metric]:
@@ -39,7 +28,7 @@ def scores(tally: Tally, only: Collection[str] | None = None) -> Iterator[Record
                 values, true = metric.formula(total), metric.truth(total) if metric.truth else None
             for k in np.flatnonzero(np.isfinite(values)):
                 channel = tally.channels[k]
-                record = {"model": tally.model, "method": method, **_place(tally, channel), "metric": name}
+                record = {"model": tally.model, "method": method, **tally.place(channel), "metric": name}
                 record |= {"value": float(values[k]), "units": metric.units or channel.units}
                 record["times"] = int(total["times"][k])
                 if true is not None:
@@ -59,7 +48,7 @@ def comparisons(
                 found = changes(metric, tally.sums["model"], tally.sums[reference], resampling)
                 for channel, change in zip(tally.channels, found, strict=True):
                     if change:
-                        place = _place(tally, channel)
+                        place = tally.place(channel)
                         yield {
                             "model": tally.model,
                             "reference": reference,
@@ -67,33 +56,6 @@ def comparisons(
                             "metric": name,
                             **change,
                         }
-
-
-def verdict(tally: Tally, resampling: Resampling | None) -> Record | None:
-    """The model's RMSE against that of each field's best baseline, which is picked with hindsight."""
-    rivals = [method for method in tally.sums if method != "model" and not method.startswith("checkpoint:")]
-    if not rivals:
-        return None
-    ours, rmse = tally.sums["model"], _metrics(tally, "model")["rmse"]
-    errors = np.array([tally.sums[method]["squared_error"] for method in rivals])
-    best = np.nan_to_num(errors.sum(1), nan=np.inf).argmin(0)
-    theirs = {"weight": ours["weight"], "squared_error": errors[best, :, np.arange(len(best))].T}
-    overall = overall_change(rmse, ours, theirs, resampling)
-    if overall is None:
-        return None
-    with np.errstate(all="ignore"):
-        values, references = (rmse.formula(totals(sums)).tolist() for sums in (ours, theirs))
-    fields = [
-        {"field": channel.name, **_place(tally, channel), "units": channel.units, "rmse": values[k]}
-        | {"reference": rivals[best[k]], "reference_rmse": references[k], **change}
-        for k, (channel, change) in enumerate(
-            zip(tally.channels, changes(rmse, ours, theirs, resampling), strict=True)
-        )
-        if change
-    ]
-    block_hours = resampling.block_hours if resampling else None
-    period = {"lead_hours": whole(tally.lead_hours), "times": len(tally.times), "block_hours": block_hours}
-    return {"model": tally.model, **period, **overall, "fields": fields}
 
 
 def quarters(tally: Tally) -> dict[str, Tally]:
@@ -118,7 +80,7 @@ def quantiles(tally: Tally, lead: Lead, shares: list[float]) -> Iterator[Record]
     for method, values in found.items():
         for row, k in np.argwhere(np.isfinite(values) & lead.aligned.has[method]):
             channel = tally.channels[k]
-            record = {"model": tally.model, "method": method, **_place(tally, channel)}
+            record = {"model": tally.model, "method": method, **tally.place(channel)}
             record |= {"metric": f"q{100 * shares[row]:g}", "value": float(values[row, k])}
             yield record | {"units": channel.units, "truth": float(true[row, k])}
 
@@ -135,7 +97,7 @@ def spectra(tally: Tally, lead: Lead) -> Iterator[Record]:
                 for method, total in lead.power.items()
                 if method == TRUTH or lead.aligned.has[method][k]
             }
-            record = {"model": tally.model, **_place(tally, channel), "units": f"({channel.units})2 km"}
+            record = {"model": tally.model, **tally.place(channel), "units": f"({channel.units})^2 km"}
             yield record | {"wavelength_km": short(lead.rings.wavelength_km), "power": power}
 
 

@@ -47,10 +47,13 @@ def _fss(width: str) -> Callable[[Sums], Array]:
     return lambda sums: 1 - sums[f"fractions_error_{width}"] / sums[f"fractions_worst_{width}"]
 
 
+RMSE = Metric(_rmse, better="lower")
+
+
 def metrics_of(names: Collection[str], low: Array, high: Array) -> dict[str, Metric]:
     """The metrics that sums with these names allow. `low` and `high` are each channel's stated range."""
     metrics = {
-        "rmse": Metric(_rmse, better="lower"),
+        "rmse": RMSE,
         "mae": Metric(_mean("absolute_error"), better="lower"),
         "bias": Metric(_mean("error")),
         "acc": Metric(_acc, "1", "higher"),

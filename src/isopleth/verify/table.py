@@ -7,10 +7,12 @@ from isopleth.verify.metrics_file import (
     TOO_SHORT,
     Record,
     caveats,
+    first_seeds,
     headline,
     interval,
     leading_fields,
     number,
+    other_runs,
     percent,
     read_metrics,
 )
@@ -38,7 +40,7 @@ def print_table(metrics: Record | Path) -> None:
         metrics = read_metrics(metrics)
     rows: list[Sequence[str]] = [HEADER]
     notes: dict[str, list[str]] = {}
-    for name, model in metrics["models"].items():
+    for name in first_seeds(metrics):
         verdict = headline(metrics, name)
         if verdict is None:
             notes.setdefault("There is no baseline to compare with.", []).append(name)
@@ -55,7 +57,7 @@ def print_table(metrics: Record | Path) -> None:
         if len(fields) > len(shown):
             rows.append(["", f"all {len(fields)}", "", "", "each field's", "", *change_cells(verdict)])
         untested = any(record["low"] is None for record in (verdict, *shown))
-        for note in caveats(model) + [TOO_SHORT] * untested:
+        for note in other_runs(metrics, name) + caveats(metrics["models"][name]) + [TOO_SHORT] * untested:
             notes.setdefault(note, []).append(name)
     print(columns(rows, right=(2, 5, 6, 7)))
     for note, names in notes.items():

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,11 @@ from isopleth.data.variables import Channel, channels_from_json, channels_to_jso
 from isopleth.errors import check_format
 
 FORMAT = 1
+
+
+def _whole(number: float) -> int | float:
+    """850 rather than 850.0."""
+    return int(number) if number == int(number) else float(number)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,11 @@ class Tally:
     high: np.ndarray
     checksums: np.ndarray  # (time, channel), of the true fields
     sums: dict[str, dict[str, np.ndarray]]  # by method and name, (time, channel); NaN where it has no channel
+
+    def place(self, channel: Channel) -> dict[str, Any]:
+        """The keys that say what a record of metrics.json is about."""
+        level = None if channel.level is None else _whole(channel.level)
+        return {"variable": channel.variable, "level": level, "lead_hours": _whole(self.lead_hours)}
 
     @staticmethod
     def path(folder: Path, model: str, lead_hours: float) -> Path:
