@@ -13,6 +13,7 @@ data:
     variables: [msl, t2m]
   background:
     files: europe/background.nc
+    origin: forecast
   terrain:
     files: europe/terrain.nc
     variables: [orog, lsm]
@@ -20,6 +21,7 @@ data:
     kind: stations
     files: europe/stations.csv.gz
     errors: {msl: 50, t2m: 1.0}
+    origin: simulated
 
 models:
   analysis:

@@ -27,7 +27,10 @@ class Covariance(Network):
     width: int = Field(32, ge=2, le=1024, description="Features of each cell in its U-Net.")
     rank: int = Field(4, ge=1, le=64, description="Error patterns for each of its four kernels.")
     cell_features: int = Field(
-        16, ge=0, le=256, description="Learned numbers that describe each cell. 0 frees the model from its grid."
+        16,
+        ge=0,
+        le=256,
+        description="Learned numbers that describe each cell. 0 frees the model from its grid.",
     )
     stations_per_solve: int = Field(128, ge=16, le=1024, description="The most stations in one local solve.")
 
@@ -73,7 +76,8 @@ class AssimilateConfig(ExperimentalConfig):
         min_length=1, description="Sources of station reports, and at most one of satellite images."
     )
     variables: Strings = Field(
-        [], description="Variables (`t`) or channels (`t850`) to analyse. Empty takes all of the background's."
+        [],
+        description="Variables (`t`) or channels (`t850`) to analyse. Empty takes all of the background's.",
     )
     terrain: Name | None = Field(
         None, description="A source with static fields on the same grid, if `target` has none."

@@ -95,10 +95,13 @@ class FuXiDA(nn.Module):
             [_Fusion(width, width), _Fusion(2 * width, width), _Fusion(width, width, read=1)]
         )
         self.head = _up(2 * width, channels, residual=True, hidden=width)
+        self.error_head = nn.Sequential(nn.Conv2d(2 * width, 4 * channels, 1), _Shuffle())
+        for parameter in self.error_head.parameters():
+            nn.init.zeros_(parameter)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, background: Tensor, observations: Tensor) -> Tensor:
-        """The increment (batch, channels, rows, columns), for a tile of any size."""
+    def forward(self, background: Tensor, observations: Tensor) -> tuple[Tensor, Tensor]:
+        """The increment and the log of the analysis error (batch, channels, rows, columns), for a tile of any size."""
         rows, columns = background.shape[-2:]
         streams = [x.contiguous(memory_format=torch.channels_last) for x in (background, observations)]
         if rows % MULTIPLE or columns % MULTIPLE:
@@ -109,5 +112,7 @@ class FuXiDA(nn.Module):
             assert isinstance(blocks, nn.ModuleList)
             streams = fusion([block(x) for block, x in zip(blocks, streams, strict=True)])
             backgrounds.append(streams[0])
-        increment: Tensor = self.head(torch.cat([backgrounds[0], backgrounds[-1]], 1))
-        return increment[..., :rows, :columns]
+        features = torch.cat([backgrounds[0], backgrounds[-1]], 1)
+        # The error estimate is our addition. It is detached, so that the rest learns as published.
+        increment, log_error = self.head(features), self.error_head(features.detach())
+        return increment[..., :rows, :columns], log_error[..., :rows, :columns]

@@ -1,0 +1,30 @@
+"""Stations as tensors: a list of points, and maps sampled at them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Stations(NamedTuple):
+    """Reports as points. Times run backwards from the analysis; values are in background errors."""
+
+    cell: Tensor  # (batch, sites, 2): fractional row and column
+    position: Tensor  # (batch, sites, 3): Cartesian, km
+    departure: Tensor  # (batch, sites, times, observed): report - background, zero where missing
+    trust: Tensor  # (batch, sites, times, observed): 1 / the report's error, zero where missing
+
+
+def sample_bilinear(maps: Tensor, index: Tensor) -> Tensor:
+    """Values of maps (batch, rows, columns, channels) at fractional indices (batch, sites, 2)."""
+    batch, rows, columns, channels = maps.shape
+    corners, shares = [], []
+    for position, size in zip(index.unbind(-1), (rows, columns), strict=True):
+        position = position.clamp(0, size - 1)
+        low = position.floor()
+        corners.append(torch.stack([low, (low + 1).clamp(max=size - 1)], -1).long())
+        shares.append(torch.stack([1 - (position - low), position - low], -1).to(maps.dtype))
+    first = torch.arange(batch, device=maps.device).view(-1, 1, 1, 1) * rows * columns
+    cell = first + corners[0][..., :, None] * columns + corners[1][..., None, :]
+    values = maps.reshape(-1, channels).index_select(0, cell.flatten()).view(*cell.shape, channels)
+    return (values * (shares[0][..., :, None] * shares[1][..., None, :])[..., None]).sum((2, 3))

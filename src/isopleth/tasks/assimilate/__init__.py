@@ -1,0 +1,1 @@
+"""Assimilation: a background and observations in, an analysis and its error out."""
