@@ -101,7 +101,7 @@ def test_every_pass_holds_each_sample_once(batch_size):
 def loss_of(train, prediction, weights, **outputs):
     loss = Loss(train, {"mean": 1.0}, CHANNELS)
     batch = Batch({}, {"mean": torch.zeros_like(prediction)}, {"mean": weights}, torch.zeros(1, 2))
-    return loss({"mean": prediction, **outputs}, batch) / loss.counts(batch)
+    return loss({"mean": prediction, **outputs}, batch) / torch.from_numpy(loss.counts(batch))
 
 
 @pytest.mark.parametrize(("name", "errors"), [("l1", [1, 2, 4]), ("mse", [1, 4, 16]), ("huber", [0.5, 2, 6])])

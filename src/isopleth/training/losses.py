@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -68,16 +69,17 @@ class Loss(nn.Module):
         self.host_weights = channel_weights(train, channels)
         self.register_buffer("weights", self.host_weights.clone())
 
-    def counts(self, batch: Batch) -> Tensor:
+    def counts(self, batch: Batch) -> np.ndarray:
         """Each term's denominator, from a batch that is still on the host."""
         counts = {}
         for name in self.names[:-1]:
-            valid, target = batch.weights[name].numpy() > 0, batch.targets[name]
-            valid = valid.reshape((1,) * (target.ndim - valid.ndim) + valid.shape)
-            cells = valid.sum((-2, -1)).reshape(-1, valid.shape[-3]).sum(0)
-            copies = target.numel() / target.shape[-3] / max(valid.size / valid.shape[-3], 1)
-            counts[name] = float((cells * self._along(self.host_weights, target).numpy()).sum() * copies)
-        return torch.tensor([*counts.values(), counts["mean"]], dtype=torch.float64)
+            weights, shape = batch.weights[name].numpy(), batch.targets[name].shape
+            cells = np.count_nonzero(
+                np.broadcast_to(weights > 0, (*weights.shape[:-2], *shape[-2:])), (-2, -1)
+            )
+            by_field = np.broadcast_to(cells, shape[:-2])
+            counts[name] = (by_field * self._along(self.host_weights, shape[-3]).numpy()).sum()
+        return np.array([*counts.values(), counts["mean"]])
 
     def forward(self, outputs: Mapping[str, Tensor], batch: Batch) -> Tensor:
         """Each term's numerator, in the type of the targets."""
@@ -101,14 +103,14 @@ class Loss(nn.Module):
         return torch.stack(sums)
 
     def _sum(self, errors: Tensor, weights: Tensor) -> Tensor:
-        return ((errors * weights).sum((-2, -1)) * self._along(self.weights, errors)).sum()
+        return ((errors * weights).sum((-2, -1)) * self._along(self.weights, errors.shape[-3])).sum()
 
     @staticmethod
-    def _along(weights: Tensor, field: Tensor) -> Tensor:
+    def _along(weights: Tensor, channels: int) -> Tensor:
         """Channel weights for a field whose channels may hold several steps, one after another."""
-        steps, rest = divmod(field.shape[-3], len(weights))
+        steps, rest = divmod(channels, len(weights))
         if rest:
-            return weights.new_ones(field.shape[-3])
+            return weights.new_ones(channels)
         return weights if steps == 1 else weights.repeat(steps)
 
     def describe(self, parts: Sequence[float]) -> dict[str, float]:

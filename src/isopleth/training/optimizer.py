@@ -93,9 +93,10 @@ class Optimizer:
             group["lr"] = rate
         self.scaler.unscale_(self.inner)
         gradients = [weight.grad for weight in self.weights if weight.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if self.train.clip is not None:
-            nn.utils.clip_grads_with_norm_(self.weights, self.train.clip, norm, foreach=True)
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        clip = self.train.clip
+        if clip is not None and (norm.is_cuda or norm > clip):  # on a GPU, to ask would be to wait
+            torch._foreach_mul_(gradients, (clip / (norm + 1e-6)).clamp(max=1))
         self.scaler.step(self.inner)
         self.scaler.update()
         for weight in self.weights:

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -30,7 +31,7 @@ class Share:
 
     pieces: list[Batch]
     seeds: list[int]  # of torch's generator, one a piece
-    counts: Tensor
+    counts: np.ndarray
 
 
 class Objective(nn.Module):
@@ -81,7 +82,7 @@ class Stepper:
         return Share(
             [stage(batch, self.precision.weights, self.device) for batch in batches],
             [int(seeds[place.start]) for place in self.places],
-            torch.stack([self.loss.counts(batch) for batch in batches]).sum(0),
+            np.sum([self.loss.counts(batch) for batch in batches], axis=0),
         )
 
     def step(
@@ -92,9 +93,9 @@ class Stepper:
         The tensor, still on the device, holds this rank's part of each term, then the gradient norm.
         The ranks add their counts and flags while the first forward pass runs.
         """
-        told = torch.cat([share.counts, torch.tensor(flags, dtype=torch.float64)])
-        wait = self.ranks.start_sum(told)
-        terms, parts = len(share.counts), []
+        told = np.append(share.counts, flags)
+        wait = self.ranks.start_sum(torch.from_numpy(told))
+        terms, parts = len(share.counts), list[Tensor]()
         for piece, seed in zip(share.pieces, share.seeds, strict=True):
             self._seed(seed)
             with (
@@ -103,13 +104,18 @@ class Stepper:
                 sums = (self.parallel or self.objective)(send(piece, self.device))
                 if not parts:
                     wait()
-                    inverse = torch.where(told[:terms] > 0, 1 / told[:terms], 0)
-                    factors = inverse * self.loss.factors * self.ranks.world_size  # DDP divides by the ranks
-                    inverse, factors = torch.stack([inverse, factors]).to(sums, non_blocking=True)
+                    inverse, factors = self._scales(told[:terms]).to(sums, non_blocking=True)
                 self.optimizer.scaler.scale(sums @ factors).backward()
             parts.append(sums.detach() * inverse)
         norm = self.optimizer.step(rate, done)
         return torch.cat([sum(parts[1:], parts[0]), norm[None]]), [flag > 0 for flag in told[terms:].tolist()]
+
+    def _scales(self, counts: np.ndarray) -> Tensor:
+        """What turns each term's sum into its mean, and into its part of the loss, which DDP will divide."""
+        inverse = np.divide(1, counts, out=np.zeros_like(counts), where=counts > 0)
+        return torch.from_numpy(
+            np.array([inverse, inverse * self.loss.factors.numpy() * self.ranks.world_size])
+        )
 
     def _seed(self, seed: int) -> None:
         """A user's network may use dropout. Its draws then follow the step, and need no saved state."""

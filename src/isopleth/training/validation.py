@@ -38,7 +38,11 @@ def validate(stepper: Stepper, stop: StopRequest) -> dict[str, Any] | None:
     def load(start: int) -> tuple[np.ndarray, Batch, Tensor]:
         indices = np.arange(start, min(start + piece, last))
         batch = task.batch("validation", indices, seeds[indices])
-        return indices, stage(batch, stepper.precision.weights, ranks.device), loss.counts(batch)
+        return (
+            indices,
+            stage(batch, stepper.precision.weights, ranks.device),
+            torch.from_numpy(loss.counts(batch)),
+        )
 
     terms = torch.zeros(2, len(loss.names), dtype=torch.float64)  # sums and counts
     channels = torch.zeros(4, len(task.ranges), dtype=torch.float64)  # squared error, SSIM, and their weights
