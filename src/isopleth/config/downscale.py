@@ -47,6 +47,10 @@ class GeoANNetwork(Network):
         return self
 
 
+Start = Literal["interpolation", "ridge", "plain_ridge"]
+DownscaleNetwork = Annotated[StencilNetwork | GeoANNetwork | CustomNetwork, Field(discriminator="name")]
+
+
 class DownscaleConfig(ModelConfig):
     """Coarse fields and terrain in, fine fields out."""
 
@@ -67,13 +71,12 @@ class DownscaleConfig(ModelConfig):
         description="Fine cells along the side of one coarse cell. Default: the nearest whole ratio of the "
         "two grids. Where they do not nest, the input is regridded to cells of this size.",
     )
-    network: Annotated[StencilNetwork | GeoANNetwork | CustomNetwork, Field(discriminator="name")] = Field(
-        StencilNetwork(name="stencil"), description="The network."
-    )
-    start: Literal["ridge", "interpolation"] | None = Field(
+    network: DownscaleNetwork = Field(StencilNetwork(name="stencil"), description="The network.")
+    start: Start | None = Field(
         None,
-        description="The first guess that the network corrects. `ridge` ties the model to its grid. "
-        "Default: `ridge` for the stencil network, else `interpolation`.",
+        description="The first guess that the network corrects. `ridge` is the baseline of that name. "
+        "`plain_ridge` leaves out its products with the time, which a network learns better from years of data. "
+        "Both tie the model to its grid. Default: `ridge` for the stencil network, else `interpolation`.",
     )
     conserve: bool = Field(
         False,
@@ -82,8 +85,8 @@ class DownscaleConfig(ModelConfig):
     )
 
     @property
-    def starts_from_ridge(self) -> bool:
-        return self.start == "ridge" or (self.start is None and self.network.name == "stencil")
+    def first_guess(self) -> Start:
+        return self.start or ("ridge" if self.network.name == "stencil" else "interpolation")
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

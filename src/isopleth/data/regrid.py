@@ -29,7 +29,7 @@ class Regridder:
         return self._totals.reshape(self.shape) > 0
 
     def __call__(self, fields: np.ndarray) -> np.ndarray:
-        columns = fields.reshape(-1, fields.shape[-2] * fields.shape[-1]).T
+        columns = fields.reshape(-1, self.weights.shape[1]).T
         known, totals = np.isfinite(columns), self._totals
         if not known.all():
             columns, totals = np.where(known, columns, 0), self.weights @ known.astype(np.float32)

@@ -1,0 +1,79 @@
+"""Fields as lists of coarse cells, for layers that have weights of their own in each cell.
+
+A list is (cell, sample, feature), so that one batched product applies every cell's weights.
+"""
+
+import torch
+from torch import Tensor
+
+
+def to_cells(fields: Tensor, factor: int = 1) -> Tensor:
+    """(sample, channel, y, x) as (cell, sample, channel, fine cell within it)."""
+    samples, channels, rows, columns = fields.shape
+    blocks = fields.reshape(samples, channels, rows // factor, factor, columns // factor, factor)
+    return blocks.permute(2, 4, 0, 1, 3, 5).reshape(-1, samples, channels, factor**2)
+
+
+def from_cells(cells: Tensor, shape: tuple[int, int], factor: int) -> Tensor:
+    """The inverse of `to_cells`, for `shape` coarse cells. The last two axes may be joined."""
+    blocks = cells.reshape(*shape, cells.shape[1], -1, factor, factor)
+    return blocks.permute(2, 3, 0, 4, 1, 5).reshape(cells.shape[1], -1, shape[0] * factor, shape[1] * factor)
+
+
+def trim(fields: Tensor, cells: int) -> Tensor:
+    """Without so many rows and columns on each side."""
+    return fields[..., cells : fields.shape[-2] - cells, cells : fields.shape[-1] - cells]
+
+
+def distances(radius: int) -> Tensor:
+    """From the centre of a stencil to each of its cells, row by row."""
+    steps = torch.arange(-radius, radius + 1.0)
+    return torch.hypot(steps[:, None], steps).flatten()
+
+
+def stencils(fields: Tensor, radius: int, contrast: Tensor) -> Tensor:
+    """(cell, sample, channel, neighbour) of fields that have a margin of `radius`.
+
+    The centre holds the cell's own value. The others hold their difference from it over `contrast`, which
+    has one number a channel: fine detail follows gradients, which are small beside the values themselves.
+    """
+    side = 2 * radius + 1
+    windows = fields.unfold(2, side, 1).unfold(3, side, 1).permute(2, 3, 0, 1, 4, 5)
+    centre = windows[..., radius, radius]
+    found = torch.empty_like(windows, memory_format=torch.contiguous_format)
+    torch.sub(windows, centre[..., None, None], out=found).div_(contrast[:, None, None])
+    found[..., radius, radius] = centre
+    return found.view(-1, *fields.shape[:2], side**2)
+
+
+def contrast_of(fields: Tensor) -> Tensor:
+    """Each channel's root mean square difference between adjacent cells; 1 where there is none."""
+    squares = sum(fields.diff(dim=axis).square().nanmean((0, 2, 3)) for axis in (2, 3)) / 2
+    return torch.where(squares > 0, squares**0.5, 1.0)
+
+
+class Place:
+    """Where a batch's tiles lie in the domain, and so which cells' weights they use.
+
+    Tiles at one place share their weights. Tiles at different places are joined into one list of cells,
+    with one sample each. `origins` are (sample, 2), on the host. Columns wrap.
+    """
+
+    def __init__(self, origins: Tensor, tile: tuple[int, int], domain: tuple[int, int]) -> None:
+        self.cells, self.shared = tile[0] * tile[1], bool((origins == origins[0]).all())
+        self.index: Tensor | None = None
+        if tile != domain or origins.any():
+            first = origins[:1] if self.shared else origins
+            rows = torch.arange(tile[0])[:, None, None] + first[:, 0]
+            columns = (torch.arange(tile[1])[:, None] + first[:, 1]) % domain[1]
+            self.index = (rows * domain[1] + columns).flatten()
+
+    def own(self, weights: Tensor) -> Tensor:
+        """The tiles' part of weights whose first axis is the domain's cells."""
+        return weights if self.index is None else weights.index_select(0, self.index.to(weights.device))
+
+    def join(self, cells: Tensor) -> Tensor:
+        return cells if self.shared else cells.flatten(0, 1)[:, None]
+
+    def part(self, cells: Tensor) -> Tensor:
+        return cells if self.shared else cells.view(self.cells, -1, *cells.shape[2:])

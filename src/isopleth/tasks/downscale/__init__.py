@@ -1,0 +1,1 @@
+"""Coarse fields and terrain in, fine fields out."""

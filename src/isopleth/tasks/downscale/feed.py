@@ -1,0 +1,229 @@
+"""A downscaler's inputs: coarse fields on the lattice's blocks, and terrain on the fine grid."""
+
+import logging
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from isopleth.config.downscale import DownscaleConfig, GeoANNetwork, StencilNetwork
+from isopleth.config.run import Run
+from isopleth.config.splits import SplitName
+from isopleth.data.grid import Grid
+from isopleth.data.predictor import Inputs
+from isopleth.data.regrid import Regridder, bilinear, conservative, positions, spacing
+from isopleth.data.splits import sample_times
+from isopleth.data.store import Store
+from isopleth.data.tiles import TileSampler
+from isopleth.data.variables import Channel
+from isopleth.errors import IsoplethError
+from isopleth.tasks.downscale.lattice import Lattice, covered_part, fill_gaps, nearest_factor
+
+log = logging.getLogger(__name__)
+
+MOST_CELL_WEIGHTS = 2**30
+
+
+class CoarseFeed:
+    """`fields` has a value for every block. `extra` has the input as it came, the terrain and the offset.
+
+    Rain and the `conserved` channels are regridded conservatively, the others bilinearly. Where the grids
+    nest, both leave the values as they are. Missing cells take the nearest value.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        channels: Sequence[Channel],
+        lattice: Lattice,
+        terrain: np.ndarray,
+        conserved: Collection[str] = (),
+    ) -> None:
+        self.store, self.channels, self.lattice, self.terrain = store, tuple(channels), lattice, terrain
+        self.grid, self.calendar, self.times = lattice.grid, store.calendar, store.times
+        self._by_area = np.array([channel.rain or channel.name in conserved for channel in channels])
+
+    @cached_property
+    def _regridders(self) -> list[tuple[np.ndarray, Regridder]]:
+        methods = [(self._by_area, conservative), (~self._by_area, bilinear)]
+        return [
+            (used, method(self.store.grid, self.lattice.blocks)) for used, method in methods if used.any()
+        ]
+
+    def on_blocks(self, native: np.ndarray) -> np.ndarray:
+        fields = np.empty((*native.shape[:2], *self.lattice.shape), np.float32)
+        for used, regridder in self._regridders:
+            fields[:, used] = regridder(native[:, used])
+        return fill_gaps(fields)
+
+    def read(self, times: np.ndarray) -> np.ndarray:
+        return self.on_blocks(self.store.read(times, self.channels))
+
+    def inputs(self, times: np.ndarray) -> Inputs:
+        native = self.store.read(times, self.channels)
+        fields = self.on_blocks(native)
+        for time, channel in np.argwhere(np.isnan(fields[..., 0, 0]))[:1]:
+            name, date = self.channels[channel].name, self.calendar.text(times[time])
+            log.warning("The input has no %s at %s, so the output is missing at such times.", name, date)
+        extra = {"native": native, "terrain": self.terrain, "offset": np.array(self.lattice.offset)}
+        return Inputs(times, self.calendar, self.grid, fields, extra=extra)
+
+
+def terrain_on(grid: Grid, store: Store, names: Sequence[str]) -> np.ndarray:
+    """A store's static fields on a grid, (field, y, x): averaged if they are finer, else interpolated."""
+    for name in names:
+        if name not in store.static:
+            held = ", ".join(store.static) or "none"
+            raise IsoplethError(f"{store.path} has no static field '{name}'. It has: {held}.")
+    if not names:
+        return np.zeros((0, *grid.shape), np.float32)
+    if np.isnan(positions(store.grid, grid)[0]).any():
+        raise IsoplethError(
+            f"The terrain in {store.path} ({store.grid}) does not cover the fine grid ({grid})."
+        )
+    method = conservative if spacing(store.grid) < 0.75 * spacing(grid) else bilinear
+    terrain = method(store.grid, grid)(np.stack([store.static[name] for name in names]))
+    for name, field in zip(names, terrain, strict=True):
+        if np.isnan(field).all():
+            raise IsoplethError(f"{store.path}: {name} is missing all over the fine grid ({grid}).")
+    return terrain
+
+
+class Pairs:
+    """A run's coarse and fine stores, matched in space and time."""
+
+    def __init__(self, run: Run) -> None:
+        assert isinstance(run.model, DownscaleConfig)
+        self.run, self.config = run, run.model
+        config = self.config
+        coarse, self.fine = Store(run.store(config.input)), Store(run.store(config.target))
+        self.what = f"{run.key}, from '{config.input}' to '{config.target}'"
+        inputs = self._select(coarse, config.input_variables, "input_variables")
+        self.channels = self._select(self.fine, config.variables, "variables")
+        self._check_alike(coarse, inputs)
+
+        self.window = covered_part(coarse.grid, self.fine.grid, self.what)
+        grid = self.fine.grid.crop(*self.window)
+        if spacing(coarse.grid) < 0.9 * spacing(grid):
+            raise IsoplethError(
+                f"{self.what}: the input is finer than the target. Swap `input` and `target`."
+            )
+        self.lattice = Lattice.under(coarse.grid, grid, config.factor or nearest_factor(coarse.grid, grid))
+        if min(self.lattice.shape) < 2:
+            raise IsoplethError(f"{self.what}: the fine grid ({grid}) must span two coarse cells each way.")
+
+        ground = Store(run.store(config.terrain)) if config.terrain else self.fine
+        self.statics = list(ground.static)
+        conserved = [channel.name for channel in self.channels] if config.conserve else []
+        self.feed = CoarseFeed(
+            coarse, inputs, self.lattice, terrain_on(grid, ground, self.statics), conserved
+        )
+
+    def _select(self, store: Store, names: Sequence[str], key: str) -> tuple[Channel, ...]:
+        if not store.channels:
+            raise IsoplethError(f"{self.what}: {store.path} has static fields only; name it as `terrain`.")
+        try:
+            return store.select(names)
+        except IsoplethError as error:
+            raise IsoplethError(f"{self.run.key}.{key}: {error}") from None
+
+    def _check_alike(self, coarse: Store, inputs: Sequence[Channel]) -> None:
+        if coarse.calendar != self.fine.calendar:
+            raise IsoplethError(
+                f"{self.what}: the calendars differ ({coarse.calendar.name} and {self.fine.calendar.name}), "
+                "so their times cannot be paired."
+            )
+        targets = {channel.name: channel for channel in self.channels}
+        for channel in inputs:
+            twin = targets.get(channel.name)
+            if twin and twin.units != channel.units:
+                raise IsoplethError(
+                    f"{self.what}: {channel.name} is in '{channel.units}' and in '{twin.units}'. "
+                    "Give the two variables different names, or correct the sources' `units`."
+                )
+            if twin and twin.accumulated and coarse.step != self.fine.step:
+                raise IsoplethError(
+                    f"{self.what}: {channel.name} is summed over {coarse.step} s in one and {self.fine.step} s "
+                    "in the other. Give both sources the same `every`."
+                )
+
+    def times(self, split: SplitName) -> np.ndarray:
+        """The times of a split that both stores have."""
+        shared = np.intersect1d(self.feed.times, self.fine.times)
+        what = f"what '{self.config.input}' and '{self.config.target}' have in common"
+        return sample_times(shared, self.fine.calendar, self.run.splits, split, what=what)
+
+    def samples(self, split: SplitName) -> np.ndarray:
+        """Those of them at which no input field is wholly missing."""
+        blocks = self.feed.store.blocks(self.times(split), self.feed.channels)
+        kept = [times[~np.isnan(self.feed.on_blocks(native)).any((1, 2, 3))] for times, native in blocks]
+        if not sum(map(len, kept)):
+            raise IsoplethError(
+                f"{self.what}: at every time of splits.{split}, an input field is all missing."
+            )
+        return np.concatenate(kept)
+
+    def targets(self, times: np.ndarray, origins: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+        """Tiles of the canvas, whose `origins` and `shape` count blocks. NaN in the padding."""
+        lattice = self.lattice
+        firsts = np.broadcast_to(origins, (len(times), 2)) * lattice.factor - lattice.offset
+        wanted = np.multiply(shape, lattice.factor)
+        size = np.minimum(wanted, lattice.grid.shape)
+        starts = firsts.clip(0, lattice.grid.shape - size)
+        if lattice.periodic:
+            starts[:, 1] = firsts[:, 1] % len(lattice.grid.x)
+            firsts[:, 1] = starts[:, 1]
+        corner = [part.start for part in self.window]
+        read = self.fine.read_tiles(times, starts + corner, tuple(size), self.channels)
+        if (size == wanted).all() and (starts == firsts).all():
+            return read
+        tiles = np.full((*read.shape[:2], *wanted), np.nan, np.float32)
+        for tile, values, (down, right) in zip(tiles, read, starts - firsts, strict=True):
+            values = values[:, max(-down, 0) : wanted[0] - down, max(-right, 0) : wanted[1] - right]
+            tile[:, max(down, 0) :, max(right, 0) :][:, : values.shape[1], : values.shape[2]] = values
+        return tiles
+
+    def tile_sampler(self) -> TileSampler:
+        train = self.config.train
+        return TileSampler(self.lattice.grid, train.tile, train.tiles, f"{self.run.key}.train")
+
+
+def some_of(times: np.ndarray, most: int) -> np.ndarray:
+    """At most so many times. They are drawn, since a stride could keep to one hour of the day."""
+    return np.sort(np.random.default_rng(0).permutation(times)[:most])
+
+
+def open_feed(run: Run) -> CoarseFeed:
+    return Pairs(run).feed
+
+
+def check(run: Run) -> None:
+    """Refuse what training or scoring would fail on, and say how the grids were matched."""
+    pairs = Pairs(run)
+    config, lattice, feed = pairs.config, pairs.lattice, pairs.feed
+    splits: tuple[SplitName, ...] = ("train", "validation", "test")
+    for split in splits:
+        pairs.times(split)
+    pairs.tile_sampler()
+    if config.conserve and not {c.name for c in feed.channels} & {c.name for c in pairs.channels}:
+        raise IsoplethError(f"{run.key}.conserve is set, but no predicted variable is among the inputs.")
+    if not pairs.statics and (config.terrain or isinstance(config.network, GeoANNetwork)):
+        raise IsoplethError(
+            f"{run.key}: '{config.terrain or config.target}' has no static field. "
+            "Set `terrain` to a source with the fine terrain height (orog)."
+        )
+    if isinstance(network := config.network, StencilNetwork):
+        features = (
+            len(feed.channels) * (2 * network.radius + 1) ** 2 + 2 * len(pairs.channels) * lattice.factor**2
+        )
+        if (weights := lattice.blocks.area.size * features * network.width) > MOST_CELL_WEIGHTS:
+            raise IsoplethError(
+                f"{run.key}.network: stencil would have {weights:,} weights on this grid, over the limit of "
+                f"{MOST_CELL_WEIGHTS:,}. Lower its `width`, cut the target's `region`, or use geoan."
+            )
+    if lattice.grid.shape != pairs.fine.grid.shape:
+        log.info(
+            "%s: the output is the part of the target that the input covers, %s.", run.name, lattice.grid
+        )
+    if any((index % 1 != 0).any() for index in positions(feed.store.grid, lattice.blocks)):
+        log.info("%s: the grids do not nest, so the input is regridded to %s.", run.name, lattice.blocks)

@@ -1,0 +1,104 @@
+"""Whether new files fit a trained downscaler, and on which grid it then predicts."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from isopleth.data.grid import Grid
+from isopleth.data.regrid import positions, spacing
+from isopleth.data.reports import Reports
+from isopleth.data.store import Store
+from isopleth.data.variables import Channel, channels_from_json
+from isopleth.errors import IsoplethError
+from isopleth.tasks.downscale.feed import CoarseFeed, terrain_on
+from isopleth.tasks.downscale.lattice import Lattice, covered_part
+
+log = logging.getLogger(__name__)
+
+_SPACING_TOLERANCE = 1.2  # the largest ratio between a new grid's spacing and training's
+
+
+def feed_for(
+    card: Mapping[str, Any], home: Lattice, terrain: np.ndarray, sources: Mapping[str, list[Store | Reports]]
+) -> CoarseFeed:
+    """The output grid is that of the new terrain if there is one and the model can move, else training's."""
+    store, *_ = sources["input"]
+    ground = next(iter(sources.get("terrain", [])), None)
+    if not isinstance(store, Store) or isinstance(ground, Reports):
+        raise IsoplethError("A downscaler reads gridded fields, not station reports.")
+    channels, trained_on = _channels(card, store), Grid.from_json(card["input_grid"])
+    lattice, names = home, card["inputs"]["terrain"]
+    if ground is None or card["tied_to_grid"]:
+        _check_same_cells(store, trained_on, home, card["tied_to_grid"])
+        if ground is not None:
+            _check_own_terrain(ground, home, names, terrain)
+    else:
+        _check_spacing(store, trained_on)
+        _check_spacing(ground, home.grid)
+        grid = ground.grid.crop(*covered_part(store.grid, ground.grid, f"{store.path} and {ground.path}"))
+        lattice, terrain = Lattice.under(store.grid, grid, home.factor), terrain_on(grid, ground, names)
+        if min(lattice.shape) < 2:
+            raise IsoplethError(f"{ground.path} ({grid}) must span two coarse cells each way.")
+    conserved = [channel["variable"] for channel in card["channels"]] if card["conserve"] else []
+    return CoarseFeed(
+        store, channels, lattice, terrain, [c.name for c in channels if c.variable in conserved]
+    )
+
+
+def _channels(card: Mapping[str, Any], store: Store) -> tuple[Channel, ...]:
+    channels = channels_from_json(card["input_channels"])
+    for wanted in channels:
+        (found,) = store.select([wanted.name])[:1]
+        if (found.name, found.units) != (wanted.name, wanted.units):
+            raise IsoplethError(
+                f"{store.path} has {found.name} in '{found.units}', where the model reads "
+                f"{wanted.name} in '{wanted.units}'."
+            )
+        if wanted.accumulated and store.step not in (None, card["step"]):
+            raise IsoplethError(
+                f"{store.path} sums {wanted.name} over {store.step} s, and the model was trained on sums over "
+                f"{card['step']} s. Set `every` to that."
+            )
+    return channels
+
+
+def _check_spacing(store: Store, trained_on: Grid) -> None:
+    found, wanted = spacing(store.grid), spacing(trained_on)
+    if max(found / wanted, wanted / found) > _SPACING_TOLERANCE:
+        raise IsoplethError(
+            f"{store.path} has a grid of {found / 1000:.3g} km ({store.grid}), and the model was trained on "
+            f"{wanted / 1000:.3g} km ({trained_on}). Regrid it to that spacing."
+        )
+
+
+def _check_same_cells(store: Store, trained_on: Grid, home: Lattice, tied: bool) -> None:
+    """The input may cover more or less than in training, if the cells over the fine grid are the same."""
+    new, old = (np.array(positions(grid, home.grid)) for grid in (store.grid, trained_on))
+    shift = new - old
+    if store.grid.periodic or trained_on.periodic:
+        shift[1] %= len((store.grid if store.grid.periodic else trained_on).x)
+    if not np.abs(shift - np.round(shift[:, :1, :1])).max() < 0.02:  # NaN, where it does not cover, fails too
+        remedy = (
+            "The model is tied to that grid." if tied else "To move the model, pass the new fine terrain too."
+        )
+        raise IsoplethError(
+            f"{store.path} is on the wrong grid ({store.grid}): the model reads the cells of a grid of "
+            f"{trained_on}. {remedy}"
+        )
+
+
+def _check_own_terrain(ground: Store, home: Lattice, names: list[str], terrain: np.ndarray) -> None:
+    if np.isnan(positions(ground.grid, home.grid)[0]).any():
+        raise IsoplethError(
+            f"{ground.path} is on another grid ({ground.grid}), and the model is tied to its own ({home.grid}). "
+            "Only a model with geoan and `start: interpolation` can move."
+        )
+    given = terrain_on(home.grid, ground, names)
+    if any(
+        np.nanmax(np.abs(new - old)) > 0.01 * np.ptp(old) for new, old in zip(given, terrain, strict=True)
+    ):
+        log.warning(
+            "The terrain given differs from training's. This model is tied to its grid and keeps its own."
+        )

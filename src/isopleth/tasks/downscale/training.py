@@ -1,0 +1,183 @@
+"""A downscaler's samples, and the fit that it starts from."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from isopleth.config.run import Run
+from isopleth.data.variables import channels_to_json
+from isopleth.networks.cells import to_cells
+from isopleth.tasks.base import Batch, TrainingSplit
+from isopleth.tasks.downscale.feed import Pairs, some_of
+from isopleth.tasks.downscale.guess import spans_a_year, time_fields
+from isopleth.tasks.downscale.lattice import fill_gaps
+from isopleth.tasks.downscale.model import Model
+from isopleth.tasks.downscale.ridge import fit_guess
+
+_HELD_VALUES = 2**25  # whole-domain samples are prepared once if their targets have no more values than this
+_VALUES_AT_ONCE = 2**18
+_MEASURED_VALUES = 2**22  # at least 64 times with about so many values give the sizes of details and errors
+
+
+def _card(pairs: Pairs, times: np.ndarray) -> dict:
+    config, feed, lattice = pairs.config, pairs.feed, pairs.lattice
+    return {
+        "task": "downscale",
+        "network": config.network.model_dump(mode="json"),
+        "channels": channels_to_json(pairs.channels),
+        "grid": lattice.grid.to_json(),
+        "inputs": {"input": list(dict.fromkeys(c.variable for c in feed.channels)), "terrain": pairs.statics},
+        "input_channels": channels_to_json(feed.channels),
+        "input_grid": feed.store.grid.to_json(),
+        "input_origin": feed.store.origin,
+        "step": feed.store.step,
+        "factor": lattice.factor,
+        "offset": list(lattice.offset),
+        "start": config.first_guess,
+        "conserve": config.conserve,
+        "seasonal": spans_a_year(times),
+    }
+
+
+class Downscaling:
+    """The loss measures each channel in units of the first guess's error, so that all count alike."""
+
+    frozen: Sequence[nn.Module] = ()
+
+    def __init__(self, run: Run) -> None:
+        self.terms = {"mean": 1.0}
+        self.pairs = pairs = Pairs(run)
+        self.lattice = lattice = pairs.lattice
+        self.times = {"train": pairs.samples("train"), "validation": pairs.samples("validation")}
+        self.sampler = pairs.tile_sampler()
+        rows, columns = np.minimum(-(-np.array(self.sampler.shape) // lattice.factor), lattice.shape).tolist()
+        self.tile = (rows, columns) if pairs.config.train.tile else lattice.shape
+        self.values = len(pairs.channels) * lattice.inside.size
+
+        self.model = model = Model(_card(pairs, self.times["train"]))
+        fit_guess(model.guess, pairs, self.times["train"], self.times["validation"])
+        # The loop moves and casts the model, so batches use a copy. In 64 bits, threads do not change it.
+        self.guess = copy.deepcopy(model.guess).double()
+        # A network that can move must not learn where a periodic grid is cut open.
+        self.turning = lattice.periodic and not model.card["tied_to_grid"]
+        held = self.tile == lattice.shape and sum(map(len, self.times.values())) * self.values <= _HELD_VALUES
+        self.held = {
+            name: self._whole(times) for name, times in self.times.items() if held and not self.turning
+        }
+        self._measure()
+        self.error = model.error.clone()
+        self.site = model.site(lattice, pairs.feed.terrain) | {
+            "weights": (lattice.pad(lattice.grid.weights) * lattice.inside).astype(np.float32)[None]
+        }
+        self.ranges = model.guess.target.ranges / self.error.flatten().numpy()
+
+    def _read(self, times: np.ndarray, origins: np.ndarray, shape: tuple[int, int]) -> dict[str, Tensor]:
+        """Tiles of all that changes with time. `origins` has one row, or one a time."""
+        lattice, calendar = self.lattice, self.pairs.fine.calendar
+        coarse, margin = self.pairs.feed.read(times), self.model.margin
+        if len(origins) == 1:
+            coarse = lattice.cut(coarse, origins[0], shape, margin)
+        else:
+            coarse = np.stack(
+                [lattice.cut(x, at, shape, margin) for x, at in zip(coarse, origins, strict=True)]
+            )
+        longitude = np.stack([lattice.cut(lattice.blocks.longitude, origin, shape) for origin in origins])
+        return {
+            "coarse": torch.from_numpy(coarse),
+            "time": torch.from_numpy(time_fields(calendar, times, longitude, self.model.card["seasonal"])),
+            "target": self.guess.target(torch.from_numpy(self.pairs.targets(times, origins, shape))).float(),
+        }
+
+    def _whole(self, times: np.ndarray) -> dict[str, Tensor]:
+        """Whole-domain samples with their first guess."""
+        parts, corner, length = [], np.zeros((1, 2), np.int64), max(1, _VALUES_AT_ONCE // self.values)
+        for start in range(0, len(times), length):
+            part = self._read(times[start : start + length], corner, self.lattice.shape)
+            guess = self.guess(part["coarse"].double(), part["time"].double(), torch.from_numpy(corner))
+            parts.append(part | {"guess": guess.float()})
+        return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
+
+    def _measure(self) -> None:
+        """Set the model's static fields, and the sizes of what its network reads and writes."""
+        model, lattice, terrain = self.model, self.lattice, self.pairs.feed.terrain
+        if len(terrain):
+            model.terrain.copy_(torch.from_numpy(fill_gaps(terrain.copy())))
+            relief = torch.from_numpy(model.relief(lattice, terrain)).double()
+            spread = relief.std((1, 2), keepdim=True)
+            model.relief_centre.copy_(relief.mean((1, 2), keepdim=True))
+            model.relief_scale.copy_(torch.where(spread > 1e-4, spread, 1.0))
+
+        chosen = some_of(np.arange(self.size("train")), max(64, _MEASURED_VALUES // self.values))
+        sums = torch.zeros(4, len(model.channels), *lattice.canvas.shape, dtype=torch.float64)
+        for part in np.array_split(
+            chosen, min(len(chosen), 1 + len(chosen) * self.values // _VALUES_AT_ONCE)
+        ):
+            held = self.held.get("train")
+            samples = {k: held[k][part] for k in held} if held else self._whole(self.times["train"][part])
+            error, detail = samples["target"] - samples["guess"], model.detail(samples["guess"])
+            for total, field in zip(
+                sums, (error.isfinite(), error.square(), detail, detail.square()), strict=True
+            ):
+                total += field.double().nansum(0)
+        counts, errors, centre, squares = *sums[:2], *sums[2:] / len(chosen)
+
+        def overall(means: Tensor) -> Tensor:
+            return torch.where(means > 1e-12, means.sqrt(), 1.0)[:, None, None]
+
+        model.known.copy_(counts > 0)
+        model.error.copy_(overall(errors.sum((1, 2)) / counts.sum((1, 2)).clamp(min=1)))
+        if not model.local:
+            model.detail_centre.zero_()
+            model.detail_scale.copy_(overall(squares.mean((1, 2))))
+            model.error_scale.copy_(model.error)
+            return
+        variance = (squares - centre**2).clamp(min=0) + (0.01 * overall(squares.mean((1, 2)))) ** 2
+        model.detail_centre.copy_(to_cells(centre[None], lattice.factor))
+        model.detail_scale.copy_(to_cells(variance[None], lattice.factor).mean(-1, keepdim=True).sqrt())
+        model.error_scale.copy_(to_cells((errors / counts.clamp(min=1))[None], lattice.factor).sqrt())
+
+    def size(self, split: TrainingSplit) -> int:
+        return len(self.times[split])
+
+    def _origins(self, seeds: np.ndarray) -> np.ndarray:
+        """In blocks: one row if all samples share it."""
+        lattice = self.lattice
+        if self.tile == lattice.shape:
+            return (
+                np.stack([0 * seeds, seeds % lattice.shape[1]], 1)
+                if self.turning
+                else np.zeros((1, 2), np.int64)
+            )
+        origins = np.stack(
+            [self.sampler.draw(np.random.default_rng(seed)) for seed in seeds.astype(np.uint64)]
+        )
+        last = np.subtract(lattice.shape, (self.tile[0], 0 if lattice.periodic else self.tile[1]))
+        # Rounding to the nearest block, with the first and last cells in the outer ones, reaches every cell.
+        nearest = (origins + lattice.offset + lattice.factor // 2) // lattice.factor
+        at_end = origins == np.subtract(self.sampler.limits, 1)
+        return np.where(origins == 0, 0, np.where(at_end, last, np.minimum(nearest, last))) % lattice.shape
+
+    def batch(self, split: TrainingSplit, indices: np.ndarray, seeds: np.ndarray) -> Batch:
+        origins = self._origins(seeds)
+        if split in self.held:
+            index = torch.from_numpy(indices)
+            inputs = {name: values.index_select(0, index) for name, values in self.held[split].items()}
+        else:
+            inputs = self._read(self.times[split][indices], origins, self.tile)
+        for name, field in self.site.items():
+            tiles = [self.lattice.cut(field, origin, self.tile, fine=True) for origin in origins]
+            inputs[name] = torch.from_numpy(np.stack(tiles))
+        target, weights = inputs.pop("target") / self.error, inputs.pop("weights")
+        inputs["seeds"] = torch.from_numpy(seeds)
+        places = torch.from_numpy(origins).expand(len(indices), 2)
+        return Batch(inputs, {"mean": target.nan_to_num(0.0)}, {"mean": weights * ~target.isnan()}, places)
+
+    def outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {"mean": self.model(batch.inputs, batch.origins) / self.model.error}
+
+
+def prepare(run: Run) -> Downscaling:
+    return Downscaling(run)
