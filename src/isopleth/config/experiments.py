@@ -13,11 +13,11 @@ EXPERIMENT_FIELDS = frozenset({"cycling", "withheld", "diagnostics"})
 class Cycling(Section):
     """Feed each analysis through the model's `forecast` into the next background, for the whole test period."""
 
-    tuning_times: int = Field(
-        default=240,
-        ge=0,
-        description="Optimal interpolation is tuned again by cycling it over this many validation times, "
-        "since cycled backgrounds have errors of another size. 0 keeps it as it is.",
+    validation_times: int = Field(
+        default=384,
+        ge=2,
+        description="Every method is also cycled over this many validation times, in stretches. Optimal "
+        "interpolation is tuned again on them, and your own settings can be chosen by them.",
     )
 
 
@@ -41,7 +41,8 @@ class Diagnostics(Section):
     folds: int = Field(default=5, ge=2, le=1000, description="The stations are withheld in this many groups.")
     position: tuple[Annotated[float, Field(ge=-90, le=90)], float] | None = Field(
         default=None,
-        description="Latitude and longitude of the single observation. By default, the middle of the observed area.",
+        description="Latitude and longitude of the single observation. By default, the middle of the grid "
+        "or of the satellite's view.",
     )
 
 
