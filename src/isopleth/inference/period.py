@@ -36,6 +36,14 @@ class ModelPredictor:
         return self.model.predict(inputs, self.tile)
 
 
+def predict_blocks(
+    predictor: Predictor, feed: Feed, times: np.ndarray, what: str = "Predicting"
+) -> Iterator[dict[str, np.ndarray]]:
+    length = max(1, _BLOCK_CELLS // int(np.prod(feed.grid.shape)))
+    for start in track(range(0, len(times), length), what):
+        yield predictor(feed.inputs(times[start : start + length]))
+
+
 def write_period(
     path: Path,
     predictor: Predictor,
@@ -44,19 +52,13 @@ def write_period(
     attrs: Mapping[str, str] | None = None,
 ) -> None:
     """Predict at each of `times`, and write the result."""
-    length = max(1, _BLOCK_CELLS // int(np.prod(feed.grid.shape)))
-
-    def blocks() -> Iterator[dict[str, np.ndarray]]:
-        for start in track(range(0, len(times), length), f"Predicting {path.name}"):
-            yield predictor(feed.inputs(times[start : start + length]))
-
     write_predictions(
         path,
         grid=feed.grid,
         calendar=feed.calendar,
         times=times,
         channels=predictor.channels,
-        blocks=blocks(),
+        blocks=predict_blocks(predictor, feed, times, f"Predicting {path.name}"),
         lead_hours=getattr(feed, "lead_hours", None) or getattr(predictor, "lead_hours", None),
         notes=getattr(predictor, "notes", None),
         attrs=attrs,

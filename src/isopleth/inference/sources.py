@@ -76,6 +76,8 @@ class Reader:
             return Store(str(items[0]))
         files = [item for item in items if isinstance(item, str)]
         defaults: dict[str, Any] = {"files": files, "variables": list(variables)}
+        if role == "terrain":
+            defaults["crs"] = self.card["grid"]["crs"]  # used only where the file states none
         if "tp" in variables and self.card.get("step"):
             defaults["every"] = f"{self.card['step']}s"  # rain is summed over the step that the model knows
         source, out = self._source(GridSource, role, defaults), self.scratch / role
@@ -106,6 +108,16 @@ class Reader:
             scenes = SatelliteSource.model_validate(self.card["satellite"])
             satellite.ingest(scenes, [str(image) for image in images], background, self.scratch / "satellite")
             sources.append(Store(self.scratch / "satellite"))
-        elif images:  # brightness temperatures that are already on the grid
-            sources.append(self._fields("gridded observations", images, []))
+        elif images:
+            sources.append(self._gridded_images(images))
         return sources
+
+    def _gridded_images(self, items: list[Given]) -> Store:
+        """Brightness temperatures that are already on the grid, named as in a satellite's store."""
+        if not (known := self.card["images"]):
+            name = items[0] if isinstance(items[0], str) else "The Dataset"
+            raise IsoplethError(f"{name} is no table of station reports, and the model reads nothing else.")
+        names = [f"{band}_f{frame}" for band in known["bands"] for frame in range(len(known["frames"]))]
+        store = self._fields("images", items, [*names, "cos_zenith"])
+        store.header["notes"]["satellite"] = {"bands": known["bands"], "frame_minutes": known["frames"]}
+        return store

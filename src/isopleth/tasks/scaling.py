@@ -63,7 +63,9 @@ class Scaling(nn.Module):
         lowest, highest = np.fmin.reduce(values, (0, 2, 3)), np.fmax.reduce(values, (0, 2, 3))
         limits = zip(self.minimum.flatten().tolist(), self.maximum.flatten().tolist(), strict=True)
         for channel, low, high, (floor, ceiling) in zip(self.channels, lowest, highest, limits, strict=True):
-            if max(floor - low, high - ceiling) > (ceiling - floor) / 4:
+            ends = np.array([floor, low, high, ceiling])
+            a, b, c, d = np.log1p(ends.clip(min=0)) if channel.rain else ends
+            if max(a - b, c - d) > (d - a) / 4:
                 log.warning(
                     f"{what}: {channel.name} runs from {low:.5g} to {high:.5g} {channel.units}, "
                     f"far outside the training range of {floor:.5g} to {ceiling:.5g}."

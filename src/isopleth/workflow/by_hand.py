@@ -25,10 +25,6 @@ def _main_model(config: Config) -> str:
     raise IsoplethError("The config has no models.")
 
 
-def _before(stage: Stage) -> set[Stage]:
-    return {earlier for need in stage.needs for earlier in (need, *_before(need))}
-
-
 def _run_alone(stage: Stage) -> None:
     """Run a stage in a process that does not take itself for one of this job's ranks."""
     of_ranks = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "MASTER_", "TORCHELASTIC_", "SLURM_")
@@ -59,7 +55,7 @@ def train_by_hand(
         fcntl.flock(lock, fcntl.LOCK_EX)
         plan = Plan(config)
         training, check = plan.stages[f"train/{name}"], plan.stages["check/all"]
-        needed = _before(training) | _before(check) | {check}
+        needed = training.before() | check.before() | {check}
         for stage in plan.stages.values():
             if stage.stale and stage in needed:
                 _run_alone(stage)

@@ -12,6 +12,7 @@ from isopleth.config.load import load_config
 from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
+from isopleth.verify.table import print_table
 from isopleth.workflow.plan import Plan
 from isopleth.workflow.stage import job_file, receipt_file
 
@@ -88,6 +89,7 @@ class Study:
     def after_jobs(self) -> None:
         """End with the scores, and where to read more."""
         if self.layout.metrics.is_file():
+            print_table(self.layout.metrics)
             print(f"\nScores: {self.layout.metrics}\nReport: {self.layout.report}")
 
 

@@ -61,6 +61,10 @@ class Stage:
     def rule(self) -> str:
         return self.name.partition("/")[0]
 
+    def before(self) -> set["Stage"]:
+        """Every stage that this one depends on, however indirectly."""
+        return {earlier for need in self.needs for earlier in (need, *need.before())}
+
     def write_job(self) -> Path:
         """Write what the job reads, so that a config edited while it waits in a queue cannot reach it.
 
