@@ -1,0 +1,1 @@
+"""Isopleth against its peers: `make bench`."""

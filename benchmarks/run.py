@@ -1,0 +1,75 @@
+"""python -m benchmarks.run [WORK...] [--data DIR]: time Isopleth against its peers, into results/bench.json."""
+
+import argparse
+import json
+import os
+import pkgutil
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks.harness import PEERS, ROOT, Bench, Result
+from isopleth.files import read_json, write_json
+
+PLAIN_LOOP = "the same network and loss in a plain eager fp32 loop with a DataLoader"
+
+# The function that measures each piece of work, its peer, and the ratio that it should reach.
+ROWS = {
+    "read": ("stores:read", "anemoi-datasets", 5),
+    "read_small": ("stores:read_small", "anemoi-datasets", 3),
+    "ingest": ("stores:ingest", "anemoi-datasets create", 5),
+    "train_fuxi_da": ("training:train_fuxi_da", PLAIN_LOOP, 1.5),
+    "train_geoan": ("training:train_geoan", PLAIN_LOOP, 1.5),
+    "ddp": ("training:ddp", "one rank, one thread", 1.7),
+    "analyse": ("skill:analyse", "gridpp", 5),
+    "time_to_skill": ("skill:time_to_skill", "spandrel SwinIR", 10),
+    "train_gpu": ("training:train_gpu", PLAIN_LOOP, 2.5),
+}
+NEEDS_DATA = {"read_small", "ingest", "analyse", "time_to_skill"}
+PACKAGES = {"isopleth", "torch", "numpy", "zarr", "tensorstore", "anemoi-datasets", "gridpp", "spandrel"}
+
+
+def _versions(python: Path | str) -> dict[str, str]:
+    if not Path(python).exists():
+        return {}
+    listed = subprocess.run(
+        [python, "-m", "pip", "list", "--format=json"], capture_output=True, check=True
+    ).stdout
+    return {entry["name"]: entry["version"] for entry in json.loads(listed) if entry["name"] in PACKAGES}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", nargs="*", help=f"any of {', '.join(ROWS)}; all by default")
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("ISOPLETH_TEST_DATA", ROOT.parent / "shared/data")
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.work) - set(ROWS):
+        parser.error(f"there is no benchmark '{unknown.pop()}'")
+    bench, out = Bench(arguments.data.resolve(), ROOT / "results/bench"), ROOT / "results/bench.json"
+    setting = {
+        "versions": _versions(sys.executable),
+        "peer_versions": _versions(PEERS / "python"),
+        "machine": f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}",
+    }
+    rows = {
+        work: {"work": work, "peer": peer, "ratio": None, "target": target}
+        for work, (_, peer, target) in ROWS.items()
+    }
+    earlier = {row["work"]: row for row in read_json(out)} if arguments.work and out.exists() else {}
+    results = rows | earlier
+    for work in arguments.work or ROWS:
+        if work in NEEDS_DATA and not (bench.data / "europe").is_dir():
+            found: Result = {"reason": "the real data is absent; name its folder with --data"}
+        else:
+            found = pkgutil.resolve_name(f"benchmarks.{ROWS[work][0]}")(bench)
+        results[work] = row = rows[work] | found | setting
+        write_json(out, list(results.values()))
+        shown = f"not measured: {found['reason']}" if row["ratio"] is None else f"{row['ratio']:.2f}×"
+        print(f"{work:14} {shown} (target {row['target']}×)", flush=True)
+
+
+if __name__ == "__main__":
+    main()

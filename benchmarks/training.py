@@ -1,0 +1,159 @@
+"""Samples a second in Isopleth's training loop, on generated data, against a plain loop and against one rank."""
+
+import json
+import pkgutil
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from benchmarks.harness import ROOT, Bench, Result, compare, ours, process
+from isopleth.config.load import load_config
+from isopleth.config.run import Run, TrainJob
+from isopleth.files import read_json, remove, write_json
+from isopleth.tasks.base import Batch, Task
+from isopleth.training.losses import Loss
+from isopleth.training.sampling import training_samples
+from isopleth.training.schedule import Schedule
+from isopleth.workflow.execute import execute
+from isopleth.workflow.plan import Plan
+
+CONFIGS = ROOT / "benchmarks" / "configs"
+
+
+def prepared(bench: Bench, config: Path, model: str, **changes: Any) -> Path:
+    """Build what a model's training reads, and give its job file. It trains in a folder of its own."""
+    plan = Plan(
+        load_config(config, {"results_dir": bench.work, "data_dir": bench.data, "models": {model: changes}})
+    )
+    training = plan.stages[f"train/{model}"]
+    for stage in plan.stages.values():
+        if stage.stale and stage in training.before():
+            execute(stage.write_job())
+    job = training.arguments
+    name = f"{plan.config.name}-{model}-{job['run']['model']['compute']['ranks']}"
+    job["run"]["output_dir"] = str(bench.folder(name) / "run")
+    write_json(bench.folder(name) / "job.json", job)
+    return bench.folder(name) / "job.json"
+
+
+def run_of(job: Path | str) -> Run:
+    return TrainJob.model_validate(read_json(Path(job))).run
+
+
+def train(job: Path, cores: int | None = 1) -> tuple[Result, list[dict[str, Any]]]:
+    """Train from the start with the product's launcher, and give the process's figures and its log."""
+    run = run_of(job)
+    remove(run.folder)
+    launch = "import sys; from isopleth.training.launch import launch; launch(sys.argv[1], int(sys.argv[2]))"
+    result = process([sys.executable, "-c", launch, job, cores or run.model.compute.threads], cores)
+    return result, [json.loads(line) for line in (run.folder / "log.jsonl").read_text().splitlines()]
+
+
+def step_seconds(steps: list[dict[str, Any]], run: Run) -> np.ndarray:
+    """The time that each `step` record of a log stands for."""
+    samples = np.diff([0, *(record["step"] for record in steps)]) * run.model.train.batch_size
+    return samples / [record["samples_per_second"] for record in steps]
+
+
+def _isopleth(job: Path, cores: int | None = 1) -> Result:
+    """Every step counts, the first too, so any compilation is in the time. Validation is not."""
+    result, log = train(job, cores)
+    steps = [record for record in log if record["event"] == "step"]
+    seconds = step_seconds(steps, run_of(job))
+    return result | {
+        "seconds": seconds.sum(),
+        "samples_per_second": steps[-1]["step"] * run_of(job).model.train.batch_size / seconds.sum(),
+        "data_wait": np.average([record["data_wait"] for record in steps], weights=seconds),
+        "losses": [steps[0]["loss"], steps[-1]["loss"]],
+    }
+
+
+class _Batches(Dataset):
+    """The same samples as Isopleth's, fetched a batch at a time, which is a DataLoader's fastest way."""
+
+    def __init__(self, run: Run, task: Task) -> None:
+        self.run, self.task = run, task
+
+    def __len__(self) -> int:
+        return self.run.model.train.total_steps(self.task.size("train"))
+
+    def __getitem__(self, step: int) -> Batch:
+        drawn = training_samples(
+            self.run.seed, step, self.run.model.train.batch_size, self.task.size("train")
+        )
+        return self.task.batch("train", *drawn)
+
+
+def plain_loop(job: str) -> Result:
+    """The loop of PyTorch's tutorials round Isopleth's own network and loss."""
+    run = run_of(job)
+    settings, device = run.model.train, "cuda" if run.model.compute.gpus else "cpu"
+    torch.manual_seed(run.seed)
+    task: Task = pkgutil.resolve_name(f"isopleth.tasks.{run.model.task}.training:prepare")(run)
+    loss, schedule = (
+        Loss(settings, task.terms, task.model.channels),
+        Schedule.of(settings, task.size("train")),
+    )
+    for module in (task.model, loss, *task.frozen):
+        module.to(device, torch.float32)
+    weights = list(task.model.parameters())
+    optimizer = torch.optim.AdamW(weights, betas=settings.betas, weight_decay=settings.weight_decay)
+    losses, started = [], time.perf_counter()
+    for step, batch in enumerate(DataLoader(_Batches(run, task), batch_size=None)):
+        factors = (loss.factors / loss.counts(batch)).to(device, torch.float32)
+        for tensors in (batch.inputs, batch.targets, batch.weights):
+            tensors.update({name: tensor.to(device) for name, tensor in tensors.items()})
+        optimizer.param_groups[0]["lr"] = schedule.rate(step)
+        optimizer.zero_grad()
+        total = loss(task.outputs(batch), batch) @ factors
+        total.backward()
+        torch.nn.utils.clip_grad_norm_(weights, settings.clip or np.inf)
+        optimizer.step()
+        losses.append(total.item())
+    seconds = time.perf_counter() - started
+    return {
+        "seconds": seconds,
+        "samples_per_second": len(losses) * settings.batch_size / seconds,
+        "losses": [losses[0], np.mean(losses[-settings.log_every :])],
+    } | ({"peak_gpu_mb": torch.cuda.max_memory_allocated() // 2**20} if device == "cuda" else {})
+
+
+def _same_losses(mine: Result, theirs: Result) -> None:
+    np.testing.assert_allclose(mine["losses"], theirs["losses"], rtol=0.03)
+
+
+def _against_plain_loop(job: Path, cores: int | None = 1) -> Result:
+    return compare(lambda: _isopleth(job, cores), lambda: ours(plain_loop, job, cores=cores), _same_losses)
+
+
+def train_fuxi_da(bench: Bench) -> Result:
+    return _against_plain_loop(prepared(bench, CONFIGS / "cpu.yaml", "fuxi_da"))
+
+
+def train_geoan(bench: Bench) -> Result:
+    return _against_plain_loop(prepared(bench, CONFIGS / "cpu.yaml", "geoan"))
+
+
+def ddp(bench: Bench) -> Result:
+    """One global batch of 32, on two ranks and on one."""
+    changes = {"train": {"batch_size": 32, "steps": 20, "compile": False}}
+    one, two = (
+        prepared(bench, CONFIGS / "cpu.yaml", "fuxi_da", **changes, compute={"ranks": n}) for n in (1, 2)
+    )
+    return compare(lambda: _isopleth(two, 2), lambda: _isopleth(one, 1), _same_losses)
+
+
+def train_gpu(bench: Bench) -> Result:
+    """The lower of the two networks' ratios."""
+    if not torch.cuda.is_available():
+        return {"reason": "there is no GPU"}
+    rows = {
+        name: _against_plain_loop(prepared(bench, CONFIGS / "gpu.yaml", name), None)
+        for name in ("fuxi_da", "geoan")
+    }
+    return {"ratio": min(row["ratio"] for row in rows.values()), "gpu": torch.cuda.get_device_name(), **rows}
