@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from verify.toy_study import Study
 
@@ -40,6 +42,13 @@ def test_different_test_data_is_refused(first, tmp_path, capsys, options, cause)
 def test_other_training_data_is_no_obstacle(first, tmp_path, capsys):
     compare([first, finished(tmp_path, edit=lambda fields: fields[:10].fill(1))])
     assert "all 4" in capsys.readouterr().out
+
+
+def test_a_half_copied_run_is_refused(first, tmp_path):
+    copy = shutil.copytree(first, tmp_path / "copy")
+    (copy / "sums/main.0h.npz").write_bytes((first / "sums/main.0h.npz").read_bytes()[:999])
+    with pytest.raises(IsoplethError, match="sums is damaged"):
+        compare([first, copy])
 
 
 def test_the_results_folder_is_told_from_a_run(first):

@@ -1,6 +1,7 @@
 """What the stage scores, what it refuses, and what it writes."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -96,6 +97,18 @@ def test_a_variant_is_paired_with_its_model(study, capsys):
     [variant] = study.evaluate()["variants"]
     assert (variant["model"], variant["change"]) == ("main.wide", pytest.approx(-0.5, abs=1e-4))
     assert "main.wide: Its RMSE against main is 50.0% lower" in capsys.readouterr().out
+
+
+def test_an_input_that_is_both_simulated_and_coarsened_is_called_both(tmp_path, capsys):
+    study = Study(tmp_path, origin="simulated", test_end="2020-03-22")
+    study.add({"model": study.noisy(0.1), "bilinear": study.noisy(0.2)}).evaluate()
+    assert "a separate source" in capsys.readouterr().out
+    shutil.copytree(study.layout.store("truth"), study.layout.store("coarse"))
+    study.entries[0].sources["coarse"] = "coarsened"
+    study.evaluate()
+    printed = capsys.readouterr().out
+    assert "Simulated data (truth, coarse)" in printed and "Coarsened data (coarse)" in printed
+    assert "untested" in printed and "too short for an interval" in printed
 
 
 def holed(study):

@@ -74,12 +74,13 @@ def test_the_climate_has_seasons_once_training_has_a_year(tmp_path, scored):
     times = calendar.span("2019-03-16")[0] + 86400 * np.arange(420)
     seasons = np.ones((1, 1, 2, 2)) * np.sin(2 * np.pi * np.arange(420) / 360).reshape(-1, 1, 1, 1)
     fields = 280 + 10 * seasons
+    fields[[0, 180], :, 0, 0] = np.nan  # both are at the cell's mean
     fields[360:] += 50  # after training, so it must not count
     described = {"grid": Grid(np.arange(2.0), np.arange(2.0)), "calendar": calendar, "times": times}
     write_store(tmp_path / "s.zarr", channels=CHANNELS[:1], blocks=[fields], **described)
     splits = scored[0].splits
     splits = splits.model_copy(update={"train": splits.train.model_copy(update={"start": "2019"})})
-    climate = Climatology(Store(tmp_path / "s.zarr"), splits)
+    climate = Climatology(Store(tmp_path / "s.zarr"), CHANNELS[:1], splits)
     np.testing.assert_allclose(climate.at(times), 280 + 10 * seasons, atol=1e-3)
 
 

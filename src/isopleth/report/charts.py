@@ -36,7 +36,7 @@ def errors_by_lead(scores: Sequence[Record], fields: Sequence[str], methods: Seq
     return figure
 
 
-def _plain_log(axis: Axis, subs: Sequence[float], spelling: str | Callable[[float, int], str]) -> None:
+def _plain_log(axis: Axis, subs: Sequence[float], spelling: str | Callable[[float, float], str]) -> None:
     axis.set_major_locator(LogLocator(subs=subs, numticks=7))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(spelling)
@@ -44,7 +44,7 @@ def _plain_log(axis: Axis, subs: Sequence[float], spelling: str | Callable[[floa
 
 def spectra(records: Sequence[Record], methods: Sequence[str]) -> Figure:
     """Above, each field's power; below, each method's as a share of the truth's."""
-    figure, grid = panels(2 * len(records), len(records))
+    figure, grid = panels(2 * len(records), max(len(records), 2))
     styles = line_styles(methods)
     for above, below, record in zip(grid, grid[len(records) :], records, strict=False):
         wavelength = record["wavelength_km"]
@@ -55,13 +55,18 @@ def spectra(records: Sequence[Record], methods: Sequence[str]) -> Figure:
         above.set(
             title=field_name(record), yscale="log", ylabel=f"power, {record['units'].replace('^2', '²')}"
         )
-        below.set(xlabel="wavelength (km)", ylabel="power / truth's", ylim=(0, 2))
+        below.set(ylabel="power / truth's", yscale="log")
         for method, values in power.items():
             above.plot(wavelength, values, label=method, **styles[method])
             below.plot(wavelength, values / power["truth"], **styles[method])
         _plain_log(above.yaxis, [1], lambda y, _: "10" + f"{np.log10(y):.0f}".translate(SUPERSCRIPTS))
+        low, high = below.get_ylim()
+        below.set_ylim(np.clip(low, 0.01, 0.45), np.clip(high, 2.2, 100))
+        _plain_log(below.yaxis, [1, 2, 5] if high < 50 * low else [1], "{x:g}")
         for axes in (above, below):
-            axes.set(xscale="log", xlim=(1.1 * max(wavelength), min(wavelength) / 1.1))
+            axes.set(
+                xscale="log", xlabel="wavelength (km)", xlim=(1.1 * max(wavelength), min(wavelength) / 1.1)
+            )
             _plain_log(axes.xaxis, [1, 2, 5] if max(wavelength) < 40 * min(wavelength) else [1], "{x:g}")
     add_legend(figure)
     return figure
@@ -89,9 +94,7 @@ def training_curves(logs: Mapping[str, Path]) -> Figure:
         for axes, ((event, key), title) in zip(grid, titles.items(), strict=True):
             steps, values = _series(records, event, key)
             marker = "o" if len(steps) < 20 else ""
-            axes.plot(
-                steps, values, marker=marker, markersize=3, label=label, **styles[label] | {"linewidth": 1.2}
-            )
+            axes.plot(steps, values, marker=marker, markersize=3, label=label, **styles[label])
             axes.set(title=title, xlabel="step")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     add_legend(figure)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import cycle
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -86,4 +87,8 @@ def add_legend(figure: Figure) -> None:
     """One entry a label, over all panels."""
     lines = {line.get_label(): line for axes in figure.axes for line in axes.lines}
     named = {str(label): line for label, line in lines.items() if not str(label).startswith("_")}
-    figure.legend(list(named.values()), list(named), loc="lower center", ncols=max(min(len(named), 8), 1))
+    inches = sum(0.6 + 0.07 * len(label) for label in named)
+    rows = max(ceil(inches / figure.get_figwidth()), 1)
+    figure.legend(
+        list(named.values()), list(named), loc="lower center", ncols=max(ceil(len(named) / rows), 1)
+    )

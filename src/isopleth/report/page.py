@@ -137,7 +137,7 @@ class Author:
             caption = (
                 f"Mean power by wavelength{f' at {lead:g} h' if lead else ''}. RMSE rewards blur: a line"
             )
-            caption += " below the truth at short wavelengths shows a method that is too smooth."
+            caption += " below the truth at short wavelengths is too smooth, and one above it noisy."
             yield self.gallery.add(f"{name}.spectra", figure, caption)
 
     def _curves(self, family: Sequence[Scored]) -> Iterator[Picture]:
@@ -178,9 +178,11 @@ def _provenance_tables(provenance: Record) -> Iterator[Table]:
         if isinstance(value, str | int)
     ]
     yield tables.record_table("This study", plain, folded=False)
-    keys = ("iterations", "final_loss", "world_size", "resumed_from", "exported", "code_changes")
+    keys = ("iterations", "final_loss", "world_size", "resumed_from", "code_changes")
     trainings = [
-        {"model": name} | {key: summary[key] for key in keys if summary.get(key)}
+        {"model": name}
+        | {key: summary[key] for key in keys if summary.get(key)}
+        | {f"exported_{key}": value for key, value in summary.get("exported", {}).get("model", {}).items()}
         for name, summary in provenance.get("training", {}).items()
     ]
     yield tables.record_table("Training", trainings, folded=False)

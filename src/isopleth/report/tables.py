@@ -41,7 +41,7 @@ def _change(record: Record, rival: bool = False) -> Cell:
     outcome = record["outcome"]
     shade = sum(abs(record["change"]) >= step for step in SHADE_STEPS)
     detail = "no interval" if record["low"] is None else interval(record)
-    detail += f"\n{record['reference']}" if rival else ""
+    detail += f", {record['reference']}" if rival else ""
     return Cell(MARKS.get(outcome, "") + percent(record["change"]), detail, f"change {outcome} shade{shade}")
 
 

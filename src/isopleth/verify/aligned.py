@@ -57,7 +57,6 @@ class Aligned:
         self.cells = cells
         for method in paths:
             self._check(method)
-        self.truth_channels = [_names(truth).index(name) for name in _names(self.model)]
         self.has = {
             method: np.isin(_names(self.model), _names(found)) for method, found in self.methods.items()
         }
@@ -95,9 +94,9 @@ class Aligned:
             if channel.name in _names(self.model) and units.get(channel.name) != channel.units:
                 raise self._refusal(method, f"{truth.path} has no {channel.name} in {channel.units}")
 
-    def select(self, fields: np.ndarray) -> np.ndarray:
-        """The model's channels and cells, out of (time, channel, y, x) of the truth's store."""
-        return np.ascontiguousarray(fields[..., *self.cells][:, self.truth_channels])
+    def read_truth(self, times: np.ndarray) -> np.ndarray:
+        """(time, channel, y, x), of the model's channels and cells."""
+        return np.ascontiguousarray(self.truth.read(times, self.channels)[..., *self.cells])
 
     def read(self, method: str, starts: np.ndarray, output: str = "mean") -> np.ndarray:
         """(start, lead, channel, y, x), with zeros in the channels that the method lacks."""

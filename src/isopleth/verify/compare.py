@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.layout import Layout
@@ -28,7 +29,11 @@ class Results:
             hint = f"Did you mean {' or '.join(inside)}?" if inside else "Give a finished run's folder."
             raise IsoplethError(f"{self.root} has no metrics.json. {hint}")
         self.metrics = read_metrics(layout.metrics)
-        tallies = sorted(map(Tally.read, layout.sums.glob("*.npz")), key=lambda t: (t.model, t.lead_hours))
+        try:
+            tallies = [Tally.read(path) for path in layout.sums.glob("[!.]*.npz")]
+        except (BadZipFile, EOFError, OSError, ValueError) as error:
+            raise IsoplethError(f"{layout.sums} is damaged ({error}). Copy or make it again.") from None
+        tallies.sort(key=lambda tally: (tally.model, tally.lead_hours))
         self.tallies = {(tally.model, tally.lead_hours): tally for tally in tallies}
         if not self.tallies:
             raise IsoplethError(f"{layout.sums} is missing or empty. Run the workflow again to make it.")

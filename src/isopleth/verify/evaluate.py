@@ -44,15 +44,16 @@ def evaluate(
     metrics |= {key: [] for key in LISTS}
     with atomic(layout.sums) as folder:
         folder.mkdir()
-        for source in dict.fromkeys(entry.truth for entry in entries):
-            truth = Store(layout.store(source))
-            climatology, statistics = Climatology(truth, splits), Statistics.read(layout.statistics(source))
-            for entry in (entry for entry in entries if entry.truth == source):
-                for paths in prediction_sets(entry):
-                    aligned = Aligned(paths, truth, splits)
-                    for tally, lead in _tallies(entry, aligned, climatology, statistics, settings):
-                        tally.write(folder)
-                        _add_records(metrics, tally, lead, settings, seed)
+        for entry in entries:
+            truth, statistics = (
+                Store(layout.store(entry.truth)),
+                Statistics.read(layout.statistics(entry.truth)),
+            )
+            for paths in prediction_sets(entry):
+                aligned = Aligned(paths, truth, splits)
+                for tally, lead in _tallies(entry, aligned, statistics, splits, settings):
+                    tally.write(folder)
+                    _add_records(metrics, tally, lead, settings, seed)
 
         metrics["models"] = {entry.name: _described(entry, layout) for entry in entries}
         summaries = {entry.name: entry.model_dir / "summary.json" for entry in entries}
@@ -68,7 +69,7 @@ def evaluate(
 
 
 def _tallies(
-    entry: Scored, aligned: Aligned, climatology: Climatology, statistics: Statistics, settings: Evaluation
+    entry: Scored, aligned: Aligned, statistics: Statistics, splits: Splits, settings: Evaluation
 ) -> Iterator[tuple[Tally, Lead]]:
     statistics = statistics.select(aligned.channels)
     downscaled = entry.task == "downscale"
@@ -83,7 +84,7 @@ def _tallies(
             spectra=own and hours in (reached[0], reached[-1]),
         )
         leads.append(Lead(aligned, statistics, settings, wanted))
-    scan(aligned, climatology, leads, entry.name)
+    scan(aligned, Climatology(aligned.truth, aligned.channels, splits), leads, entry.name)
     for hours, lead in zip(aligned.leads, leads, strict=True):
         if hours in reached:
             yield lead.tally(entry.name, hours), lead
@@ -113,7 +114,7 @@ def _variants(
     bases = {entry.name: entry.name.partition(".")[0] for entry in entries if entry.name == entry.family}
     scored = dict.fromkeys((record["model"], record["lead_hours"]) for record in scores)
     for name, hours in scored:
-        base = bases.get(name, name)
+        base = bases.get(name) or name
         if base != name and (base, hours) in scored:
             tally, reference = (Tally.read(Tally.path(folder, model, hours)) for model in (name, base))
             if not mismatch(tally, reference):
@@ -127,16 +128,17 @@ def _described(entry: Scored, layout: Layout) -> Record:
     found = {method: Predictions(path) for method, path in prediction_sets(entry)[0].items()}
     model = found["model"]
     stores = {source: layout.store(source) for source in (entry.truth, *entry.sources)}
+    origins = {
+        source: read_header(path).get("origin", "real") for source, path in stores.items() if path.exists()
+    }
+    coarsened = [source for source in origins if "coarsened" in (origins[source], entry.sources.get(source))]
     return {
         "task": entry.task,
         "family": entry.family,
         "seed": entry.seed,
         "truth": entry.truth,
-        "origins": {
-            source: read_header(path).get("origin", "real")
-            for source, path in stores.items()
-            if path.exists()
-        },
+        "origins": origins,
+        "coarsened": [source for source in coarsened if source != entry.truth],
         "methods": list(found),
         "grid": str(model.grid),
         "period": [model.calendar.text(time) for time in model.times[[0, -1]]],

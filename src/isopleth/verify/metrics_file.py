@@ -93,15 +93,11 @@ def in_words(record: Record) -> str:
 
 def caveats(model: Record) -> list[str]:
     """What must be said wherever a model's scores are shown."""
-    simulated, coarsened = (
-        ", ".join(source for source, origin in model["origins"].items() if origin == kind)
-        for kind in ("simulated", "coarsened")
-    )
     notes = []
-    if simulated:
-        notes.append(f"Simulated data ({simulated}): these gains describe the simulator, not real weather.")
-    if coarsened:
-        notes.append(
-            f"Coarsened data ({coarsened}): block means of the truth lack a real coarse model's errors."
-        )
+    if simulated := ", ".join(source for source, origin in model["origins"].items() if origin == "simulated"):
+        notes.append(f"Simulated data ({simulated}): these scores describe the simulator, not real skill.")
+    if coarsened := ", ".join(model["coarsened"]):
+        notes.append(f"Coarsened data ({coarsened}): block means lack the errors of a real coarse model.")
+    elif model["task"] == "downscale":
+        notes.append("By the config, the coarse input is a separate source, not the truth coarsened.")
     return notes

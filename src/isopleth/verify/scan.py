@@ -58,7 +58,7 @@ class Lead:
         means: dict[str, np.ndarray],
         spreads: dict[str, np.ndarray],
     ) -> None:
-        values = self.aligned.select(self.aligned.truth.read(times))
+        values = self.aligned.read_truth(times)
         truth = Truth(values, self.area)
         rain = Truth(values[:, self.rain], self.area) if self.rain.any() else None
         climate = np.where(np.isnan(climate), self.statistics.mean[:, None, None].astype(np.float32), climate)
@@ -140,7 +140,7 @@ def scan(aligned: Aligned, climatology: Climatology, leads: list[Lead], name: st
                 times = aligned.valid_times[block, k][scored]
                 lead.add(
                     times,
-                    aligned.select(climatology.at(times)),
+                    climatology.at(times)[..., *aligned.cells],
                     {method: values[scored, k] for method, values in means.items()},
                     {method: values[scored, k] for method, values in spreads.items()},
                 )

@@ -55,7 +55,7 @@ class Tally:
 
     @classmethod
     def read(cls, path: Path) -> "Tally":
-        with np.load(path, allow_pickle=False) as saved:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
             header = json.loads(saved["header"].item())
             check_format(header.get("format"), FORMAT, path)
             sums: dict[str, dict[str, np.ndarray]] = {}
