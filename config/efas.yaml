@@ -11,7 +11,7 @@ data:
   efas:
     files: [efas/pr.nc, efas/ta.nc, efas/terrain.nc]
     variables: [tp=pr, t2m=ta, orog]
-    period: [2000-01-01, 2000-12-30]
+    period: {start: 2000-01-01, end: 2000-12-30}
   coarse: {kind: coarsened, of: efas, factor: 4}
 
 models:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
@@ -34,16 +36,21 @@ Method = Callable[[Inputs], np.ndarray]
 
 @dataclass(frozen=True)
 class Chosen:
-    """For each channel, one of several methods. Rain is never negative."""
+    """For each target, one of several methods, or none where `choice` is -1. Rain is never negative."""
 
-    channels: tuple[Channel, ...]
+    targets: tuple[Channel, ...]
     methods: Sequence[Method]
     choice: np.ndarray
 
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return tuple(compress(self.targets, self.choice >= 0))
+
     def __call__(self, inputs: Inputs) -> dict[str, np.ndarray]:
         fields = np.empty((len(inputs.times), len(self.channels), *inputs.grid.shape), np.float32)
-        for k in np.unique(self.choice):
-            fields[:, self.choice == k] = self.methods[k](inputs)[:, self.choice == k]
+        made = self.choice[self.choice >= 0]
+        for k in np.unique(made):
+            fields[:, made == k] = self.methods[k](inputs)[:, self.choice == k]
         floor = np.where([channel.rain for channel in self.channels], 0, -np.inf).astype(np.float32)
         return {"mean": np.maximum(fields, floor[:, None, None])}
 
@@ -116,7 +123,11 @@ def _rise(pairs: Pairs) -> np.ndarray:
 
 
 def fit(run: Run) -> dict[str, Predictor]:
-    """Every method, fitted on the training split and tuned on validation. `lapse_rate` needs terrain (orog)."""
+    """Every method, fitted on the training split and tuned on validation.
+
+    `lapse_rate` needs terrain (orog). Only `pixel_bias`, as a climatology, and `ridge` predict a target that
+    is not an input.
+    """
     pairs = Pairs(run)
     lattice, channels, interpolate = pairs.lattice, pairs.channels, Bilinear(pairs)
     train, check = pairs.samples("train"), pairs.samples("validation")
@@ -132,28 +143,30 @@ def fit(run: Run) -> dict[str, Predictor]:
         *map(np.concatenate, zip(*((x.times, interpolate(x), y) for x, y in fitting), strict=True))
     )
 
-    def best(methods: Sequence[Method]) -> Chosen:
+    def best(methods: Sequence[Method], able: np.ndarray | bool = True) -> Chosen:
         errors = np.zeros((len(methods), len(channels)))
         for k in range(len(methods) if len(methods) > 1 else 0):
             alone = Chosen(channels, methods, np.full(len(channels), k))
             for inputs, truth in checking:
                 errors[k] += np.nansum((alone(inputs)["mean"] - truth) ** 2 * lattice.grid.weights, (0, 2, 3))
-        return Chosen(channels, methods, errors.argmin(0))
+        return Chosen(channels, methods, np.where(able, errors.argmin(0), -1))
 
-    def corrected(correction: Correction) -> Method:
-        return lambda inputs: correction(interpolate(inputs), inputs.times)
+    def apply(correction: Correction, inputs: Inputs) -> np.ndarray:
+        return correction(interpolate(inputs), inputs.times)
 
-    corrections = {
-        "lapse_rate": lapse_rates(samples, _rise(pairs), channels) if "orog" in pairs.statics else [],
-        "pixel_bias": pixel_biases(samples, pairs.fine.calendar),
-        "quantile_mapping": quantile_maps(samples),
-    }
+    def corrected(corrections: Sequence[Correction]) -> list[Method]:
+        return [partial(apply, correction) for correction in corrections]
+
     spaces = (False, True) if any(channel.rain for channel in channels) else (False,)
     ridges = [Ridge(pairs, train, check, logged) for logged in spaces]
     known = np.isfinite(mean(samples.truth, np.nan))
     conserving = [_conserving(ridge, known, channels) for ridge in ridges] if pairs.config.conserve else []
-    return {
-        "bilinear": best([interpolate]),
-        **{name: best([corrected(way) for way in ways]) for name, ways in corrections.items() if ways},
+    rates = lapse_rates(samples, _rise(pairs), channels) if "orog" in pairs.statics else []
+    methods = {
+        "bilinear": best([interpolate], interpolate.shared),
+        "lapse_rate": best(corrected(rates), interpolate.shared) if rates else None,
+        "pixel_bias": best(corrected(pixel_biases(samples, pairs.fine.calendar))),
+        "quantile_mapping": best(corrected(quantile_maps(samples)), interpolate.shared),
         "ridge": best([*ridges, *conserving]),
     }
+    return {name: method for name, method in methods.items() if method and method.channels}

@@ -1,0 +1,121 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import xarray as xr
+
+from isopleth import open_store
+from isopleth.baselines.downscale import fit
+from isopleth.baselines.downscale_statistical import Samples, lapse_rates, pixel_biases, quantile_maps
+from isopleth.config.load import load_config
+from isopleth.data.calendar import HOUR, Calendar
+from isopleth.data.variables import Channel
+from isopleth.tasks.downscale.feed import Pairs
+from isopleth.tasks.downscale.ridge import _problems
+from isopleth.workflow.local import build
+
+CONFIGS = Path(__file__).parents[2] / "config"
+
+
+def predictions(run):
+    pairs = Pairs(run)
+    inputs = pairs.feed.inputs(pairs.times("test"))
+    return {name: method(inputs)["mean"] for name, method in fit(run).items()}, pairs.fine.read(inputs.times)
+
+
+def samples(truth_of):
+    times = np.arange(400) * 6 * HOUR
+    fields = np.random.default_rng(0).normal(size=(400, 1, 2, 3)).astype(np.float32)
+    return Samples(times, fields, truth_of(fields, times[:, None, None, None]))
+
+
+def test_the_lapse_rate_is_recovered():
+    rise = np.array([[-300.0, 0, 200], [50, 100, -80]])
+    train = samples(lambda fields, _: fields - 0.004 * rise)
+    fitted, standard = lapse_rates(train, rise, [Channel.of("t2m")])
+    np.testing.assert_allclose(fitted(train.interpolated, train.times), train.truth, atol=1e-5)
+    np.testing.assert_allclose(standard(np.zeros((1, 1, 2, 3)), train.times)[0, 0], -0.0065 * rise, atol=1e-6)
+
+
+def test_a_bias_that_follows_the_day_is_removed():
+    train = samples(lambda fields, times: fields + np.arange(3) * (times % (24 * HOUR) == 12 * HOUR))
+    overall, by_hour, *_ = pixel_biases(train, Calendar())
+    np.testing.assert_allclose(by_hour(train.interpolated, train.times), train.truth, atol=1e-5)
+    np.testing.assert_allclose(
+        overall(train.interpolated, train.times), train.interpolated + np.arange(3) / 4, atol=1e-5
+    )
+
+
+def test_quantile_mapping_finds_a_monotone_relation_despite_gaps():
+    train = samples(lambda fields, _: np.sinh(fields) + np.arange(3))
+    train.truth[::5, 0, 0, 0] = np.nan
+    probe = np.linspace(-1.5, 1.5, 7).reshape(-1, 1, 1, 1) * np.ones((2, 3))
+    np.testing.assert_allclose(
+        quantile_maps(train)[-1](probe, None), np.sinh(probe) + np.arange(3), atol=0.03
+    )
+
+
+def test_each_fine_cell_is_regressed_on_the_times_at_which_it_is_known():
+    torch.manual_seed(0)
+    features, residuals = torch.randn(60, 5).double(), torch.randn(60, 1, 4).double()
+    residuals[::4, 0, 1] = residuals[:, 0, 3] = torch.nan
+    penalties, solved = torch.full((5,), 0.1).double(), {}
+    for problem in _problems(0, features, residuals, 40):
+        solved |= dict(zip(problem.columns.tolist(), problem.solve(penalties).T, strict=True))
+    assert sorted(solved) == [0, 1, 2]
+    for column, weights in solved.items():
+        known = residuals[:40, 0, column].isfinite()
+        x, y = features[:40][known].numpy(), residuals[:40, 0, column][known].numpy()
+        stacked = np.vstack([x, np.sqrt(0.1 * len(x)) * np.eye(5)])
+        np.testing.assert_allclose(weights, np.linalg.lstsq(stacked, np.append(y, np.zeros(5)))[0], atol=1e-8)
+
+
+def test_the_methods_rank_as_the_data_was_made(world):
+    found, truth = predictions(world.run())
+    assert list(found) == ["bilinear", "lapse_rate", "pixel_bias", "quantile_mapping", "ridge"]
+    rmse = {name: np.sqrt(np.mean((fields - truth) ** 2, (0, 2, 3))) for name, fields in found.items()}
+    assert rmse["ridge"][0] < 0.5 * rmse["lapse_rate"][0] < 0.35 * rmse["bilinear"][0]
+    assert (rmse["ridge"] <= np.min(list(rmse.values()), 0)).all()
+    assert all(fields[:, 2].min() >= 0 for fields in found.values())
+
+    coarse = open_store(world.coarse.path).msl[-len(truth) :]
+    expected = coarse.interp(latitude=world.fine.grid.y[2:-2], longitude=world.fine.grid.x[2:-2])
+    np.testing.assert_allclose(found["bilinear"][:, 1, 2:-2, 2:-2], expected, rtol=1e-6)
+
+
+def test_no_method_reads_the_test_truth(world):
+    def spoil(fine, _):
+        for field in fine.values():
+            field[120:] += 50
+
+    settings = {"variables": ["t2m", "tp"], "input_variables": ["t2m"], "conserve": True}
+    honest, spoilt = (predictions(world.run(edit=edit, **settings))[0] for edit in (None, spoil))
+    assert [fields.shape[1] for fields in honest.values()] == [1, 1, 2, 1, 2]
+    for name in honest:
+        np.testing.assert_array_equal(honest[name], spoilt[name])
+
+
+def test_a_new_model_is_the_ridge_baseline(world):
+    task = world.task(variables=["t2m", "msl"], input_variables=["t2m", "msl"])
+    inputs = task.pairs.feed.inputs(task.times["validation"][:3])
+    np.testing.assert_allclose(world.predict(task), fit(task.pairs.run)["ridge"](inputs)["mean"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["europe", "uk", "efas", "western-usa"])
+def test_the_example_configs_load(name):
+    assert load_config(CONFIGS / f"{name}.yaml").models["downscaler"].first_guess.endswith("ridge")
+
+
+def test_twenty_days_are_enough_to_match_the_ridge(real_data, tmp_path):
+    config = load_config(CONFIGS / "uk.yaml", {"data_dir": str(real_data), "results_dir": str(tmp_path)})
+    config = config.changed({"models": {"downscaler": {"train": {"steps": 20}}}})
+    build(config, through="predict")
+    truth = open_store(config.layout.store("era5")).t2m
+    for path in (
+        config.layout.prediction("downscaler"),
+        config.layout.baselines("downscaler") / "ridge.zarr",
+    ):
+        found, wanted = xr.align(open_store(path).t2m, truth)
+        assert found.shape == (144, 32, 48)
+        assert np.sqrt(((found - wanted) ** 2).weighted(np.cos(np.deg2rad(found.latitude))).mean()) < 0.31
