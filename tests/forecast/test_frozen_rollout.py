@@ -10,6 +10,7 @@ from isopleth.data.predictor import Inputs
 from isopleth.data.statistics import Statistics
 from isopleth.errors import IsoplethError
 from isopleth.tasks.forecast.exported import check_exported
+from isopleth.tasks.forecast.matching import check_pairs
 from isopleth.tasks.forecast.rollout import forecaster, open_rollout
 from isopleth.tasks.scaling import Scaling
 
@@ -206,3 +207,16 @@ def test_our_own_model_with_other_channels_is_refused(study, untrained):
     untrained(runs["forecast"])
     with pytest.raises(IsoplethError, match=r"'forecast' .* lacks msl, tp"):
         forecaster(runs["analysis"])
+
+
+@pytest.mark.parametrize(
+    ("analysis", "cause"),
+    [
+        (OURS, "'forecast' of models.analysis .* lacks msl, tp"),
+        ({"background": "forecast", "variables": ["msl"]}, "'forecast' does not forecast msl"),
+    ],
+)
+def test_our_own_model_is_checked_before_it_is_trained(study, analysis, cause):
+    check_pairs(list(study(analysis=analysis)[0].values()))
+    with pytest.raises(IsoplethError, match=cause):
+        check_pairs(list(study(analysis=analysis, variables=["t2m"])[0].values()))

@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from isopleth.config.base import Name, Section, Strings
 
-MAX_CELLS = 4096 * 4096
+MAX_CELLS = 5_000_000  # a global grid of 0.25°, refined twice, has 4.2 million
+MAX_LEVEL_CELLS = 100_000_000
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[int, Field(ge=1)]
@@ -54,8 +55,11 @@ class AtmosphereSource(Section):
             )
         if len(set(self.levels)) < len(self.levels):
             raise ValueError("levels names a level twice")
-        if self.shape[0] * self.shape[1] * self.refinement**2 > MAX_CELLS:
+        cells = self.shape[0] * self.shape[1] * self.refinement**2
+        if cells > MAX_CELLS:
             raise ValueError(f"shape times refinement gives over {MAX_CELLS:,} cells; lower one of them")
+        if cells * len(self.levels) > MAX_LEVEL_CELLS:
+            raise ValueError(f"the levels hold over {MAX_LEVEL_CELLS:,} cells together; list fewer levels")
         return self
 
 

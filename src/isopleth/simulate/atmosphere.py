@@ -19,12 +19,13 @@ SURFACE = ("t2m", "u10", "v10", "msl", "sp", "tp")
 def generate(source: AtmosphereSource, out: Path) -> None:
     south, north, west, east = source.region
     rows, columns = source.shape
+    turns = (west + 180) // 360  # longitudes start in [-180, 180), as in every store
     calendar, step = Calendar(), source.step_hours * HOUR
     channels = [Channel.of(name, float(level)) for name in UPPER_AIR for level in sorted(source.levels)]
     weather = Weather(source)
     write_store(
         out,
-        grid=Grid(centres(south, north, rows), centres(west, east, columns)),
+        grid=Grid(centres(south, north, rows), centres(west, east, columns) - 360 * turns),
         calendar=calendar,
         times=calendar.seconds(np.datetime64(source.start)) + step * np.arange(source.length),
         channels=channels + [Channel.of(name) for name in SURFACE],

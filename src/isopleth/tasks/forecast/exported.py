@@ -20,7 +20,7 @@ from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.tasks.forecast.feed import offsets
-from isopleth.tasks.forecast.stepper import require_same
+from isopleth.tasks.forecast.matching import require_same
 from isopleth.tasks.scaling import Scaling
 
 log = logging.getLogger(__name__)

@@ -95,7 +95,12 @@ class Model(SavedModel):
             raise IsoplethError(f"This forecast model starts from fields on its own grid: {self.grid}.")
         feed = StateFeed(store, store.select([channel.name for channel in self.channels]), 1)
         feed.lead_hours = (self.step / HOUR,)
-        self.scaling.warn_if_unlike_training(feed.inputs(store.times[:1]).fields, str(store.path))
+        extremes = [
+            extreme.reduce(block, (0, 2, 3), keepdims=True)
+            for _, block in store.blocks(store.times, feed.channels)
+            for extreme in (np.fmin, np.fmax)
+        ]
+        self.scaling.warn_if_unlike_training(np.concatenate(extremes), str(store.path))
         return feed
 
 

@@ -11,8 +11,9 @@ from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.tasks.forecast.exported import Exported, open_exported
 from isopleth.tasks.forecast.feed import offsets
+from isopleth.tasks.forecast.matching import require_same
 from isopleth.tasks.forecast.model import Model
-from isopleth.tasks.forecast.stepper import Forecaster, require_same
+from isopleth.tasks.forecast.stepper import Forecaster
 from isopleth.tasks.forecast.steps import Rollout
 from isopleth.tasks.saved import load_model, read_model
 from isopleth.tasks.scaling import Scaling

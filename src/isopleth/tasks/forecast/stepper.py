@@ -10,7 +10,6 @@ from torch import Tensor
 from isopleth.data.calendar import HOUR
 from isopleth.data.predictor import Inputs
 from isopleth.data.variables import Channel
-from isopleth.errors import IsoplethError
 from isopleth.tasks.scaling import Scaling
 
 
@@ -60,28 +59,3 @@ class Forecaster:
 def positions(wanted: Sequence[Channel], among: Sequence[Channel]) -> list[int]:
     names = [channel.name for channel in among]
     return [names.index(channel.name) for channel in wanted]
-
-
-def require_same(
-    model: object, names: Sequence[str], step: float, channels: Sequence[Channel], data_step: int
-) -> None:
-    """Refuse a model whose channels, in any order, or whose time step are not the analysis's."""
-    wanted = [channel.name for channel in channels]
-    faults = [
-        f"{fault} {', '.join(found)}"
-        for fault, found in [
-            ("lacks", [name for name in wanted if name not in names]),
-            ("also needs", [name for name in names if name not in wanted]),
-            ("names twice", [name for name in wanted if names.count(name) > 1]),
-        ]
-        if found
-    ]
-    if faults:
-        raise IsoplethError(
-            f"The forecast model {model} must have the analysis's channels, but it {' and '.join(faults)}. "
-            "Give both the same `variables`."
-        )
-    if step != data_step:
-        raise IsoplethError(
-            f"The forecast model {model} steps {step / HOUR:g} h, but the data's step is {data_step / HOUR:g} h."
-        )
