@@ -64,8 +64,12 @@ def _statistics(job: Job) -> None:
 
 
 def _check(job: Job) -> None:
-    for run in map(Run.model_validate, job.arguments["runs"]):
+    from isopleth.tasks.forecast.matching import check_pairs
+
+    runs = [Run.model_validate(run) for run in job.arguments["runs"]]
+    for run in runs:
         resolve_name(f"isopleth.tasks.{run.model.task}.feed:check")(run)
+    check_pairs(runs)
 
 
 def _train(job: Job) -> None:
