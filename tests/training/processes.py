@@ -24,6 +24,7 @@ CONTEXT.set_forkserver_preload(
         "isopleth.training.worker",
         "isopleth.training.launch",
         "isopleth.training.curves",
+        "isopleth.data.store",
         "tensorboard.compat.proto.event_pb2",
         "tensorboard.summary.writer.record_writer",
     ]
@@ -32,7 +33,7 @@ HERE = str(Path(__file__).parent)
 STARTED = []
 
 
-def _main(job, env, output, plot):
+def _main(job, env, output, plot, prepare):
     os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 2)
     for name in [name for name in os.environ if name.startswith("SLURM_")]:
         del os.environ[name]
@@ -44,7 +45,7 @@ def _main(job, env, output, plot):
 
         isopleth.training.curves.plot_curves = lambda log, out: out.touch()
     try:
-        launch(job, 1, "toy:prepare")
+        launch(job, 1, prepare)
     except IsoplethError as error:
         sys.exit(f"Error: {error}")
 
@@ -52,7 +53,7 @@ def _main(job, env, output, plot):
 class Attempt:
     """One start of a job. With `ranks`, they are placed as srun or torchrun would place them."""
 
-    def __init__(self, job, ranks=None, plot=False):
+    def __init__(self, job, ranks=None, plot=False, prepare="toy:prepare"):
         self.folder = job.with_name(job.name.removesuffix(".job.json"))
         self.log = job.with_name(f"attempt-{time.monotonic_ns()}.txt")
         self.log.touch()
@@ -62,7 +63,9 @@ class Attempt:
                 probe.bind(("127.0.0.1", 0))
                 meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
             places = [meeting | {"RANK": str(rank), "WORLD_SIZE": str(ranks)} for rank in range(ranks)]
-        self.processes = [CONTEXT.Process(target=_main, args=(job, env, self.log, plot)) for env in places]
+        self.processes = [
+            CONTEXT.Process(target=_main, args=(job, env, self.log, plot, prepare)) for env in places
+        ]
         for process in self.processes:
             process.start()
         STARTED.extend(self.processes)

@@ -160,7 +160,7 @@ def test_optimisers_clipping_and_averaging_match_plain_torch(name, decay_all):
     ]
     kind = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam, "sgd": torch.optim.SGD}[name]
     theirs = kind(
-        groups, 0.05, **({"momentum": 0.8} if name == "sgd" else {"betas": (0.8, 0.9), "eps": 1e-13})
+        groups, 0.05, **({"momentum": 0.8} if name == "sgd" else {"betas": (0.8, 0.9), "eps": 1e-9})
     )
     average = plain.last.weight.detach().clone()
     for done, decay in enumerate([1 / 10, 2 / 11, 0.2, 0.2]):

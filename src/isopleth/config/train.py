@@ -77,7 +77,7 @@ class Train(Section):
         (0.9, 0.999), description="Adam's two decay rates. SGD takes the first as its momentum."
     )
     eps: PositiveFloat | None = Field(
-        None, description="Adam's epsilon. Default: 1e-8, but 1e-6 in fp16 and 1e-13 in fp64."
+        None, description="Adam's epsilon. Default: 1e-8, but 1e-6 in fp16 and 1e-9 in fp64."
     )
     weight_decay: NonNegativeFloat = Field(1e-5, description="Weight decay.")
     decay_all: bool = Field(False, description="Also decay biases, norms and embeddings.")

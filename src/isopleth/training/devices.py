@@ -7,7 +7,7 @@ import torch
 
 from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
-from isopleth.training.placement import Placement
+from isopleth.training.placement import STARTED_BY_SRUN, Placement
 
 
 def wants_gpus(compute: Compute, local_size: int) -> bool:
@@ -32,6 +32,8 @@ def visible_gpus() -> list[str]:
 
 
 def choose_device(compute: Compute, place: Placement) -> torch.device:
+    if STARTED_BY_SRUN in os.environ and not compute.gpus_per_node:
+        return torch.device("cpu")  # the node may show GPUs that the job never asked for
     under_slurm = "SLURM_STEP_NUM_TASKS" in os.environ and "RANK" not in os.environ
     # Some sites bind one GPU to each task, so that every rank sees only its own.
     bound = under_slurm and torch.cuda.device_count() == 1 and compute.gpus_per_node > 0

@@ -33,7 +33,7 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
     states: dict[int, dict[str, Tensor]] = {}
     for file, kept in [*((kept, kept) for kept in train.evaluate), ("model", train.export)]:
         if kept != "latest" and kept not in progress.best:
-            log.warning("%s: no validation gave a finite %s, so the latest weights stand in.", run.name, kept)
+            log.warning("No validation gave a finite %s, so the latest weights stand in.", kept)
             kept = "latest"
         step = progress.best[kept]["step"] if kept in progress.best else progress.step
         exported[file] = {"checkpoint": kept, "step": step}
@@ -57,8 +57,7 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
     write_json(run.folder / "summary.json", summary)
     chosen = exported["model"]
     log.info(
-        "%s: trained for %d steps in %s. The model has the weights of step %d (%s).",
-        run.name,
+        "Trained for %d steps in %s. The model has the weights of step %d (%s).",
         progress.step,
         timedelta(seconds=round(progress.seconds)),
         chosen["step"],

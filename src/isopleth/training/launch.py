@@ -94,7 +94,6 @@ def _torchrun(rank: list[str], count: int) -> None:
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
-    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     for name in list(logging.root.manager.loggerDict):
         if name.startswith("torch.distributed.elastic"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -145,10 +144,16 @@ def _srun(rank: list[str], compute: Compute, threads: int) -> None:
             raise SystemExit(1)  # a rank, or srun, has said why
 
 
-if __name__ == "__main__":
-    logging.basicConfig(format="%(message)s")
+def _main(job_file: str, threads: str, prepare: str) -> None:
+    """One of the ranks that torchrun or srun starts."""
+    name = TrainJob.model_validate_json(Path(job_file).read_bytes()).run.name
+    logging.basicConfig(format=f"train {name}: %(message)s")
     logging.getLogger("isopleth").setLevel(logging.INFO)
     try:
-        launch(Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3])
-    except IsoplethError as refusal:
-        sys.exit(f"Error: {refusal}")
+        launch(Path(job_file), int(threads), prepare)
+    except IsoplethError as error:
+        sys.exit(f"Error: {error}")
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -71,11 +71,9 @@ class Loop:
                 ) from None
         progress.resumed_from.append(progress.step)
         self.saved = (progress.step, progress.validated)
-        log.info("%s: resuming from step %d of %d.", self.name, progress.step, self.total)
+        log.info("Resuming from step %d of %d.", progress.step, self.total)
         if (old := header["identity"]["code"]) != (new := self.checkpoints.identity.code):
-            log.warning(
-                "%s: the code has changed, and train.resume_after_code_change keeps the run.", self.name
-            )
+            log.warning("The code has changed, and train.resume_after_code_change keeps the run.")
             progress.code_changes.append({"step": progress.step, "from": old, "to": new})
             self.saved = (0, -1)
         return tensors["history"].numpy().tobytes()
@@ -153,9 +151,7 @@ class Loop:
         progress.validated = progress.step
         progress.best |= {name: {"step": progress.step, "value": scores[name]} for name in improved}
         if not math.isfinite(scores["loss"]):
-            log.warning(
-                "%s: the validation loss at step %d is not a finite number.", self.name, progress.step
-            )
+            log.warning("The validation loss at step %d is not a finite number.", progress.step)
         self.record("validation", **scores, best=improved)
         if improved and self.ranks.first:
             summary = strict({name: scores[name] for name in SCORES})
@@ -186,8 +182,7 @@ class Loop:
         left = (time.perf_counter() - self.started) / steps_taken * (self.total - progress.step)
         best = progress.best.get("loss")
         log.info(
-            "%s: step %d of %d, loss %.4g%s, %s left",
-            self.name,
+            "Step %d of %d, loss %.4g%s, %s left",
             progress.step,
             self.total,
             self.meter.last_loss,

@@ -30,7 +30,8 @@ PRECISIONS = {
     "fp32": Precision("fp32", torch.float32, None, 1e-8),
     "bf16": Precision("bf16", torch.float32, torch.bfloat16, 1e-8),
     "fp16": Precision("fp16", torch.float32, torch.float16, 1e-6),
-    "fp64": Precision("fp64", torch.float64, None, 1e-13),
+    # Adam divides rounding noise by eps. Any smaller, and a weight whose true gradient is zero would drift.
+    "fp64": Precision("fp64", torch.float64, None, 1e-9),
 }
 
 

@@ -34,9 +34,15 @@ class StopRequest:
 
 @contextmanager
 def on_stop_signal(action: Callable[[], None]) -> Iterator[None]:
-    """Within this block, each of `SIGNALS` calls `action` and does nothing else, however often it comes."""
+    """Within this block `SIGNALS` only call `action`, however often they come. A second Ctrl-C ends at once."""
+
+    def handle(number: int, _: object) -> None:
+        action()
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, lambda *_: action()) for number in numbers}
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:

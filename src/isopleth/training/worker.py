@@ -120,7 +120,7 @@ class Worker:
                 yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True), encoding="utf-8"
             )
         log.info(
-            f"{run.name}: {loop.total} steps of {self.train.batch_size} samples on {setup['world_size']} × "
+            f"{loop.total} steps of {self.train.batch_size} samples on {setup['world_size']} × "
             f"{setup['device']} in {setup['precision']}; {counts['total']:,} parameters "
             f"({counts['trainable']:,} trainable: {counts['embedding']:,} embedding, {counts['other']:,} other)."
         )

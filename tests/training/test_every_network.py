@@ -1,0 +1,84 @@
+"""The loop's options and guarantees hold for the real tasks and networks, on the tiny config's data."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from processes import checkpoints, records, summary, train, weights
+
+from isopleth.config.load import load_config
+from isopleth.files import write_json
+from isopleth.training.launch import launch
+from isopleth.workflow.local import build
+from isopleth.workflow.plan import Plan
+
+TINY = Path(__file__).parents[1] / "tiny.yaml"
+NETWORKS = {
+    "unet": ("forecast", {"rollout_steps": 2, "train": {"tile": 12}}),
+    "fuxi_da": ("analysis", {"forecast_steps": 2}),
+    "covariance": ("analysis", {"network": {"name": "covariance"}, "observations": ["stations"]}),
+    "stencil": ("downscaler", {}),
+    "geoan": ("downscaler", {"network": {"name": "geoan", "width": 6}}),
+}
+SHORT = {"steps": 4, "warmup_steps": 0, "checkpoint_every": 2, "log_every": 1, "ema": 0.5, "export": "latest"}
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    config = load_config(TINY, {"results_dir": tmp_path_factory.mktemp("results")})
+    config = config.changed({"splits": {"validation": {"stride": 3}}})
+    build(config, through="train", threads=1)
+    return config
+
+
+@pytest.fixture(params=NETWORKS)
+def job_for(request, config, tmp_path):
+    name, changes = NETWORKS[request.param]
+
+    def write(folder, **settings):
+        changed = config.changed({"models": {name: changes}})
+        changed = changed.changed(
+            {"models": {name: {"train": SHORT | settings, "compute": {"device": "cpu"}}}}
+        )
+        job = Plan(changed).stages[f"train/{name}"].arguments
+        job["run"]["output_dir"] = str(tmp_path / folder)
+        write_json(tmp_path / f"{folder}.job.json", job)
+        return tmp_path / f"{folder}.job.json"
+
+    return write
+
+
+def test_ranks_accumulation_and_recomputing_give_the_same_weights(job_for, tmp_path):
+    launch(job_for("one", precision="fp64"), 1)
+    train(job_for("two", precision="fp64", accumulate=2, activation_checkpointing=True), 2, prepare=None)
+    one, two = tmp_path / "one", tmp_path / "two"
+    assert all(record["gradient_norm"] > 0 for record in records(one, "step"))
+    torch.testing.assert_close(weights(two), weights(one), atol=1e-9, rtol=1e-9)
+    assert records(two, "validation")[-1]["rmse"] == pytest.approx(
+        records(one, "validation")[-1]["rmse"], abs=1e-9
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+def test_a_resumed_run_is_bit_identical(job_for, tmp_path, precision):
+    job, model = job_for("run", precision=precision), tmp_path / "run/model.safetensors"
+    launch(job, 1)
+    unbroken = model.read_bytes()
+    checkpoints(model.parent)[-1].unlink()
+    launch(job, 1)
+    assert summary(model.parent)["resumed_from"] == [2] and model.read_bytes() == unbroken
+    assert any(record["gradient_norm"] for record in records(model.parent, "step"))
+
+
+def test_by_hand_under_torchrun(config, tmp_path):
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
+    command += ["-m", "isopleth", "train", "--config", TINY, "--results-dir", config.results_dir]
+    command += ["--model", "forecast", "--iterations", "3", "--output-dir", tmp_path]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    )
+    assert done.returncode == 0, done.stderr
+    assert (summary(tmp_path)["world_size"], summary(tmp_path)["iterations"]) == (2, 3)
