@@ -1,5 +1,9 @@
 """Commands that look at data files and make stores of them."""
 
+import gc
+import importlib
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -88,14 +92,38 @@ def _source(kind: type[Source], options: dict[str, Any]) -> Source:
         raise IsoplethError(f"{'.'.join(map(str, fault['loc'])) or 'Settings'}: {cause}.") from None
 
 
+def _import_quickly() -> None:
+    """Imports are most of a small ingest. Spare them the collector, and dask, which xarray loads if it can."""
+    if "xarray" not in sys.modules:
+        sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
+        gc.disable()
+        importlib.import_module("isopleth.data.ingest.stage")
+        gc.freeze()
+        gc.enable()
+
+
+def _holds_table(file: str) -> bool:
+    from isopleth.data.ingest.opening import file_format, open_netcdf
+    from isopleth.data.tables.files import holds_stations, is_table
+
+    kind = file_format(file)
+    if kind != "netcdf":
+        return kind not in ("zarr", "grib") and is_table(file)
+    try:
+        with open_netcdf(Path(file)) as dataset:
+            return holds_stations(dataset)
+    except (IsoplethError, OSError, ValueError, RuntimeError):
+        return False  # the gridded reader says what is wrong with it
+
+
 def _sorted_out(names: list[str], out: Path | None = None) -> tuple[list[str], list[Path]]:
     """The gridded inputs, and the station tables. Files that the store `out` already has are not opened."""
-    from isopleth.config.inputs import expand, is_url
+    _import_quickly()
+    from isopleth.config.inputs import expand
     from isopleth.data.ingest.ledger import known_inputs
-    from isopleth.data.tables.files import is_table
 
     known = known_inputs(out) if out else {}
-    files = {file: not is_url(file) and file not in known and is_table(file) for file in expand(names)}
+    files = {file: file not in known and _holds_table(file) for file in expand(names)}
     return [file for file, table in files.items() if not table], [
         Path(f) for f, table in files.items() if table
     ]
@@ -139,8 +167,6 @@ def ingest(
     workers: Annotated[int | None, Option(min=1, help="Processes. By default, one a core, up to 4.")] = None,
 ) -> None:
     """Make a Zarr store from NetCDF, GRIB or Zarr files, or from station tables."""
-    import os
-
     grids, tables = _sorted_out(files, out)
     if grids and tables:
         raise IsoplethError(f"{tables[0]} is a table and {grids[0]} is not. Make a store of each kind.")

@@ -1,18 +1,22 @@
 """The store of gridded data: Zarr 3, with `fields(time, channel, y, x)` in tiles and `static(static_channel, y, x)`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import tensorstore as ts
 
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.variables import Channel, channels_from_json
 from isopleth.errors import IsoplethError, check_format, suggest
 from isopleth.files import read_json
+
+if TYPE_CHECKING:
+    import tensorstore as ts  # imported where it is used: that takes most of a second, and ingest does without
 
 FORMAT = 1
 HELD_BYTES = 256 * 2**20  # a store up to this size is read once and kept in memory
@@ -31,6 +35,8 @@ def read_header(path: Path, newest: int = FORMAT) -> dict[str, Any]:
 
 def open_array(path: Path) -> ts.TensorStore:
     """A Zarr array on which a lost chunk is an error, never the fill value."""
+    import tensorstore as ts
+
     spec = {
         "driver": "zarr3",
         "kvstore": {"driver": "file", "path": str(path.resolve())},
@@ -128,6 +134,8 @@ class Store:
         channels: Sequence[Channel] | None = None,
     ) -> np.ndarray:
         """One tile a time, from its (row, column): (tile, channel, *shape). Columns wrap on a periodic grid."""
+        import tensorstore as ts
+
         if tuple(shape) == self.grid.shape and not np.any(origins):
             return self.read(times, channels)
         (height, width), columns = shape, self.grid.shape[1]

@@ -1,7 +1,9 @@
 """The reader of whatever xarray opens: NetCDF, Zarr, or a dataset in memory."""
 
 import dataclasses
+import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from isopleth.data.ingest import axes, limits
 from isopleth.data.ingest.pieces import Mesh, Piece
 from isopleth.data.ingest.times import find_records, holds_dates
 from isopleth.errors import IsoplethError
+
+AHEAD_BYTES = 2**28  # of one variable
+_NOTHING = np.zeros(0)
 
 # Coordinates that careless writers leave among the data variables.
 _COORDINATES = {"lat", "lon", "latitude", "longitude", "xlat", "xlong", "nav_lat", "nav_lon", "valid_time"}
@@ -29,6 +34,7 @@ class ArrayReader:
     def __init__(self, label: str, dataset: xr.Dataset, source: GridSource) -> None:
         self.label, self.dataset, self.source = label, dataset, source
         self.given: dict[str, str] = dict(source.axes.items())
+        self._ahead: dict[str, tuple[str, int, np.ndarray]] = {}
 
     def close(self) -> None:
         self.dataset.close()
@@ -183,13 +189,36 @@ class ArrayReader:
             return self._load(piece, variable, index, None)
         assert piece.positions is not None
         *outer, inner = np.unravel_index(piece.positions[records], [variable.sizes[dim] for dim in time])
+        size = len(levels) * math.prod(side.stop - side.start for side in window) * variable.dtype.itemsize
         # One read for each run of records that differ only along the last dimension of time.
         breaks = np.flatnonzero(np.diff(piece.positions[records] // variable.sizes[time[-1]])) + 1
         blocks = []
         for run in np.split(np.arange(len(records)), breaks):
             at = {dim: int(values[run[0]]) for dim, values in zip(time, outer, strict=False)}
-            blocks.append(self._load(piece, variable, index | at | {time[-1]: _index(inner[run])}, time[-1]))
+            blocks += self._along_time(piece, variable, index | at, inner[run], size)
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+    def _along_time(
+        self, piece: Piece, variable: xr.Variable, index: dict[str, Any], wanted: np.ndarray, size: int
+    ) -> Iterator[np.ndarray]:
+        """Records of `size` bytes. Where a chunk holds many times, its later ones are kept for the next call."""
+        time = piece.address["time"][-1]
+        chunk = variable.encoding.get("preferred_chunks", {}).get(time, 1)
+        room = min(AHEAD_BYTES, 4 * AHEAD_BYTES // (len(self._ahead) + 1)) // size
+        if not isinstance(chunk, int) or min(chunk, room) <= len(wanted) // 4 + 1:
+            yield self._load(piece, variable, index | {time: _index(wanted)}, time)
+            return
+        while wanted.size:
+            where, start, values = self._ahead.pop(piece.name, ("", 0, _NOTHING))
+            if where != repr(index) or not start <= wanted[0] < start + len(values):
+                start, values = int(wanted[0]), _NOTHING
+                stop = min(start + room, (start // chunk + 1) * chunk)
+                values = self._load(piece, variable, index | {time: slice(start, stop)}, time)
+            held = wanted < start + len(values)
+            if wanted[held][-1] < start + len(values) - 1:
+                self._ahead[piece.name] = repr(index), start, values
+            yield values[wanted[held] - start]
+            wanted = wanted[~held]
 
     @staticmethod
     def _load(piece: Piece, variable: xr.Variable, index: dict[str, Any], time: str | None) -> np.ndarray:

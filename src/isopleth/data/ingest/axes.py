@@ -109,6 +109,7 @@ def find_mesh(
     dataset: xr.Dataset, variable: xr.Variable, coords: Coords, given: Mapping[str, str]
 ) -> tuple[tuple[str, ...], Mesh]:
     """A variable's horizontal dimensions, y first, and its mesh."""
+    coords = {name: v for name, v in coords.items() if v.ndim}
     lat, lon = find("latitude", coords, given), find("longitude", coords, given)
     axes = {name: v for name, v in coords.items() if v.ndim == 1}
     y, x = find("y", axes, given), find("x", axes, given)

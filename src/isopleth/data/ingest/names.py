@@ -6,6 +6,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from isopleth.config.grids import GridSource
 from isopleth.data.ingest.pieces import Piece
 from isopleth.data.units import conversion
@@ -175,6 +177,21 @@ def _readable(names: dict[Piece, str], files: str) -> list[tuple[Piece, str]]:
     return good
 
 
+def _covering_some_time(chosen: list[tuple[Piece, str]], *, required: bool) -> list[tuple[Piece, str]]:
+    """A forecast's first file has totals over no time. They are left out, unless later ones follow."""
+    covered = {
+        name
+        for piece, name in chosen
+        if piece.statistic != "sum" or piece.bounds is None or np.diff(piece.bounds).any()
+    }
+    for name, piece in {name: piece for piece, name in chosen if name not in covered}.items():
+        fault = f"{piece.file}: '{piece.name}' is a total over no time, as at the start of a forecast"
+        if required or not covered:
+            raise IsoplethError(f"{fault}. Add the later steps, or take {name} out of `variables`.")
+        log.warning("%s, so it is left out.", fault)
+    return [(piece, name) for piece, name in chosen if name in covered]
+
+
 def _with_units(piece: Piece, name: str, short: str, source: GridSource, first: dict[str, str]) -> Field:
     meaning = name if name in VARIABLES or short not in (*VARIABLES, *_PRECIPITATION, *_RADIATION) else short
     given = source.units.get(name) or source.units.get(piece.name)
@@ -220,6 +237,7 @@ def choose_fields(pieces: list[Piece], source: GridSource, files: str) -> list[F
         if piece.problem:
             raise IsoplethError(f"{piece.file}: '{piece.name}' cannot be read: {piece.problem}")
     chosen = _members(chosen or _readable(names, files), source.member)
+    chosen = _covering_some_time(chosen, required=bool(source.variables))
     known = {"level"} | {name for _, name in chosen} | {piece.name for piece in pieces}
     for name in source.units.keys() - known:
         raise IsoplethError(

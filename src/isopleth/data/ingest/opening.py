@@ -1,7 +1,7 @@
 """Opening an input by its content, and refusing one that is not whole."""
 
 import contextlib
-import math
+import mmap
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,15 +16,9 @@ from isopleth.data.ingest.pieces import Reader
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
 
-CHUNK_CACHE_BYTES = 2**29  # the most that an open NetCDF file keeps decompressed
-
 # Nothing is loaded on opening, so that sizes can be checked first. Times are decoded by `times`.
-_LAZY: dict[str, Any] = {
-    "decode_times": False,
-    "decode_timedelta": False,
-    "cache": False,
-    "create_default_indexes": False,
-}
+_UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
+_LAZY = _UNDECODED | {"cache": False, "create_default_indexes": False}
 _AGAIN = "Download or copy it again."
 
 
@@ -49,7 +43,7 @@ def file_format(file: str) -> str:
         return "zarr"
     with blaming(file), Path(file).open("rb") as stream:
         head = stream.read(1024)
-    if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")) or b"\x89HDF\r\n" in head:
+    if head.startswith((b"CDF\x01", b"CDF\x02", b"CDF\x05")) or b"\x89HDF" in (head[:4], head[512:516]):
         return "netcdf"
     if b"GRIB" in head and b"\0" in head and not head.startswith((b"PK", b"\x1f\x8b")):
         return "grib"
@@ -72,38 +66,37 @@ _NOT_DATA = {
 }
 
 
-def _check_classic_length(path: Path, dataset: Any) -> None:
-    """The netCDF library reads the missing end of a classic file as zeros; SciPy's reader notices."""
+def _is_whole(path: Path, data_model: str) -> bool:
+    """From disk, the netCDF library reads the missing end of a classic file as zeros."""
+    import netCDF4
     from scipy.io import netcdf_file
 
-    whole = path.stat().st_size >= sum(
-        math.prod(v.shape) * v.dtype.itemsize for v in dataset.variables.values()
-    )
-    if whole and dataset.data_model != "NETCDF3_64BIT_DATA":
-        with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            try:
+    with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+        try:
+            if data_model != "NETCDF3_64BIT_DATA":
                 netcdf_file(stream, mmap=True).close()
-            except ValueError:
-                whole = False
-    if not whole:
-        raise IsoplethError(f"{path} is truncated: it is shorter than its header says. {_AGAIN}")
+                return True
+            # SciPy does not read this format. From memory, the library refuses to read past the end.
+            with netCDF4.Dataset(
+                path, memory=mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            ) as dataset:
+                for variable in dataset.variables.values():
+                    variable[(slice(-1, None),) * variable.ndim]
+                return True
+        except (ValueError, RuntimeError, OSError):
+            return False
 
 
-def _open_netcdf(path: Path) -> xr.Dataset:
+def open_netcdf(path: Path) -> xr.Dataset:
     import netCDF4
 
     dataset = netCDF4.Dataset(path)
     try:
-        if dataset.data_model.startswith("NETCDF3"):
-            _check_classic_length(path, dataset)
-        fields = [v for v in dataset.variables.values() if v.ndim > 2 and isinstance(v.chunking(), list)]
-        for variable in fields:
-            # Room for one layer of chunks along time: each is decompressed once, whatever the file's length.
-            first, *chunk = variable.chunking()
-            padded = [-(-size // side) * side for size, side in zip(variable.shape[1:], chunk, strict=True)]
-            layer = first * math.prod(padded) * getattr(variable.dtype, "itemsize", 1)
-            variable.set_var_chunk_cache(min(layer + 2**16, CHUNK_CACHE_BYTES // len(fields)))
-        return xr.open_dataset(xr.backends.NetCDF4DataStore(dataset), **_LAZY)
+        if dataset.data_model.startswith("NETCDF3") and not _is_whole(path, dataset.data_model):
+            raise IsoplethError(f"{path} is truncated: it is shorter than its header says. {_AGAIN}")
+        # `xr.open_dataset` would first import every backend that is installed, ecCodes among them.
+        store = xr.backends.NetCDF4DataStore(dataset)
+        return xr.backends.StoreBackendEntrypoint().open_dataset(store, **_UNDECODED)
     except BaseException:
         dataset.close()
         raise
@@ -140,4 +133,4 @@ def open_input(file: str, source: GridSource) -> Reader:
             return ArrayReader(file, open_remote(file, source, **_LAZY), source)
         if kind == "grib":
             return _open_grib(Path(file))
-        return ArrayReader(file, (_open_zarr if kind == "zarr" else _open_netcdf)(Path(file)), source)
+        return ArrayReader(file, (_open_zarr if kind == "zarr" else open_netcdf)(Path(file)), source)

@@ -1,6 +1,5 @@
 """The plan of a store: its grid, channels and times, and where each value comes from."""
 
-import functools
 import logging
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from isopleth.data.ingest.ledger import Ledger, digest
 from isopleth.data.ingest.names import ALIASES, INVARIANT, Field, choose_fields
 from isopleth.data.ingest.pieces import Piece
 from isopleth.data.ingest.plausible import RANGES
-from isopleth.data.ingest.series import Layer, Merger, records_of
+from isopleth.data.ingest.series import Layer, Merger, differences
 from isopleth.data.ingest.timeline import Timeline
 from isopleth.data.variables import VARIABLES, Channel
 from isopleth.errors import IsoplethError
@@ -165,10 +164,23 @@ def _channels(fields: list[Field], inputs: Inputs) -> dict[Channel, list[Layer]]
     return channels
 
 
-def _static_values(merger: Merger, layers: list[Layer]) -> np.ndarray:
-    layer = layers[merger.without_repeats(layers, records_of(layers), by_origin=False)["layer"][0]]
-    key = digest("static", merger.inputs.key(layer.field), layer.level)
-    return merger.ledger.recall(key, functools.partial(layer.read, merger.inputs, np.zeros(1, int)))[0]
+def _static_values(inputs: Inputs, ledger: Ledger, layers: list[Layer]) -> np.ndarray:
+    """A static field, on which all the files that have it must agree. The ledger keeps each file's."""
+
+    def values(layer: Layer) -> np.ndarray:
+        inputs.release()
+        key = digest("static", inputs.key(layer.field), layer.level)
+        return np.asarray(ledger.recall(key, lambda: layer.read(inputs, np.zeros(1, int)).astype(np.float32)))
+
+    first, *others = layers
+    kept = values(first)
+    for other in others:
+        if gap := differences(kept, values(other), first.quantum + other.quantum)[0]:
+            raise IsoplethError(
+                f"{first.field} and {other.field} are both {first.field.name}, and disagree by up to {gap:.4g} "
+                f"{first.field.units}. Remove one of them, or choose with `variables`."
+            )
+    return kept[0]
 
 
 def _notices(fields: list[Field], inputs: Inputs, grid: Grid) -> None:
@@ -196,7 +208,7 @@ def make_plan(inputs: Inputs, pieces: list[Piece], ledger: Ledger) -> Plan:
     _notices(fields, inputs, grid)
 
     timed = {c: layers for c, layers in channels.items() if layers[0].field.piece.times is not None}
-    static = {c: _static_values(merger, layers) for c, layers in channels.items() if c not in timed}
+    static = {c: _static_values(inputs, ledger, layers) for c, layers in channels.items() if c not in timed}
     if not timed:
         return Plan(inputs, grid, calendar, np.zeros(0, np.int64), None, {}, {}, static)
     calendar = _calendar([layer.field for layers in timed.values() for layer in layers])

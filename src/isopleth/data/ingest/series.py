@@ -41,7 +41,8 @@ def records_of(layers: list[Layer], at_end: bool = False) -> np.ndarray:
     tables = []
     for k, layer in enumerate(layers):
         piece = layer.field.piece
-        times = np.zeros(1, np.int64) if piece.times is None else piece.times
+        times = piece.times
+        assert times is not None
         table = np.empty(len(times), RECORD)
         table["start"] = table["end"] = piece.bounds[:, 1] if at_end and piece.bounds is not None else times
         table["origin"] = UNKNOWN if piece.origins is None else piece.origins
@@ -93,7 +94,7 @@ class Merger:
         self, sides: list[tuple[Layer, np.ndarray]], first: np.ndarray, second: np.ndarray
     ) -> np.ndarray:
         (one, _), (other, _) = sides
-        fuller, static = [], one.field.piece.times is None
+        fuller = []
         self.inputs.release()
         for batch in self.inputs.batches(one.field, len(first)):
             a, b = (layer.read(self.inputs, records[batch]) for layer, records in sides)
@@ -101,7 +102,7 @@ class Merger:
             if gaps.any():
                 k = int(np.flatnonzero(gaps)[0])
                 ours, theirs = first[batch][k], second[batch][k]
-                when = "" if static else f" at {self.calendar.text(ours['end'])}"
+                when = f" at {self.calendar.text(ours['end'])}"
                 remedy = "Remove one of them, or choose with `variables` or `period`."
                 if UNKNOWN != ours["origin"] != theirs["origin"] != UNKNOWN:
                     remedy = "They are from different forecasts: choose a lead time with `lead` (--lead 12h)."

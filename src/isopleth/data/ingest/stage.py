@@ -34,7 +34,7 @@ from isopleth.progress import track
 
 log = logging.getLogger(__name__)
 
-BYTES_A_WORKER = 2**27  # with less to do than this, starting a process costs more than it saves
+BYTES_A_WORKER = 2**29  # with less to do than this, starting a process costs more than it saves
 
 
 def ingest(source: GridSource, files: Sequence[str], out: Path, workers: int = 1) -> None:
@@ -92,7 +92,7 @@ def _workshop(out: Path) -> Iterator[Path]:
 def _plan(inputs: Inputs, ledger: Ledger, workers: int) -> Plan:
     keys = inputs.scan_keys(ledger)
     new = [file for file, key in keys.items() if key not in ledger and Path(file).is_file()]
-    workers = min(workers, len(new), sum(Path(file).stat().st_size for file in new) // (8 * BYTES_A_WORKER))
+    workers = min(workers, len(new), sum(Path(file).stat().st_size for file in new) // (4 * BYTES_A_WORKER))
     if workers > 1:
         scans = in_parallel(functools.partial(scan, source=inputs.source), new, workers)
         for file, pieces in zip(track(new, "Scanning files"), scans, strict=True):

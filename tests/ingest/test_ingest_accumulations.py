@@ -1,0 +1,134 @@
+"""However a file counts its rain, the store has the millimetres that fell in each step."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from made import assert_same, load, rain, weather, write_grib
+
+from isopleth.errors import IsoplethError
+
+HOUR = pd.Timedelta("1h")
+
+
+def sums(hourly, hours=6):
+    return hourly.tp.astype(float).rolling(time=hours).sum()[hours - 1 :: hours]
+
+
+def in_metres(field):
+    return (field / 1000).assign_attrs(units="m", GRIB_stepType="accum").to_dataset(name="tp")
+
+
+def test_windows_span_files_and_instants_are_sampled(tmp_path):
+    hourly, heat = rain(), weather("2020-01-01 01:00", 48, "1h")
+    halves = in_metres(hourly.tp[:21]), in_metres(hourly.tp[21:])
+    found = load(tmp_path, *halves, heat, every="6h")
+    assert_same(found.tp, sums(hourly), 1e-5)
+    assert_same(found.t2m, heat.t2m[5::6])
+
+
+def test_hourly_rain_follows_the_step_of_the_other_variables(tmp_path):
+    assert_same(load(tmp_path, rain(), weather("2020-01-01 06:00", 8)).tp, sums(rain()), 1e-5)
+
+
+def test_a_window_with_a_missing_hour_is_dropped(tmp_path, caplog):
+    found = load(tmp_path, rain().drop_isel(time=8), every="6h")
+    assert_same(found.tp, sums(rain()).drop_isel(time=1), 1e-5)
+    assert "1 partial ones dropped" in caplog.text
+
+
+def test_era5_rain_fetched_every_six_hours_is_not_six_hours_of_rain(tmp_path):
+    sampled = in_metres(rain().tp[5::6])
+    with pytest.raises(IsoplethError, match=r"in0\.nc.*over how long.*--accumulation"):
+        load(tmp_path, sampled)
+    with pytest.raises(IsoplethError, match="cover 1 h each, and they fill no whole step of 6 h"):
+        load(tmp_path, sampled, accumulation="1h")
+    assert_same(load(tmp_path, sampled, accumulation="6h").tp, rain().tp[5::6], 1e-5)
+
+
+def test_totals_since_midnight(tmp_path):
+    hourly = rain()
+    running = hourly.tp.copy(data=hourly.tp.values.reshape(2, 24, 3, 4).cumsum(1).reshape(48, 3, 4))
+    with pytest.raises(IsoplethError, match=r"only ever rises.*--accumulation.*daily"):
+        load(tmp_path, in_metres(running))
+    assert_same(load(tmp_path, in_metres(running), accumulation="daily").tp, hourly.tp, 1e-4)
+    assert_same(
+        load(tmp_path, in_metres(running), accumulation="daily", every="1d").tp, sums(hourly, 24), 1e-4
+    )
+
+
+def test_totals_since_an_unknown_start_lose_only_the_first(tmp_path):
+    running = in_metres(rain().tp.cumsum("time").assign_coords(time=rain().time) + 100)
+    assert_same(load(tmp_path, running, accumulation="forecast").tp, rain().tp[1:], 1e-4)
+
+
+def forecasts(hourly, running):
+    values = hourly.tp.values.reshape(4, 12, 3, 4)
+    frame = rain("2020-01-01", 4, "12h", step=np.arange(1, 13) * HOUR).tp
+    return in_metres(frame.copy(data=values.cumsum(1) if running else values))
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_forecasts_by_start_and_step(tmp_path, running):
+    dataset = forecasts(rain(), running)
+    dataset.coords["valid_time"] = dataset.time + dataset.step
+    assert_same(load(tmp_path, dataset).tp, rain().tp, 1e-5)
+    assert_same(load(tmp_path, dataset, every="1d").tp, sums(rain(), 24), 1e-5)
+
+
+def grib_totals(hourly, spans, start=0):
+    keys = {"dataTime": 100 * start, "stepType": "accum", "shortName": "tp"}
+    values = hourly.tp.values[start:]
+    return [(keys | {"stepRange": f"{a}-{b}"}, values[a:b].sum(0) / 1000) for a, b in spans]
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [(0, 0), (0, 3), (0, 6), (0, 9), (0, 12)],
+        [(0, 3), (3, 6), (6, 9), (9, 12)],
+        [(0, 3), (0, 6), (6, 9), (6, 12)],
+        [(0, 3), (0, 6), (6, 9), (0, 9), (6, 12), (0, 12)],
+    ],
+)
+def test_grib_step_ranges(tmp_path, spans):
+    hourly = rain(periods=12)
+    file = write_grib(tmp_path / "rain.grib", grib_totals(hourly, spans))
+    assert_same(load(tmp_path, file).tp, sums(hourly, 3), 1e-4)
+    assert_same(load(tmp_path, file, every="6h").tp, sums(hourly), 1e-4)
+
+
+def test_overlapping_forecasts_need_a_lead(tmp_path):
+    hourly = rain(periods=18)
+    messages = [message for start in (0, 6) for message in grib_totals(hourly, [(0, 6), (0, 12)], start)]
+    file = write_grib(tmp_path / "rain.grib", messages)
+    with pytest.raises(IsoplethError, match=r"rain\.grib.*--lead"):
+        load(tmp_path, file)
+    assert_same(load(tmp_path, file, lead="12h").tp, sums(hourly)[1:], 1e-4)
+
+
+def test_a_cmip_rate_becomes_a_total_at_the_end_of_its_bounds(tmp_path):
+    dataset = weather("2020-01-01 12:00", 4, "1D", "tas")
+    dataset["pr"] = (rain("2020-01-01 12:00", 4, "1D").tp / 86400).assign_attrs(units="kg m-2 s-1")
+    dataset["time_bnds"] = xr.concat([dataset.time - 12 * HOUR, dataset.time + 12 * HOUR], "bnds").T
+    dataset.time.attrs["bounds"] = "time_bnds"
+    dataset.time.encoding["units"] = "hours since 2020-01-01"
+    found = load(tmp_path, dataset)
+    np.testing.assert_array_equal(found.time, pd.date_range("2020-01-02", periods=4))
+    np.testing.assert_allclose(found.tp, dataset.pr * 86400, rtol=1e-6)
+    np.testing.assert_array_equal(found.t2m, dataset.tas)
+
+
+def test_months_differ_in_length_and_have_no_gaps(tmp_path, caplog):
+    edges = pd.date_range("2021-01-01", periods=5, freq="MS")
+    dataset = rain("2021-01-01", 4, "MS", "mm/day").assign(
+        bounds=(("time", "two"), np.c_[edges[:-1], edges[1:]])
+    )
+    with pytest.raises(IsoplethError, match="monthly"):
+        load(tmp_path, dataset.drop_vars("bounds"))
+    dataset.time.attrs["bounds"] = "bounds"
+    dataset.time.encoding["units"] = "days since 2021-01-01"
+    np.testing.assert_allclose(
+        load(tmp_path, dataset).tp, dataset.tp * [[[31]], [[28]], [[31]], [[30]]], rtol=1e-6
+    )
+    assert "gaps" not in caplog.text

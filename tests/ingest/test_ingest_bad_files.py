@@ -1,0 +1,106 @@
+"""Damaged and oversized input is refused by name, and costs the user nothing."""
+
+import gzip
+import zipfile
+
+import netCDF4
+import pytest
+from made import load, save, weather, write_grib
+
+from isopleth.config.grids import GridSource
+from isopleth.data.dataset import open_store
+from isopleth.data.ingest.inputs import scan
+from isopleth.errors import IsoplethError
+
+
+@pytest.mark.parametrize(
+    "kind", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF3_64BIT_DATA", "GRIB"]
+)
+@pytest.mark.parametrize(("unlimited", "lost"), [((), 8), (("time",), 8), (("time",), 2000)])
+def test_a_truncated_download(tmp_path, kind, unlimited, lost):
+    dataset = weather(periods=50)
+    if kind == "GRIB":
+        messages = [({"shortName": "2t", "step": k}, field) for k, field in enumerate(dataset.t2m)]
+        file = write_grib(tmp_path / "in0.grib", messages)
+    else:
+        (file,) = save(tmp_path, dataset, format=kind, engine="netcdf4", unlimited_dims=unlimited)
+    assert scan(str(file), GridSource())
+    file.write_bytes(file.read_bytes()[:-lost])
+    with pytest.raises(IsoplethError, match=r"in0\.\w+ is truncated"):
+        load(tmp_path, file)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"\n<!DOCTYPE html><title>404</title>", "web page"),
+        (b'{"error": "licence not accepted"}', "error message"),
+        (b"Forbidden", "is text"),
+        (b"", "is empty"),
+        (gzip.compress(b"CDF\x01"), "compressed archive"),
+        (bytes(range(256)), "not NetCDF, GRIB or Zarr"),
+    ],
+)
+def test_what_a_failed_download_leaves(tmp_path, content, cause):
+    file = tmp_path / "era5.nc"
+    file.write_bytes(content)
+    with pytest.raises(IsoplethError, match=rf"era5\.nc .*{cause}"):
+        load(tmp_path, file)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_zip_from_the_cds_named_nc(tmp_path):
+    with zipfile.ZipFile(tmp_path / "download.nc", "w") as archive:
+        archive.write(save(tmp_path, weather())[0], "data_0.nc")
+    with pytest.raises(IsoplethError, match="Unpack it"):
+        load(tmp_path, tmp_path / "download.nc")
+
+
+def test_a_refusal_while_reading_leaves_the_old_store(tmp_path):
+    before = load(tmp_path, weather())
+    with pytest.raises(IsoplethError, match="looks like degC"):
+        load(tmp_path, tmp_path / "in0.nc", weather("2020-01-02", mean=10))
+    assert open_store(tmp_path / "store.zarr").load().identical(before)
+
+
+@pytest.mark.parametrize("held", ["notes.txt", "zarr.json"])
+def test_a_folder_that_is_not_a_store_is_left_alone(tmp_path, held):
+    (tmp_path / "store.zarr").mkdir()
+    (tmp_path / "store.zarr" / held).write_text("{}")
+    with pytest.raises(IsoplethError, match="not an Isopleth store"):
+        load(tmp_path, weather())
+    assert (tmp_path / "store.zarr" / held).read_text() == "{}"
+
+
+def test_a_store_is_not_its_own_input_nor_of_a_newer_format(tmp_path):
+    load(tmp_path, weather())
+    with pytest.raises(IsoplethError, match="its own input"):
+        load(tmp_path, tmp_path / "store.zarr")
+    root = tmp_path / "store.zarr/zarr.json"
+    root.write_text(root.read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(IsoplethError, match="format 99"):
+        load(tmp_path, weather())
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        (2 * 10**9, 1, 2, 2),
+        (1, 10**9, 2, 2),
+        (1, 1, 2, 2 * 10**9),
+        (1, 1, 50_000, 100_000),
+        (1, 100, 5000, 5000),
+    ],
+)
+def test_a_small_file_that_declares_a_vast_array(tmp_path, sizes):
+    axes = {"time": "hours since 2000-01-01", "level": "hPa", "lat": "degrees_north", "lon": "degrees_east"}
+    with netCDF4.Dataset(tmp_path / "vast.nc", "w") as file:
+        for (name, units), size in zip(axes.items(), sizes, strict=True):
+            file.createDimension(name, size)
+            axis = file.createVariable(name, "f8", name, chunksizes=[min(size, 1000)])
+            axis.units = units
+            if size <= 100_000:
+                axis[:] = [1 + 80 * k / size for k in range(size)]
+        file.createVariable("t", "f4", list(axes), chunksizes=[1, 1, 2, 2]).units = "K"
+    with pytest.raises(IsoplethError, match=r"vast\.nc.*the limit is"):
+        load(tmp_path, tmp_path / "vast.nc")

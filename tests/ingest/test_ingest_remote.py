@@ -1,0 +1,136 @@
+"""Zarr from a server on loopback that fails as real ones do."""
+
+import functools
+import threading
+from collections import Counter
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+import yaml
+from made import assert_same, load, weather
+
+from isopleth.config.grids import GridSource
+from isopleth.data.ingest import remote
+from isopleth.data.store import Store
+from isopleth.errors import IsoplethError
+
+
+class Unreliable(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        self.server.requests[self.path] += 1
+        fault = self.server.fault(self.path, self.server.requests[self.path])
+        if fault is None:
+            super().do_GET()
+        elif fault == "cut":
+            self.send_response(200)
+            self.send_header("Content-Length", "1000")
+            self.end_headers()
+            self.wfile.write(b"half")
+        elif fault != "drop":
+            self.send_error(fault)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "PAUSES", (0.0,) * len(remote.PAUSES))
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Unreliable, directory=tmp_path)) as running:
+        running.requests, running.fault = Counter(), lambda path, attempt: None
+        running.url = f"http://127.0.0.1:{running.server_port}/public.zarr"
+        threading.Thread(target=running.serve_forever, args=(0.01,)).start()
+        yield running
+        running.shutdown()
+
+
+def publish(folder, dataset, version=2):
+    chunks = {name: {"chunks": (1, *field.shape[1:])} for name, field in dataset.items()}
+    dataset.to_zarr(folder / "public.zarr", zarr_format=version, consolidated=True, encoding=chunks)
+    return dataset
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated")
+@pytest.mark.parametrize("version", [2, 3])
+def test_every_reply_fails_three_times(tmp_path, server, version):
+    dataset = publish(tmp_path, weather(), version)
+    server.fault = lambda path, attempt: {1: "drop", 2: "cut", 3: 503}.get(attempt)
+    assert_same(load(tmp_path, server.url).t2m, dataset.t2m)
+
+
+@pytest.mark.parametrize("fault", ["drop", "cut", 500, 404, 403])
+@pytest.mark.parametrize("key", ["t2m/2.0.0", "time/0"])
+def test_a_read_that_keeps_failing_never_becomes_fill_values(tmp_path, server, fault, key):
+    publish(tmp_path, weather())
+    server.fault = lambda path, attempt: fault if path.endswith(key) else None
+    with pytest.raises(IsoplethError, match=rf"public\.zarr: cannot read {key}"):
+        load(tmp_path, server.url)
+    assert not (tmp_path / "store.zarr").exists()
+
+
+def test_chunks_left_out_on_purpose(tmp_path, server):
+    dataset = weather()
+    dataset.t2m[1] = np.nan
+    publish(tmp_path, dataset)
+    with pytest.raises(IsoplethError, match="--sparse"):
+        load(tmp_path, server.url)
+    assert_same(load(tmp_path, server.url, sparse=True).t2m, dataset.t2m)
+
+
+def test_a_longer_period_fetches_only_the_new_times(tmp_path, server):
+    dataset = publish(tmp_path, weather(periods=12))
+    load(tmp_path, server.url, period={"start": "2020-01-02", "end": "2020-01-02"})
+    found = load(tmp_path, server.url, period={"start": "2020-01-01", "end": "2020-01-02"})
+    assert_same(found.t2m, dataset.t2m[:8])
+    assert [server.requests[f"/public.zarr/t2m/{k}.0.0"] for k in range(12)] == [1] * 8 + [0] * 4
+
+
+def test_a_url_with_no_store(tmp_path, server):
+    with pytest.raises(IsoplethError, match=r"public\.zarr is not a Zarr store"):
+        load(tmp_path, server.url)
+
+
+def test_the_weatherbench_config_on_a_store_with_its_layout(tmp_path, server):
+    config = yaml.safe_load((Path(__file__).parents[2] / "config/weatherbench2.yaml").read_text())
+    source = GridSource(**config["data"]["era5"])
+    levels = [50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 925, 1000]
+    upper = {
+        "geopotential": ("m**2 s**-2", 5e4),
+        "temperature": ("K", 250),
+        "u_component_of_wind": ("m s**-1", 9),
+        "v_component_of_wind": ("m s**-1", 2),
+        "relative_humidity": (None, 0.6),
+    }
+    surface = {
+        "2m_temperature": ("K", 280),
+        "10m_u_component_of_wind": ("m s**-1", 3),
+        "10m_v_component_of_wind": ("m s**-1", 1),
+        "mean_sea_level_pressure": ("Pa", 1e5),
+        "total_precipitation_6hr": (None, 0.002),
+        "geopotential_at_surface": ("m**2 s**-2", 900),
+        "land_sea_mask": ("(0 - 1)", 0.5),
+    }
+    fields = [
+        weather(
+            source.period.start,
+            2,
+            "6h",
+            name,
+            units,
+            mean,
+            mean / 10,
+            **({"level": levels} if name in upper else {}),
+        )
+        for name, (units, mean) in (upper | surface).items()
+    ]
+    dataset = publish(
+        tmp_path, xr.merge([*fields[:-2], *(field.isel(time=0, drop=True) for field in fields[-2:])])
+    )
+    found = load(tmp_path, server.url, **source.model_dump(exclude_unset=True))
+    assert len(Store(tmp_path / "store.zarr").channels) == 70
+    assert_same(found.r, dataset.relative_humidity * 100, 1e-4)
+    assert_same(found.tp, dataset.total_precipitation_6hr * 1000, 1e-5)
+    assert_same(found.orog, dataset.geopotential_at_surface / 9.80665, 1e-4)
