@@ -31,11 +31,11 @@ models:
     background_lead: 2
     observations: stations
     terrain: terrain
-    network: {name: covariance}
+    network: {name: covariance, width: 24}
     history: [1, 2, 4]
     fresh_reports: 1.0
     train:
-      steps: 2600
+      steps: 3000
       batch_size: 8
       learning_rate: 0.004
       betas: [0.9, 0.98]
@@ -46,6 +46,6 @@ models:
       loss: mse
       # The analysis removes far more of the error in msl than in t2m, and the loss is in background errors.
       variable_weights: {msl: 4}
-      validate_every: 650
-      checkpoint_every: 650
+      validate_every: 750
+      checkpoint_every: 250
     compute: {threads: 1}

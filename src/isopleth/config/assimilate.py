@@ -46,7 +46,7 @@ class Quality(Section):
         description="Reject a report this many expected departures from the background. null turns it off.",
     )
     buddy: PositiveFloat | None = Field(
-        4.5,
+        4.0,
         description="Reject a report this many standard errors from what its neighbours and the background "
         "imply. null turns it off.",
     )

@@ -31,13 +31,19 @@ MULTIPLE = 4
 FEATURE_GAIN, OFFSET_GAIN = 5.0, 0.3
 
 
+def _narrowed(kernel: Tensor) -> Tensor:
+    """A Gaussian kernel at half its length, in place."""
+    return kernel.mul_(kernel).clamp_(min=2**-15).mul_(kernel)
+
+
 def _first_guess(cells: Tensor, sites: Tensor, departure: Tensor, trust: Tensor) -> Tensor:
     """A fixed-covariance analysis of each time and variable, then how closely the latest two are observed."""
-    narrow = 2.0
-    among = 0.6 * gaussian_among(sites) + 0.4 * gaussian_among(narrow * sites)
+    among = gaussian_among(sites)
+    among = 0.6 * among + 0.4 * _narrowed(among.clone())
     weights = station_weights(among[:, None], departure.flatten(1, 2), trust.flatten(1, 2))
     sources = torch.cat([weights, (trust[:, :2] > 0).flatten(1, 2).to(weights.dtype)], 1)
-    far, close = (sources @ gaussian(k * sites, k * cells) for k in (1.0, narrow))
+    kernel = gaussian(sites, cells)
+    far, close = sources @ kernel, sources @ _narrowed(kernel)
     n = weights.shape[1]
     return torch.cat([0.6 * far[:, :n] + 0.4 * close[:, :n], far[:, n:].log1p(), close[:, n:].log1p()], 1)
 

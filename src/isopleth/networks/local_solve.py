@@ -125,7 +125,7 @@ class _Exponential(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
         # The floor keeps out denormal numbers, which are many times slower on CPUs.
-        result = ((left / math.log(2)).mT @ right).clamp_(min=-30).exp2_()
+        result = ((left / math.log(2)).mT @ right).clamp_(-30, 0).exp2_()
         ctx.save_for_backward(left, right, result)
         return result
 

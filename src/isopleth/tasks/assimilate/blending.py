@@ -12,8 +12,8 @@ import numpy as np
 from isopleth.data.grid import Grid
 from isopleth.data.tiles import cover
 
-TILE = 256
-HALO = 64
+TILE = 384
+HALO = 128
 ALIGNMENT = 16  # a network with strides gives the same answer only to tiles that start on its multiples
 
 

@@ -38,6 +38,7 @@ class Model(SavedModel):
     static: Tensor  # (field, y, x) in canonical units, in the order of their sorted names
     error: Tensor  # (channel, 1, 1): the background's error, standardised
     calibration: Tensor  # (channel, 1, 1): brings the error estimate to its size on validation data
+    blind_gain: Tensor  # (channel, 1, 1): the share of an increment that is kept where nothing is observed
 
     def __init__(self, card: dict[str, Any]) -> None:
         super().__init__(card)
@@ -47,6 +48,7 @@ class Model(SavedModel):
         self.register_buffer("static", torch.zeros(len(card["static"]), *self.grid.shape))
         self.register_buffer("error", torch.ones(channels, 1, 1))
         self.register_buffer("calibration", torch.ones(channels, 1, 1))
+        self.register_buffer("blind_gain", torch.ones(channels, 1, 1))
         images = card["images"]
         self.satellite = images and SatelliteChannels(channels, len(images["bands"]), len(images["frames"]))
 
@@ -88,7 +90,11 @@ class Model(SavedModel):
         spread = (
             None if log_error is None else log_error.to(state.dtype).clamp(-8, 8).exp() * self.calibration
         )
-        return state + increment * self.error, spread
+        seen = (stations.trust > 0).flatten(1).any(1)
+        if self.satellite:
+            seen |= ~inputs["satellite"][:, :-1].isnan().flatten(1).all(1)
+        gain = torch.where(seen[:, None, None, None], self.error, self.error * self.blind_gain)
+        return state + increment * gain, spread
 
     def _station_images(self, stations: Stations, backgrounds: Tensor) -> Tensor:
         values, observed = stations.departure, self.observer.observed
@@ -195,7 +201,10 @@ class Model(SavedModel):
     def feed(self, sources: Mapping[str, list[Store | Reports]]) -> Feed:
         """The role `background` is one store, and `observations` are reports and at most one satellite."""
         feed = feed_for(self.card, sources)
-        for _, block in feed.background.blocks(feed.times, feed.channels):
-            self.scaling.warn_if_unlike_training(block, "The background")
-            break
+        extremes = [
+            extreme.reduce(block, (0, 2, 3))
+            for _, block in feed.background.blocks(feed.times, feed.channels)
+            for extreme in (np.fmin, np.fmax)
+        ]
+        self.scaling.warn_if_unlike_training(np.stack(extremes)[:, :, None, None], "The background")
         return feed

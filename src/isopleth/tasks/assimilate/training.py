@@ -14,6 +14,7 @@ from isopleth.config.run import Run
 from isopleth.data.calendar import DAY
 from isopleth.data.statistics import Statistics
 from isopleth.data.variables import channels_to_json
+from isopleth.tasks.assimilate.calibration import validation_factors
 from isopleth.tasks.assimilate.climatology import measure_errors, observer_for
 from isopleth.tasks.assimilate.departures import Departures, Sites, stack_sites
 from isopleth.tasks.assimilate.feed import RunData, read_or_missing, spread_out
@@ -186,25 +187,12 @@ class Assimilation:
         outputs = {term: state / self.model.error for term, state in states.items()}
         return outputs if spread is None else outputs | {"spread": spread}
 
-    @torch.no_grad()
     def calibrate(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """`state`, with its error estimate scaled to the real error on validation data.
-
-        Backgrounds are worse outside the years that their forecast model has seen, and so are analyses.
-        """
+        """`state`, with the two factors that are fitted on validation data."""
         model = copy.deepcopy(self.model).eval()
         model.load_state_dict(state)
-        sums = torch.zeros(2, len(model.channels), dtype=torch.float64)
         chosen = spread_out(np.arange(self.size("validation")), CALIBRATION_SAMPLES)
         length = max(1, CELLS_AT_ONCE // math.prod(self.tiles.shape))
-        for start in range(0, len(chosen), length):
-            batch = self.batch("validation", *[chosen[start : start + length]] * 2)
-            analysis, spread = model(model.on_device(batch.inputs))
-            if spread is None:
-                return dict(state)
-            squares = torch.stack(
-                [(analysis / model.error).cpu() - batch.targets["mean"], spread.cpu()]
-            ).square()
-            sums += (squares * batch.weights["mean"]).sum((1, 3, 4))
-        ratio = torch.where(sums[1] > 0, sums[0] / sums[1], 1).sqrt()[:, None, None]
-        return {**state, "calibration": state["calibration"] * ratio.to(state["calibration"])}
+        parts = (chosen[start : start + length] for start in range(0, len(chosen), length))
+        factors = validation_factors(model, (self.batch("validation", part, part) for part in parts))
+        return {**state, **{name: state[name] * factor.to(state[name]) for name, factor in factors.items()}}
