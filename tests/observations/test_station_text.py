@@ -225,6 +225,11 @@ def test_errors_take_the_scale_of_their_units_and_not_the_offset(read):
     assert reports.station.tolist() == ["50N 1.5E"]
 
 
+def test_m_among_units_is_a_metre_and_among_values_is_missing(read):
+    text = "time,lat,lon,variable,value,units\n2024-12-01,50,1,rain,0.002,m\n2024-12-02,50,1,rain,M,m\n"
+    np.testing.assert_allclose(read(text, variables="tp=rain").values[:, 0], [2, np.nan])
+
+
 def test_wind_components_come_from_speed_and_direction(read):
     text = "time,lat,lon,wdir,wspd (kt)\n2024-12-01,50,1,270,10\n2024-12-02,50,1,0,10\n2024-12-03,50,1,,0\n"
     np.testing.assert_allclose(

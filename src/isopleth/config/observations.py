@@ -16,6 +16,12 @@ def _mapped(value: Any) -> Any:
     return value
 
 
+Variables = Annotated[
+    dict[Name, str | None],
+    BeforeValidator(_mapped, json_schema_input_type=dict[Name, str | None] | list[str] | str),
+]
+
+
 class Columns(Section):
     """Which column holds what. Common spellings are known, in any letter case, so most tables need none."""
 
@@ -40,7 +46,7 @@ class StationSource(Section):
     positions: Strings = Field(
         default=[], description="A second table that gives each station's position, if the reports do not."
     )
-    variables: Annotated[dict[Name, str | None], BeforeValidator(_mapped)] = Field(
+    variables: Variables = Field(
         default={},
         description="The variables to read: a list of short names, or a mapping from each to its name in the "
         "table. By default, every one whose name is known.",

@@ -60,8 +60,8 @@ def _text(cell: object) -> str:
     )  # a spreadsheet's marks of text
 
 
-def words(column: pd.Series, missing: Iterable[str] = ()) -> pd.Series:
-    codes, texts = distinct(column, missing)
+def words(column: pd.Series, missing: Iterable[str] = (), always_missing: set[str] = MISSING) -> pd.Series:
+    codes, texts = distinct(column, missing, always_missing)
     return pd.Series(texts.to_numpy()[codes], column.index, dtype=object)
 
 

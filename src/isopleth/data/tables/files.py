@@ -32,7 +32,9 @@ def is_table(path: Path | str) -> bool:
     suffix = path.suffix.lower()
     if suffix in _NETCDF:
         try:
-            with xr.open_dataset(path, engine="netcdf4", decode_cf=False, create_default_indexes=False) as dataset:
+            with xr.open_dataset(
+                path, engine="netcdf4", decode_cf=False, create_default_indexes=False
+            ) as dataset:
                 return holds_stations(dataset)
         except (OSError, ValueError):
             return False

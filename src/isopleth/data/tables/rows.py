@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from isopleth.config.observations import StationSource
-from isopleth.data.tables.cells import numbers, words
+from isopleth.data.tables.cells import MISSING, numbers, words
 from isopleth.data.tables.layout import Layout, is_wanted
 from isopleth.data.tables.names import POSITION, plain, split_heading, variable_of
 from isopleth.data.tables.stations import NO_STATION, Stations, position_columns
@@ -76,7 +76,9 @@ class RowReader:
         self.dropped += Counter({"another variable": int((~wanted).sum())})
         table, labels = dataclasses.replace(table, cells=table.cells[wanted]), labels[wanted]
         units_column, error_column = layout.column("units"), layout.column("error")
-        units = words(table.cells[units_column]) if units_column else pd.Series("", labels.index)
+        units = pd.Series("", labels.index)
+        if units_column:  # here `m` is a metre
+            units = words(table.cells[units_column], always_missing=MISSING - {"m"})
         rows, read = self._with_positions(
             table, layout, {"value": column} | ({"error": error_column} if error_column else {})
         )
