@@ -215,3 +215,28 @@ def test_new_data_that_does_not_fit_is_refused_or_warned_of(build_run, tmp_path,
     feed = free.model.feed(background("f", moved, shift=100, static=terrain))
     assert np.isfinite(free.model.predict(feed.inputs(feed.times))["mean"]).all()
     assert "skill there is unknown" in caplog.text and "far outside the training range" in caplog.text
+
+
+@KINDS
+def test_16_bit_products_leave_the_analysis_in_32_bits(build_run, shaken, settings):
+    task = shaken(build_run(**settings))
+    batch = task.batch("train", np.arange(2), np.arange(2))
+    exact = task.outputs(batch)["mean"]
+    with torch.autocast("cpu", torch.bfloat16):
+        rough = task.outputs(batch)["mean"]
+    rough.sum().backward()
+    assert rough.dtype == torch.float32 and (rough - exact).abs().mean() < 0.02
+
+
+class Pointwise(torch.nn.Conv2d):
+    def __init__(self, channels, context, observation_channels):
+        super().__init__(channels + context + observation_channels, channels, 1)
+
+    def forward(self, background, observations):
+        return super().forward(torch.cat([background, observations], 1))
+
+
+def test_a_custom_network_need_not_estimate_its_error(build_run):
+    task = prepare(build_run(network={"name": "custom", "path": f"{__name__}:Pointwise"}, **BOTH))
+    task.model.load_state_dict(task.calibrate(task.model.state_dict()))
+    assert task.model.predict(task.feed.inputs(task.data.times("test")[:1])).keys() == {"mean"}

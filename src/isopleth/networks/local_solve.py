@@ -109,7 +109,7 @@ def gaussian(a: Tensor, b: Tensor) -> Tensor:
     a, b = a - origin, b - origin
     left = torch.cat([a, -0.5 * (a * a).sum(-2, keepdim=True), torch.ones_like(a[..., :1, :])], -2)
     right = torch.cat([b, torch.ones_like(b[..., :1, :]), -0.5 * (b * b).sum(-2, keepdim=True)], -2)
-    result: Tensor = _Exponential.apply(left, right)  # type: ignore[no-untyped-call]
+    result: Tensor = _Exponential.apply(left, right)
     return result
 
 
@@ -165,5 +165,5 @@ def station_weights(covariance: Tensor, departure: Tensor, trust: Tensor) -> Ten
     diagonal = system.diagonal(dim1=-2, dim2=-1)
     # The relative term keeps the system positive in single precision when reports are nearly exact.
     diagonal.add_(1 + 1e-4 * diagonal.detach())
-    solution: Tensor = _PositiveSolve.apply(system, trust * departure)  # type: ignore[no-untyped-call]
+    solution: Tensor = _PositiveSolve.apply(system, trust * departure)
     return trust * solution

@@ -11,6 +11,7 @@ from isopleth.tasks.assimilate.quality import correlation
 
 MOST_VALUES = 2**27  # read for these statistics; on a large grid that is a sample of the times
 FEWEST_TIMES = 64
+MOST_PAIRS = 2**14
 SHIFTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # cells between the pairs whose correlation is fitted
 
 
@@ -35,7 +36,8 @@ def measure_errors(data: RunData) -> BackgroundErrors:
         for shift in SHIFTS
         if shift < grid.shape[axis]
     ]
-    ends = [(cells[shift:].ravel(), cells[:-shift].ravel()) for cells, shift in pairs]
+    every = 1 + grid.area.size // MOST_PAIRS
+    ends = [(cells[shift:].flat[::every], cells[:-shift].flat[::every]) for cells, shift in pairs]
     count, total, squares = np.zeros((3, len(feed.channels), *grid.shape))
     products = np.zeros((len(ends), 2, len(data.observed)))
     for part, truth in data.truth.blocks(times, feed.channels):

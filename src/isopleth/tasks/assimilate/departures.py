@@ -58,7 +58,7 @@ class Departures:
     def join(cls, parts: Sequence["Departures"]) -> "Departures":
         return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
 
-    def sites(self, slots: np.ndarray, grid: Grid, origin: Sequence[int], shape: Sequence[int]) -> Sites:
+    def sites(self, slots: np.ndarray, grid: Grid, origin: np.ndarray, shape: Sequence[int]) -> Sites:
         """The accepted reports in a tile, at the times of `slots`. A slot of -1 has none."""
         starts, stops = np.searchsorted(self.slot, [slots, slots + 1])
         rows = np.concatenate([np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)])

@@ -1,6 +1,5 @@
 """What an analysis reads at each time, and the checks of a run's data."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,8 +17,6 @@ from isopleth.data.store import Store
 from isopleth.data.tiles import TileSampler
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
-
-log = logging.getLogger(__name__)
 
 
 def read_or_missing(
@@ -243,6 +240,10 @@ def check(run: Run) -> None:
     feed, config, key = data.feed, data.config, f"{run.key}.observations"
     shape = data.tiles().shape
     data.times("test")
+    if min(shape) < 2:
+        raise IsoplethError(
+            f"{run.key}: a tile or a domain of {shape[0]}×{shape[1]} cells is too narrow to analyse."
+        )
     if feed.reports is None and config.network.name == "covariance":
         raise IsoplethError(f"{key} has no stations, which the covariance network needs. Use `fuxi_da`.")
     if feed.reports is not None and not data.observed:

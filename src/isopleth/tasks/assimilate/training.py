@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class Assimilation:
         self.scaling, self.error = copy.deepcopy(self.model.scaling), self.model.error.clone()
         self.ranges = self.scaling.ranges / self.error.flatten().numpy()
         self.terms: Mapping[str, float] = {"mean": 1.0}
-        self.frozen: list[nn.Module] = []
+        self.frozen: Sequence[nn.Module] = []
         self.rollout = None
         if steps := self.config.forecast_steps:
             self.rollout = open_rollout(data.run, data.truth, self.scaling, self.tiles.shape, steps)
