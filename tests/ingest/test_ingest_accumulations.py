@@ -76,6 +76,27 @@ def test_forecasts_by_start_and_step(tmp_path, running):
     assert_same(load(tmp_path, dataset, every="1d").tp, sums(rain(), 24), 1e-5)
 
 
+def test_two_steps_of_a_forecast_do_not_show_how_it_counts(tmp_path):
+    dataset = forecasts(rain(), running=True).isel(time=0, step=[0, 1])
+    with pytest.raises(IsoplethError, match="--accumulation"):
+        load(tmp_path, dataset)
+    assert_same(load(tmp_path, dataset, accumulation="forecast").tp, rain().tp[:2], 1e-5)
+
+
+def test_files_with_different_steps(tmp_path):
+    early, late = sums(rain())[:4].assign_attrs(units="mm").to_dataset(), rain().isel(time=slice(24, None))
+    assert_same(load(tmp_path, early, late, every="6h").tp, sums(rain()), 1e-5)
+    with pytest.raises(IsoplethError, match="over how long"):
+        load(tmp_path, xr.concat([early, late], "time"))
+
+
+def test_an_amount_under_an_unknown_name(tmp_path, caplog):
+    dataset = rain().rename(tp="wet")
+    load(tmp_path, dataset, every="6h")
+    assert "wet: sampled, not summed" in caplog.text
+    assert_same(load(tmp_path, dataset, every="6h", variables="precip=wet").precip, sums(rain()), 1e-5)
+
+
 def grib_totals(hourly, spans, start=0):
     keys = {"dataTime": 100 * start, "stepType": "accum", "shortName": "tp"}
     values = hourly.tp.values[start:]

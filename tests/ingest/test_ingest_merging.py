@@ -141,12 +141,27 @@ def test_time_encodings(tmp_path, units, first, step, dtype):
     assert_same(load(tmp_path, clean.assign_coords(time=numbers)).t2m, clean.t2m)
 
 
-@pytest.mark.parametrize(
-    ("attrs", "cause"), [({"units": "months since 2000-01-01"}, "no dates"), ({}, "no dates")]
-)
-def test_times_that_are_not_dates(tmp_path, attrs, cause):
-    with pytest.raises(IsoplethError, match=rf"in0\.nc.*{cause}"):
+@pytest.mark.parametrize("attrs", [{"units": "months since 2000-01-01"}, {}])
+def test_times_that_are_not_dates(tmp_path, attrs):
+    with pytest.raises(IsoplethError, match=r"in0\.nc.*no dates"):
         load(tmp_path, weather().assign_coords(time=("time", np.arange(4), attrs)))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y-%m-%d_%H:%M:%S", "%Y-%m-%dT01:00+01:00", int])
+def test_dates_spelled_out(tmp_path, spelling):
+    clean = weather(freq="MS")
+    dates = (
+        clean.time.dt.strftime("%Y%m%d").astype(int) if spelling is int else clean.time.dt.strftime(spelling)
+    )
+    assert_same(load(tmp_path, clean.assign_coords(time=dates.values).rename(time="date")).t2m, clean.t2m)
+
+
+def test_times_in_a_zone(tmp_path):
+    local = weather().assign_coords(
+        time=pd.date_range("2020-01-01 01:00", periods=4, freq="6h", tz="Europe/Paris")
+    )
+    ingest_dataset(local, GridSource(), tmp_path / "store.zarr")
+    assert_same(open_store(tmp_path / "store.zarr").t2m, weather().t2m)
 
 
 def test_calendars_are_kept_and_never_mixed(tmp_path):

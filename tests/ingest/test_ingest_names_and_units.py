@@ -50,6 +50,7 @@ def test_what_does_not_convert(found, wanted):
         ("p", {"units": "Pa", "standard_name": "air_pressure_at_mean_sea_level"}, 1e5, "msl", 1, 0),
         ("uas", {"units": "km/h"}, 10, "u10", 1 / 3.6, 0),
         ("tasmax", {"units": "degC", "standard_name": "air_temperature"}, 10, "tasmax", 1, 273.15),
+        ("t2m_anomaly", {"units": "degC"}, 0, "t2m_anomaly", 1, 0),
         ("ozone", {"units": "DU"}, 300, "ozone", 1, 0),
     ],
 )
@@ -96,6 +97,8 @@ def test_the_users_mapping(tmp_path):
         load(tmp_path, dataset, variables="t2m=warmt")
     with pytest.raises(IsoplethError, match="cannot be converted to 'Pa'"):
         load(tmp_path, dataset, variables="msl=warmth")
+    with pytest.raises(IsoplethError, match="the name of an axis"):
+        load(tmp_path, dataset, variables="time=warmth")
     with pytest.raises(IsoplethError, match="`units` names 'warm'"):
         load(tmp_path, dataset, units={"warm": "K"})
 

@@ -24,6 +24,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
+Level = Annotated[float, Field(gt=0, le=1200)]
 Axis = Literal["time", "level", "latitude", "longitude", "y", "x"]
 
 
@@ -39,8 +40,8 @@ class GridSource(Section):
         description="The fields to keep, each NAME or NAME=NAME_IN_FILE. CDS, CMIP and CF names are "
         "recognised. Empty keeps every field that can be read.",
     )
-    levels: Annotated[list[Annotated[float, Field(gt=0, le=1200)]], BeforeValidator(_listed)] = Field(
-        default=[], description="The pressure levels to keep, in hPa. Empty keeps all."
+    levels: Annotated[list[Level], BeforeValidator(_listed, json_schema_input_type=list[Level] | Level)] = (
+        Field(default=[], description="The pressure levels to keep, in hPa. Empty keeps all.")
     )
     region: tuple[float, float, float, float] | None = Field(
         default=None, description="South, north, west and east edges in degrees. It may cross 0° or 180°."

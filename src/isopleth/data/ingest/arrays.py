@@ -12,7 +12,7 @@ import xarray as xr
 from isopleth.config.grids import GridSource
 from isopleth.data.ingest import axes, limits
 from isopleth.data.ingest.pieces import Mesh, Piece
-from isopleth.data.ingest.times import find_records, holds_dates
+from isopleth.data.ingest.times import find_records, holds_dates, spelled_dates
 from isopleth.errors import IsoplethError
 
 AHEAD_BYTES = 2**28  # of one variable
@@ -40,7 +40,7 @@ class ArrayReader:
         self.dataset.close()
 
     def scan(self) -> list[Piece]:
-        variables = {str(name): variable for name, variable in self.dataset.variables.items()}
+        variables = {str(name): spelled_dates(str(name), v) for name, v in self.dataset.variables.items()}
         bounds = {str(v.attrs.get("bounds") or v.encoding.get("bounds")) for v in variables.values()}
         coords = {
             name: variable
@@ -162,7 +162,7 @@ class ArrayReader:
             )
         limits.check(f"the length of '{dim}'", size, limits.TIMES)
         labels = coords[dim].values if dim in coords else np.arange(size)
-        texts = [f"{label:g}" if labels.dtype.kind in "iuf" else str(label) for label in labels[:1000]]
+        texts = [f"{label:.8g}" if labels.dtype.kind in "iuf" else str(label) for label in labels[:1000]]
         wanted = self.source.select.get(dim)
         if wanted is None and size == 1:
             return 0

@@ -1,5 +1,7 @@
 """Horizontal and vertical axes in a NetCDF or Zarr dataset, by CF attributes first and then by name."""
 
+import functools
+import json
 from collections.abc import Mapping
 
 import numpy as np
@@ -67,6 +69,14 @@ def _positions(name: str, variable: xr.Variable, limit: int) -> np.ndarray:
     return values.astype(float)
 
 
+@functools.cache
+def _from_cf(attrs: str) -> str:
+    """PROJ takes a third of a second over this, and every file of a series has the same."""
+    import pyproj
+
+    return pyproj.CRS.from_cf(json.loads(attrs)).to_wkt()
+
+
 def _stated_crs(dataset: xr.Dataset, variable: xr.Variable) -> str:
     import pyproj
 
@@ -77,12 +87,12 @@ def _stated_crs(dataset: xr.Dataset, variable: xr.Variable) -> str:
     )
     try:
         if mapping is not None:
-            return pyproj.CRS.from_cf(mapping.attrs).to_wkt()
+            return _from_cf(json.dumps({key: np.asarray(v).tolist() for key, v in mapping.attrs.items()}))
         for attrs in (variable.attrs, dataset.attrs):
             for key in ("crs_wkt", "esri_pe_string", "proj4_params", "proj4", "crs"):
                 if key in attrs:
                     return pyproj.CRS.from_user_input(attrs[key]).to_wkt()
-    except (pyproj.exceptions.CRSError, KeyError, ValueError):
+    except (pyproj.exceptions.CRSError, KeyError, TypeError, ValueError):
         pass  # the layout asks for `crs` unless latitudes and longitudes are there
     return ""
 

@@ -19,7 +19,6 @@ from isopleth.data.ingest.opening import blaming, open_input
 from isopleth.data.ingest.pieces import Mesh, Piece, Reader
 from isopleth.data.ingest.placing import Placement, place
 from isopleth.data.ingest.plausible import clean
-from isopleth.data.ingest.regridding import regridded
 from isopleth.errors import IsoplethError
 from isopleth.progress import track
 
@@ -88,6 +87,8 @@ class Inputs:
             try:
                 placement = place(mesh, source, meshes)
                 if source.regrid:
+                    from isopleth.data.ingest.regridding import regridded  # SciPy is slow to import
+
                     placement = regridded(mesh, placement, source.regrid, source.region)
             except IsoplethError as error:
                 raise IsoplethError(f"{field}: {error}") from None

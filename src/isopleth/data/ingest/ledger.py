@@ -41,7 +41,8 @@ def code_hash() -> str:
     """What was read by other code may have been read differently, so it is not reused."""
     here = Path(__file__).parent
     modules = [path for path in sorted(here.glob("*.py")) if path.stem not in ("inspection", "summary")]
-    return digest([sha256(path) for path in (*modules, here.parent / "units.py")])
+    modules += [here.parent / f"{name}.py" for name in ("grid", "regrid", "units")]
+    return digest([sha256(path) for path in modules])
 
 
 def known_inputs(store: Path) -> dict[str, str]:

@@ -31,7 +31,7 @@ _SPELLINGS = {
     "msl": "mean_sea_level_pressure air_pressure_at_mean_sea_level air_pressure_at_sea_level psl prmsl mslp slp",
     "sp": "surface_pressure surface_air_pressure ps psfc",
     "tp": "total_precipitation total_precipitation_6hr precipitation precipitation_amount precipitation_flux "
-    "lwe_thickness_of_precipitation_amount lwe_precipitation_rate pr precip prcp apcp tot_prec",
+    "lwe_thickness_of_precipitation_amount lwe_precipitation_rate pr precip prcp apcp tot_prec rr rainfall",
     "orog": "surface_altitude geopotential_at_surface surface_geopotential orography elevation hsurf",
     "lsm": "land_sea_mask land_binary_mask land_area_fraction sftlf landmask",
 }
@@ -58,6 +58,8 @@ INVARIANT = (
 _PRECIPITATION = ("tp", "cp", "lsp", "sf", "acpcp", "ncpcp", "prc", "prsn")
 _ACCUMULATED = ("e", "pev", "ro", "sro", "ssro", "smlt", "es", "ewss", "nsss")
 _RADIATION = ("ssrd", "strd", "ssr", "str", "tisr", "tsr", "ttr", "fdir", "sshf", "slhf")
+_AXES = ("time", "level", "latitude", "longitude", "y", "x", "crs")
+_DIFFERENCE = "spread|anom|_err|std|bias|range"
 _SELF_EVIDENT = ("t", "t2m", "d2m", "msl", "sp", "lsm")  # values alone show whether their units are canonical
 
 
@@ -83,7 +85,7 @@ def _meaning(piece: Piece) -> tuple[str, int]:
     """A piece's short name, and the strength of the evidence: 3 for that very name, down to 0 for none."""
     own = piece.name.lower()
     name, strength = ALIASES.get(own), 2
-    if name is None and not re.search(r"max|min|^m[xn]|spread|anom|err|std", own):
+    if name is None and not re.search(f"max|min|^m[xn]|{_DIFFERENCE}", own):
         name, strength = ALIASES.get(piece.standard_name) if "_" in piece.standard_name else None, 1
         name = name or {"geopotential": "z"}.get(piece.standard_name)
     if name in UPPER_AIR and not piece.levels:
@@ -193,7 +195,15 @@ def _covering_some_time(chosen: list[tuple[Piece, str]], *, required: bool) -> l
 
 
 def _with_units(piece: Piece, name: str, short: str, source: GridSource, first: dict[str, str]) -> Field:
-    meaning = name if name in VARIABLES or short not in (*VARIABLES, *_PRECIPITATION, *_RADIATION) else short
+    meaning = name
+    if name not in VARIABLES and name != short:  # a name of the user's own
+        meaning = (
+            short if short in (*VARIABLES, *_PRECIPITATION, *_RADIATION) else ALIASES.get(name.lower(), name)
+        )
+    if name in _AXES:
+        raise IsoplethError(
+            f"{piece.file}: '{name}' is the name of an axis. Give the field another in `variables`."
+        )
     given = source.units.get(name) or source.units.get(piece.name)
     stated = given or piece.units.strip()
     remedy = f"Set `units` (--units {name}=UNITS)."
@@ -206,13 +216,15 @@ def _with_units(piece: Piece, name: str, short: str, source: GridSource, first: 
         plain = "1" if conversion(stated, "1") == (1, 0) else stated.replace("**", "")
         units = first.setdefault(name, next((u for u in ("K", "Pa") if conversion(stated, u)), plain))
     line = conversion(stated, units) if stated.replace("**", "") != units else (1.0, 0.0)
-    rate = line is None and meaning in _PRECIPITATION
+    rate = line is None and meaning in _PRECIPITATION and piece.times is not None
     line = conversion(stated, "mm s-1") if rate else line
     if line is None:
         raise IsoplethError(
             f"{piece.file}: '{piece.name}' is in '{stated}', which cannot be converted to '{units}' for {name}. "
             f"If the units are misstated: {remedy} If it is another quantity, rename it in `variables`."
         )
+    if meaning not in VARIABLES and re.search(_DIFFERENCE, name.lower()):
+        line = line[0], 0.0  # a difference of one degree Celsius is one kelvin
     energy = conversion(stated, "J m-2") is not None and (meaning in _RADIATION or piece.from_ecmwf)
     accumulated = piece.statistic == "sum" or meaning in _PRECIPITATION or energy
     accumulated |= piece.from_ecmwf and meaning in _ACCUMULATED

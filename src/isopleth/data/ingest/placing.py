@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +26,7 @@ class Placement:
     window: tuple[slice, slice]
     rows: np.ndarray
     columns: np.ndarray
-    weights: Any = None  # a sparse matrix from the cells taken to the grid's
+    regridder: Callable[[np.ndarray], np.ndarray] | None = None
 
     @classmethod
     def of(cls, grid: Grid, rows: np.ndarray, columns: np.ndarray) -> "Placement":
@@ -44,11 +45,7 @@ class Placement:
                 values = np.flip(values, axis)
             elif (np.diff(index) != 1).any():
                 values = values.take(index, axis)
-        if self.weights is None:
-            return values
-        flat = (self.weights @ values.reshape(-1, self.weights.shape[1]).T).T
-        flat[:, np.diff(self.weights.indptr) == 0] = np.nan
-        return flat.reshape(*values.shape[:-2], *self.grid.shape)
+        return values if self.regridder is None else self.regridder(values)
 
 
 def wrapped(longitudes: Any) -> np.ndarray:

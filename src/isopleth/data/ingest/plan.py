@@ -187,6 +187,10 @@ def _notices(fields: list[Field], inputs: Inputs, grid: Grid) -> None:
     if unused := sorted(set(inputs.files) - {field.piece.file for field in fields}):
         more = f" and {len(unused) - 1} more files" if len(unused) > 1 else ""
         log.warning("Nothing that was asked for is in %s%s.", unused[0], more)
+    if inputs.source.every:
+        amounts = [f for f in fields if f.units in ("mm", "kg m-2", "J m-2") and f.piece.times is not None]
+        if sampled := sorted({field.name for field in amounts if not field.accumulated}):
+            log.warning("%s: sampled, not summed. If one is rain, read it as tp=NAME.", ", ".join(sampled))
     for field in fields:
         if field.meaning in ("u", "u10") and field.piece.address.get("grid_relative") and grid.projected:
             log.warning("%s: winds are along the grid's x and y, not east and north.", field.piece.file)

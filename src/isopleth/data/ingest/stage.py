@@ -24,6 +24,7 @@ from isopleth.data.ingest.inputs import DATASET, Inputs, scan
 from isopleth.data.ingest.ledger import FOLDER, FORMAT, Ledger, code_hash, digest
 from isopleth.data.ingest.parts import Filler, parts_of
 from isopleth.data.ingest.plan import Plan, make_plan
+from isopleth.data.ingest.times import spelled_dates
 from isopleth.data.ingest.workers import in_parallel
 from isopleth.data.store import FORMAT as STORE_FORMAT
 from isopleth.data.variables import channels_to_json
@@ -46,9 +47,9 @@ def ingest(source: GridSource, files: Sequence[str], out: Path, workers: int = 1
 
 def ingest_dataset(dataset: xr.Dataset, source: GridSource, out: Path) -> None:
     """The same, from a dataset that is already open."""
-    _update(
-        Inputs(source, [DATASET], xr.decode_cf(dataset, decode_times=False, decode_timedelta=False)), out, 1
-    )
+    coords = {name: spelled_dates(str(name), axis.variable) for name, axis in dataset.coords.items()}
+    dataset = xr.decode_cf(dataset.assign_coords(coords), decode_times=False, decode_timedelta=False)
+    _update(Inputs(source, [DATASET], dataset), out, 1)
 
 
 def check_replaceable(out: Path, files: Sequence[str]) -> None:

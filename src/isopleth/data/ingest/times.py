@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cftime
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from isopleth.data.calendar import UNITS, Calendar
@@ -13,7 +14,15 @@ from isopleth.data.units import conversion
 from isopleth.errors import IsoplethError
 
 _ORIGIN_NAMES = ("forecast_reference_time", "reftime", "init_time", "forecast_initial_time")
-_LEAD_NAMES = ("step", "forecast_period", "lead_time", "leadtime", "prediction_timedelta")
+_LEAD_NAMES = (
+    "step",
+    "forecast_period",
+    "lead_time",
+    "leadtime",
+    "prediction_timedelta",
+    "lead",
+    "lead_hours",
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,25 @@ class Records:
     times: np.ndarray
     bounds: np.ndarray | None
     origins: np.ndarray | None
+
+
+def spelled_dates(name: str, variable: xr.Variable) -> xr.Variable:
+    """Times in the spellings that need no guess, as dates: ISO text, 20200131, and times with a zone."""
+    if variable.ndim != 1 or not 0 < variable.size <= limits.TIMES:
+        return variable
+    named = name.lower() in ("time", "times", "date", "valid_time") and "units" not in variable.attrs
+    if not named and not getattr(variable.dtype, "tz", None):
+        return variable
+    if getattr(variable.dtype, "tz", None):
+        dates = pd.DatetimeIndex(variable.data)
+    elif variable.dtype.kind in "iuSUOT":
+        text = pd.Series(variable.values.astype(str)).str.replace("_", "T")  # WRF's spelling
+        if not text.str.match(r"[12]\d{3}(-\d\d-\d\d|\d{4}$)").all() or holds_dates(variable):
+            return variable
+        dates = pd.DatetimeIndex(pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce"))
+    else:
+        return variable
+    return variable if dates.hasnans else xr.Variable(variable.dims, dates.tz_convert(None).values)
 
 
 def holds_dates(variable: xr.Variable) -> bool:

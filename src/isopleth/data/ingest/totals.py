@@ -1,6 +1,5 @@
 """Accumulated fields: the interval that each value covers, and sums over the store's time step."""
 
-import functools
 import logging
 import re
 from dataclasses import dataclass
@@ -32,33 +31,39 @@ def _midnight_before(times: np.ndarray) -> np.ndarray:
     return (times - 1) // DAY * DAY
 
 
-def _only_rises(merger: Merger, layer: Layer, table: np.ndarray, runs: np.ndarray) -> bool:
-    """Whether values never fall within a run, and rise often enough that it cannot be the weather."""
+def _trend(merger: Merger, layer: Layer, table: np.ndarray, runs: np.ndarray) -> str:
+    """`falls` if any value falls within a run; `rises` if values rise too often for it to be the weather."""
     order = np.lexsort([table["end"], runs])[:_PROBED]
     records, runs = table["record"][order], runs[order]
 
-    def probe() -> bool:
+    def probe() -> str:
         merger.inputs.release()
-        rises, last = 0, None
-        for k in range(0, len(records), 2):
-            for run, values in zip(
-                runs[k : k + 2], layer.read(merger.inputs, records[k : k + 2]), strict=True
-            ):
-                if last is not None and last[0] == run:
-                    change, noise = values - last[1], 2 * layer.quantum + 1e-5 * np.abs(values)
-                    if (change < -noise).any():
-                        return False
-                    rises += bool(((change > noise) & (last[1] > noise)).any())
-                last = run, values
-        return rises >= min(6, max(2, len(records) - len(np.unique(runs)) - 1))
+        rises, last = 0, np.zeros(0)
+        for k in range(len(records)):
+            values = layer.read(merger.inputs, records[k : k + 1])
+            if k and runs[k] == runs[k - 1]:
+                change, noise = values - last, 2 * layer.quantum + 1e-5 * np.abs(values)
+                if (change < -noise).any():
+                    return "falls"
+                rises += bool(((change > noise) & (last > noise)).any())
+            last = values
+        pairs = len(records) - len(np.unique(runs))
+        return "rises" if rises >= min(6, max(2, pairs - 1)) else "unclear"
 
-    key = digest("rises", merger.inputs.key(layer.field), layer.level, records, runs)
-    return bool(merger.ledger.recall(key, probe))
+    key = digest("trend", merger.inputs.key(layer.field), layer.level, records, runs)
+    return str(merger.ledger.recall(key, probe))
+
+
+def _changes_pace(times: np.ndarray, step: int) -> bool:
+    """Whether three intervals in a row are equal and are not the step. A gap does not do that."""
+    apart = np.diff(np.unique(times))
+    steady = (apart[2:] == apart[1:-1]) & (apart[2:] == apart[:-2])
+    return bool((steady & (apart[2:] != step)).any())
 
 
 def _convention(merger: Merger, layer: Layer, table: np.ndarray, step: int | None) -> str:
-    """`stated`, `forecast`, `daily` or a duration, for one file."""
-    field, piece = layer.field, layer.field.piece
+    """`stated`, `forecast`, `daily`, a duration, or the step in seconds, for one file."""
+    field, piece, ends = layer.field, layer.field.piece, table["end"]
     given = merger.inputs.source.accumulation
     if given and not (field.rate and given in ("daily", "forecast")):
         return given
@@ -68,22 +73,28 @@ def _convention(merger: Merger, layer: Layer, table: np.ndarray, step: int | Non
         return "stated"
     if named := re.search(r"_(\d+)hr?$", piece.name):
         return f"{named[1]}h"
-    if not field.rate and (field.units == "mm" or field.meaning in ("ssrd", "strd", "tisr", "fdir")):
-        rises = functools.partial(_only_rises, merger, layer, table)
-        forecasts = piece.origins is not None and (piece.origins < table["end"]).any()
-        if forecasts and rises(table["origin"]):
-            if not stated:
-                return "forecast"
+
+    step = usual_step(np.unique(ends)) if len(np.unique(ends)) > 2 else step
+    unsure = IsoplethError(f"{field} is accumulated, but the file does not say over how long. {_CONVENTIONS}")
+    # Whether a total since the start of the forecast would differ from a total over the step.
+    forecasts = piece.origins is not None and (ends - piece.origins > (step or 0)).any()
+    never_negative = field.units == "mm" or field.meaning in ("ssrd", "strd", "tisr", "fdir")
+    if forecasts and not field.rate:
+        trend = _trend(merger, layer, table, table["origin"]) if never_negative else "unclear"
+        if trend == "rises" and stated:  # as ERA5-Land's GRIB may be
             raise IsoplethError(f"{field} is marked as totals by step, but only ever rises. {_CONVENTIONS}")
-        runs = _midnight_before(table["end"]) if step and step < DAY / 2 else np.zeros(len(table), int)
-        if not forecasts and rises(runs):
+        if trend == "rises":
+            return "forecast"
+        if trend == "unclear" and not stated:
+            raise unsure
+    elif never_negative and not field.rate:
+        runs = _midnight_before(ends) if step and step < DAY / 2 else np.zeros(len(table), int)
+        if _trend(merger, layer, table, runs) == "rises":
             raise IsoplethError(f"{field} only ever rises, as a running total does. {_CONVENTIONS}")
     if stated:
         return "stated"
-    if step is None or (piece.from_ecmwf and step > HOUR and not field.rate):
-        raise IsoplethError(
-            f"{field} is accumulated, but the file does not say over how long. {_CONVENTIONS}"
-        )
+    if step is None or (piece.from_ecmwf and step > HOUR and not field.rate) or _changes_pace(ends, step):
+        raise unsure
     return f"{step}"
 
 
