@@ -18,7 +18,7 @@ def study(tmp_path):
     return Study(tmp_path)
 
 
-def test_the_documented_keys_find_one_record_and_the_table_can_be_printed_again(tmp_path, capsys):
+def test_the_documented_keys_find_one_record(tmp_path, capsys):
     study = Study(tmp_path, origin="simulated", calendar="360_day")
     study.add({"model": study.noisy(0.2), "good": study.noisy(0.4), "poor": study.noisy(0.8)})
     metrics = study.evaluate()
@@ -38,8 +38,6 @@ def test_the_documented_keys_find_one_record_and_the_table_can_be_printed_again(
 
     printed = capsys.readouterr().out
     assert "good" in printed and "better" in printed and "describe the simulator" in printed
-    print_table(study.layout.metrics)
-    assert capsys.readouterr().out == printed
 
 
 def test_each_lead_is_scored_at_its_own_valid_times(study, caplog):

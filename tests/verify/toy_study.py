@@ -17,6 +17,7 @@ from isopleth.data.variables import Channel
 from isopleth.data.writer import write_store
 from isopleth.files import read_json
 from isopleth.verify.evaluate import evaluate
+from isopleth.verify.table import print_table
 
 CHANNELS = (Channel.of("t", 500), Channel.of("t", 850), Channel.of("msl"), Channel.of("tp"))
 GRID = Grid(np.arange(40.0, 72, 2), np.arange(-12.0, 28, 2))
@@ -90,6 +91,7 @@ class Study:
             experiments=experiments or {},
             provenance={"name": "toy", "seed": 0, "config": config or {}, "code_hash": "abc"},
         )
+        print_table(self.layout.metrics)
         return read_json(self.layout.metrics)
 
 

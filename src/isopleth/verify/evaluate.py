@@ -19,7 +19,6 @@ from isopleth.verify.bootstrap import Resampling
 from isopleth.verify.climatology import Climatology
 from isopleth.verify.metrics_file import FORMAT, Record
 from isopleth.verify.scan import Lead, Wanted, scan
-from isopleth.verify.table import print_table
 from isopleth.verify.tally import Tally
 from isopleth.verify.verdicts import against_best_baseline, against_model, mismatch
 
@@ -39,7 +38,7 @@ def evaluate(
     experiments: Mapping[str, Path],
     provenance: Mapping[str, Any],
 ) -> None:
-    """Score every method of every entry over the test split, write the results, and print a short table."""
+    """Score every method of every entry over the test split."""
     metrics: dict[str, Any] = {"format": FORMAT, "provenance": dict(provenance), "models": {}}
     metrics |= {key: [] for key in LISTS}
     with atomic(layout.sums) as folder:
@@ -65,7 +64,6 @@ def evaluate(
         metrics["variants"] = list(_variants(variants, metrics["scores"], folder, settings, seed))
         metrics["experiments"] = {name: read_json(path) for name, path in experiments.items()}
         write_json(layout.metrics, metrics)
-    print_table(metrics)
 
 
 def _tallies(

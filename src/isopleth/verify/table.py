@@ -34,10 +34,9 @@ def change_cells(record: Record) -> list[str]:
     return [percent(record["change"]), interval(record), record["outcome"]]
 
 
-def print_table(metrics: Record | Path) -> None:
-    """Print each model against its best baseline, from metrics.json or its content."""
-    if isinstance(metrics, Path):
-        metrics = read_metrics(metrics)
+def print_table(path: Path) -> None:
+    """Print each model against its best baseline, from metrics.json."""
+    metrics = read_metrics(path)
     rows: list[Sequence[str]] = [HEADER]
     notes: dict[str, list[str]] = {}
     for name in first_seeds(metrics):
