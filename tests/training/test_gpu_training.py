@@ -39,6 +39,14 @@ def test_a_deterministic_run_learns_and_resumes_bit_for_bit(tmp_path, precision)
     assert scores[-1]["rmse"] < 0.7 * scores[0]["rmse"]
 
 
+def test_a_compiled_model_trains_as_an_eager_one(tmp_path):
+    eager, compiled = (
+        train(write_job(tmp_path / str(compile), compute={"gpus": 1}, compile=compile, **EXACT)).folder
+        for compile in (False, True)
+    )
+    torch.testing.assert_close(weights(compiled), weights(eager), atol=1e-6, rtol=0)
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_step_never_waits_for_the_device(tmp_path, precision):
     run = TrainJob.model_validate_json(write_job(tmp_path / "run", ema=0.9, accumulate=2).read_text()).run

@@ -34,6 +34,10 @@ def _one_or_more(value: Any) -> Any:
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Kept = Literal["latest", "loss", "rmse", "psnr", "ssim"]
+KeptList = Annotated[list[Kept], BeforeValidator(_one_or_more, json_schema_input_type=Kept | list[Kept])]
+Command = Annotated[list[str], BeforeValidator(_words, json_schema_input_type=str | list[str])]
+Shape = tuple[PositiveInt, PositiveInt]
+Tile = Annotated[Shape | None, BeforeValidator(_square, json_schema_input_type=PositiveInt | Shape | None)]
 
 
 class Train(Section):
@@ -64,7 +68,7 @@ class Train(Section):
     accumulate: PositiveInt = Field(
         1, description="Each rank works through its share of the batch in this many pieces, to save memory."
     )
-    tile: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_square)] = Field(
+    tile: Tile = Field(
         None, description="Rows and columns of a sample, or one number for both. Default: the whole domain."
     )
     tiles: list[tuple[NonNegativeInt, NonNegativeInt]] = Field(
@@ -128,9 +132,7 @@ class Train(Section):
         "loss",
         description="The weights that become the model: the latest, or the best by a validation score.",
     )
-    evaluate: Annotated[list[Kept], BeforeValidator(_one_or_more)] = Field(
-        [], description="Further weights to export, and to score beside the model."
-    )
+    evaluate: KeptList = Field([], description="Further weights to export, and to score beside the model.")
     warm_start: str | None = Field(
         None, description="A model.safetensors whose weights are loaded wherever name and shape match."
     )
@@ -140,7 +142,7 @@ class Train(Section):
 
     log_every: PositiveInt = Field(20, description="Steps between lines of the log.")
     tensorboard: bool = Field(True, description="Write TensorBoard events.")
-    notify: Annotated[list[str], BeforeValidator(_words)] = Field(
+    notify: Command = Field(
         [],
         description="A command, run without a shell at start, new best, finish and failure. "
         "It reads the event as JSON on standard input.",

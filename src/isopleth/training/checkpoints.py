@@ -9,6 +9,7 @@ import logging
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -183,11 +184,10 @@ class Checkpoints:
         path = self.line / f"step-{progress.step:09}.safetensors"
         _write(path, tensors, identity=asdict(self.identity), progress=asdict(progress))
         steps = _steps(self.line)
-        needed = {
-            self._weights(best["step"])
-            for kept in steps[:2]
-            for best in _header(kept)["progress"]["best"].values()
-        }
+        needed: set[Path] = set()
+        for kept in steps[:2]:
+            with suppress(Damaged):
+                needed |= {self._weights(best["step"]) for best in _header(kept)["progress"]["best"].values()}
         for old in [*steps[2:], *(set(self.line.glob("weights-*.safetensors")) - needed)]:
             old.unlink()
 

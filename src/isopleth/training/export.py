@@ -2,12 +2,13 @@
 
 import logging
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 from torch import Tensor
 
 from isopleth.config.run import TrainJob
-from isopleth.files import atomic, write_json
+from isopleth.config.train import Kept
+from isopleth.files import atomic, remove, write_json
 from isopleth.training.loop import Loop
 
 FORMAT = 1
@@ -40,6 +41,9 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
         if step not in states:
             states[step] = _finished_state(loop, step)
         loop.model.export(run.folder / f"{file}.safetensors", states[step], **provenance, **exported[file])
+
+    for unlisted in set(get_args(Kept)) - set(train.evaluate):
+        remove(run.folder / f"{unlisted}.safetensors")
 
     summary = {
         "format": FORMAT,

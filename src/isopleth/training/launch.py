@@ -60,12 +60,13 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
 
 
 def _be_rank(job: TrainJob, place: Placement, threads: int | None, prepare: str) -> None:
-    stop = StopRequest()
+    share, stop = max((threads or job.run.model.compute.threads) // place.local_size, 1), StopRequest()
+    if place.local_size > 1:  # Snakemake sets these to the whole job's threads
+        os.environ.update({f"{library}_NUM_THREADS": str(share) for library in ("OMP", "OPENBLAS", "MKL")})
     with on_stop_signal(stop.set):
         follow_launcher(stop)
         from isopleth.training.worker import Worker
 
-        share = max((threads or job.run.model.compute.threads) // place.local_size, 1)
         Worker(job, place, share, stop, prepare).work()
 
 

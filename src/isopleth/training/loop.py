@@ -3,13 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from isopleth.config.run import TrainJob
 from isopleth.errors import IsoplethError
@@ -58,12 +59,16 @@ class Loop:
     def _resume(self, path: Path) -> bytes:
         header, tensors = checkpoints.read(path)
         self.progress = progress = Progress(**header["progress"])
-        for prefix, part in [("model/", self.model), ("optimizer/", self.optimizer)]:
+        loaders: dict[str, Callable[[dict[str, Tensor]], object]] = {
+            "model/": self.model.load_state_dict,
+            "optimizer/": self.optimizer.load_state_dict,
+        }
+        for prefix, load in loaders.items():
             state = {
                 key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)
             }
             try:
-                part.load_state_dict(state)
+                load(state)
             except (RuntimeError, KeyError) as error:
                 raise IsoplethError(
                     f"{path} does not fit the network as it is now: {' '.join(str(error).split())[:300]} "

@@ -112,8 +112,10 @@ class Worker:
 
     def _begin(self, loop: Loop, setup: dict[str, Any]) -> None:
         run, counts = self.run, setup["parameters"]
-        for stale in [run.folder / "summary.json", *run.folder.glob(".*.partial")]:
-            remove(stale)
+        if loop.progress.step < loop.total:
+            remove(run.folder / "summary.json")  # it marks a finished run
+        for partial in run.folder.glob(".*.partial"):
+            remove(partial)
         resolved = run.model_dump(mode="json", include={"name", "seed", "control", "model", "splits", "data"})
         with atomic(run.folder / "config.yaml") as scratch:
             scratch.write_text(
