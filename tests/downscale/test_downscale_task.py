@@ -145,7 +145,7 @@ def test_missing_targets_weigh_nothing_and_means_are_kept_over_the_rest(world):
     on_land = np.where(np.isfinite(truth[1]), world.predict(task), np.nan)
     coarse = world.coarse.read(task.times["validation"][:3])
     np.testing.assert_allclose(block_means(on_land, grid, 4), coarse, rtol=1e-6, atol=1e-4)
-    assert np.isnan(task.model.predict(task.pairs.feed.inputs(world.coarse.times[7:8]))["mean"]).all()
+    assert world.coarse.times[7] not in task.pairs.feed.times
 
 
 def test_grids_that_do_not_nest_are_regridded(world, caplog):

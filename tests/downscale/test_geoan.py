@@ -6,8 +6,11 @@ import torch
 import yaml
 
 from isopleth.config.load import load_config
+from isopleth.data.grid import Grid
 from isopleth.networks.geoan import GeoAN
 from isopleth.networks.geoan_attention import WindowAttention
+from isopleth.tasks.downscale.lattice import Lattice
+from isopleth.tasks.downscale.tiling import in_tiles
 from isopleth.workflow.local import build
 
 CONFIGS = Path(__file__).parents[2] / "config"
@@ -73,6 +76,19 @@ def test_nothing_is_seen_beyond_the_halo(windows):
         gradients = torch.autograd.grad(out[..., column].sum(), list(given.values()), retain_graph=True)
         seen = sum(gradient.abs().sum((0, 1, 2)) for gradient in gradients).nonzero()
         assert (seen - column).abs().max() <= net.halo
+
+
+def test_tiles_of_a_network_as_deep_as_the_papers_differ_by_rounding_at_most():
+    """Its halo is capped well short of its reach."""
+    net, given = network(1, [2] * 6 + [5] * 6 + [10] * 6), inputs(4, 480, factor=1, samples=1)
+    lattice = Lattice(Grid(np.arange(4.0), np.arange(480) / 10), 1, (0, 0))
+
+    @torch.no_grad()
+    def predict(origin, shape):
+        return net(**{name: x[..., origin[1] : origin[1] + shape[1]] for name, x in given.items()}).numpy()
+
+    whole, tiled = predict((0, 0), (4, 480)), in_tiles(lattice, predict, 160, net.halo, net.stride)
+    assert np.abs(tiled - whole).max() < 1e-5 * whole.std()
 
 
 def test_it_trains_in_bfloat16():

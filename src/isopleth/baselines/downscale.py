@@ -1,5 +1,6 @@
 """Classical downscaling: bilinear, lapse rate, pixel bias, quantile mapping and local ridge regression."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,6 @@ from isopleth.baselines.downscale_statistical import (
     Correction,
     Samples,
     lapse_rates,
-    mean,
     pixel_biases,
     quantile_maps,
 )
@@ -98,26 +98,37 @@ class Ridge:
         return in_tiles(lattice, predict)
 
 
-def _conserving(ridge: Ridge, known: np.ndarray, channels: Sequence[Channel]) -> Method:
+def _ridges(pairs: Pairs, train: np.ndarray, check: np.ndarray, known: np.ndarray) -> list[Method]:
+    """With rain as log1p and as it is; and each made to conserve too, if the model is."""
+    ridge = Ridge(pairs, train, check, logged=True)
+    methods: list[Method] = [ridge]
+    if (rain := np.array([channel.rain for channel in pairs.channels])).any():
+        only_rain = copy.copy(pairs)
+        only_rain.channels = tuple(compress(pairs.channels, rain))
+        linear = Ridge(only_rain, train, check, logged=False)
+
+        def with_linear_rain(inputs: Inputs) -> np.ndarray:
+            fields = ridge(inputs)
+            fields[:, rain] = linear(inputs).clip(min=0)
+            return fields
+
+        methods.append(with_linear_rain)
+    if not pairs.config.conserve:
+        return methods
     lattice, guess = ridge.lattice, ridge.guess
     shares = torch.from_numpy(area_shares(lattice, lattice.pad(known) & guess.shared.numpy()))
-    rain = torch.tensor([channel.rain for channel in channels])[:, None, None]
 
-    def predict(inputs: Inputs) -> np.ndarray:
-        fine, coarse = torch.from_numpy(lattice.pad(ridge(inputs))), torch.from_numpy(inputs.fields)
-        fine = torch.where(rain, fine.clamp(min=0), fine)
-        return lattice.unpad(conserve(fine, coarse[:, guess.twins], shares, rain).numpy())
+    def conserving(method: Method, inputs: Inputs) -> np.ndarray:
+        fine, coarse = torch.from_numpy(lattice.pad(method(inputs))), torch.from_numpy(inputs.fields)
+        return lattice.unpad(conserve(fine, coarse[:, guess.twins], shares, guess.target.rain).numpy())
 
-    return predict
+    return methods + [partial(conserving, method) for method in methods]
 
 
 def _rise(pairs: Pairs) -> np.ndarray:
     """The fine terrain's height above the coarse one, which is the input's own or else the fine one's means."""
-    height, coarse, grid = (
-        pairs.feed.terrain[pairs.statics.index("orog")],
-        pairs.feed.store,
-        pairs.lattice.grid,
-    )
+    height = pairs.feed.terrain[pairs.statics.index("orog")]
+    coarse, grid = pairs.feed.store, pairs.lattice.grid
     seen = coarse.static["orog"] if "orog" in coarse.static else conservative(grid, coarse.grid)(height)
     return np.nan_to_num(height - bilinear(coarse.grid, grid)(seen))
 
@@ -130,7 +141,7 @@ def fit(run: Run) -> dict[str, Predictor]:
     """
     pairs = Pairs(run)
     lattice, channels, interpolate = pairs.lattice, pairs.channels, Bilinear(pairs)
-    train, check = pairs.samples("train"), pairs.samples("validation")
+    train, check = pairs.times("train"), pairs.times("validation")
     values = len(channels) * lattice.inside.size
 
     def read(times: np.ndarray, most: int) -> list[tuple[Inputs, np.ndarray]]:
@@ -157,16 +168,12 @@ def fit(run: Run) -> dict[str, Predictor]:
     def corrected(corrections: Sequence[Correction]) -> list[Method]:
         return [partial(apply, correction) for correction in corrections]
 
-    spaces = (False, True) if any(channel.rain for channel in channels) else (False,)
-    ridges = [Ridge(pairs, train, check, logged) for logged in spaces]
-    known = np.isfinite(mean(samples.truth, np.nan))
-    conserving = [_conserving(ridge, known, channels) for ridge in ridges] if pairs.config.conserve else []
     rates = lapse_rates(samples, _rise(pairs), channels) if "orog" in pairs.statics else []
     methods = {
         "bilinear": best([interpolate], interpolate.shared),
         "lapse_rate": best(corrected(rates), interpolate.shared) if rates else None,
         "pixel_bias": best(corrected(pixel_biases(samples, pairs.fine.calendar))),
         "quantile_mapping": best(corrected(quantile_maps(samples)), interpolate.shared),
-        "ridge": best([*ridges, *conserving]),
+        "ridge": best(_ridges(pairs, train, check, known=np.isfinite(samples.truth).any(0))),
     }
     return {name: method for name, method in methods.items() if method and method.channels}

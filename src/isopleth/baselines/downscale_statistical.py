@@ -24,7 +24,7 @@ class Samples:
     truth: np.ndarray
 
 
-def mean(values: np.ndarray, default: np.ndarray | float = 0.0) -> np.ndarray:
+def _mean(values: np.ndarray, default: np.ndarray | float = 0.0) -> np.ndarray:
     """Over the first axis, without NaN; `default` where there is nothing else."""
     counts = np.isfinite(values).sum(0)
     return np.where(counts > 0, np.nansum(values, 0, np.float64) / counts.clip(1), default).astype(np.float32)
@@ -32,7 +32,7 @@ def mean(values: np.ndarray, default: np.ndarray | float = 0.0) -> np.ndarray:
 
 def lapse_rates(train: Samples, rise: np.ndarray, channels: Sequence[Channel]) -> list[Correction]:
     """Add a rate times `rise`, the height above the coarse terrain: the least-squares rate, or the standard one."""
-    error = mean(train.truth - train.interpolated, np.nan)
+    error = _mean(train.truth - train.interpolated, np.nan)
     squares = (np.isfinite(error) * rise**2).sum((1, 2))
     fitted = np.nansum(error * rise, (1, 2)) / np.where(squares > 0, squares, 1)
     standard = np.where([channel.units == "K" for channel in channels], STANDARD_LAPSE_RATE, 0)
@@ -46,7 +46,7 @@ def lapse_rates(train: Samples, rise: np.ndarray, channels: Sequence[Channel]) -
 def pixel_biases(train: Samples, calendar: Calendar) -> list[Correction]:
     """Add each cell's mean error: one, or one for each part of the day, each season, or both."""
     errors = train.truth - train.interpolated
-    overall = mean(errors)
+    overall = _mean(errors)
 
     def by_bins(bins: tuple[int, int]) -> Correction:
         def bin_of(times: np.ndarray) -> np.ndarray:
@@ -54,7 +54,7 @@ def pixel_biases(train: Samples, calendar: Calendar) -> list[Correction]:
             return day % bins[0] * bins[1] + year % bins[1]
 
         own = bin_of(train.times)
-        biases = np.stack([mean(errors[own == k], overall) for k in range(bins[0] * bins[1])])
+        biases = np.stack([_mean(errors[own == k], overall) for k in range(bins[0] * bins[1])])
         return lambda fields, times: fields + biases[bin_of(times)]
 
     return [by_bins(bins) for bins in [(1, 1), (8, 1), (1, 4), (8, 4)]]

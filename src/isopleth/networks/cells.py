@@ -48,7 +48,8 @@ def stencils(fields: Tensor, radius: int, contrast: Tensor) -> Tensor:
 
 def contrast_of(fields: Tensor) -> Tensor:
     """Each channel's root mean square difference between adjacent cells; 1 where there is none."""
-    squares = sum(fields.diff(dim=axis).square().nanmean((0, 2, 3)) for axis in (2, 3)) / 2
+    along_y, along_x = (fields.diff(dim=axis).square().nanmean((0, 2, 3)) for axis in (2, 3))
+    squares = (along_y + along_x) / 2
     return torch.where(squares > 0, squares**0.5, 1.0)
 
 

@@ -73,9 +73,9 @@ class WindowAttention(nn.Module):
         scale = self.log_scale.clamp(max=math.log(_LARGEST_SCALE)).exp()
         queries = queries * scale.repeat_interleave(queries.shape[-1] // self.heads)
         queries = queries.to(values.dtype).expand_as(values)
-        parts = (_partition(x, self.window, self.heads) for x in (queries, keys.to(values.dtype), values))
+        q, k, v = (_partition(x, self.window, self.heads) for x in (queries, keys.to(values.dtype), values))
         bias = None if bias is None else bias.to(values.dtype)
-        answers = F.scaled_dot_product_attention(*parts, attn_mask=bias, scale=1.0)  # type: ignore[misc]
+        answers = F.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=1.0)
         return _merge(answers, self.window, values.shape)[:, shift : shift + rows, shift : shift + columns]
 
 

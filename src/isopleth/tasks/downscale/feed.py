@@ -40,8 +40,27 @@ class CoarseFeed:
         conserved: Collection[str] = (),
     ) -> None:
         self.store, self.channels, self.lattice, self.terrain = store, tuple(channels), lattice, terrain
-        self.grid, self.calendar, self.times = lattice.grid, store.calendar, store.times
+        self.grid, self.calendar = lattice.grid, store.calendar
         self._by_area = np.array([channel.rain or channel.name in conserved for channel in channels])
+        self.times = self._usable_times()
+
+    def _usable_times(self) -> np.ndarray:
+        """Those at which every field has a value somewhere over the fine grid."""
+        absent = np.concatenate(
+            [
+                np.isnan(self.on_blocks(native) if np.isnan(native).any() else native)[..., 0, 0]
+                for _, native in self.store.blocks(self.store.times, self.channels)
+            ]
+        )
+        for channel, lacking in zip(self.channels, absent.T, strict=True):
+            if lacking.all():
+                raise IsoplethError(f"{self.store.path}: {channel.name} is always missing over {self.grid}.")
+            if lacking.any():
+                first = self.calendar.text(self.store.times[lacking][0])
+                log.warning(
+                    "Left out %d times with no input %s, the first at %s.", lacking.sum(), channel.name, first
+                )
+        return self.store.times[~absent.any(1)]
 
     @cached_property
     def _regridders(self) -> list[tuple[np.ndarray, Regridder]]:
@@ -61,12 +80,8 @@ class CoarseFeed:
 
     def inputs(self, times: np.ndarray) -> Inputs:
         native = self.store.read(times, self.channels)
-        fields = self.on_blocks(native)
-        for time, channel in np.argwhere(np.isnan(fields[..., 0, 0]))[:1]:
-            name, date = self.channels[channel].name, self.calendar.text(times[time])
-            log.warning("The input has no %s at %s, so the output is missing at such times.", name, date)
         extra = {"native": native, "terrain": self.terrain, "offset": np.array(self.lattice.offset)}
-        return Inputs(times, self.calendar, self.grid, fields, extra=extra)
+        return Inputs(times, self.calendar, self.grid, self.on_blocks(native), extra=extra)
 
 
 def terrain_on(grid: Grid, store: Store, names: Sequence[str]) -> np.ndarray:
@@ -152,16 +167,6 @@ class Pairs:
         shared = np.intersect1d(self.feed.times, self.fine.times)
         what = f"what '{self.config.input}' and '{self.config.target}' have in common"
         return sample_times(shared, self.fine.calendar, self.run.splits, split, what=what)
-
-    def samples(self, split: SplitName) -> np.ndarray:
-        """Those of them at which no input field is wholly missing."""
-        blocks = self.feed.store.blocks(self.times(split), self.feed.channels)
-        kept = [times[~np.isnan(self.feed.on_blocks(native)).any((1, 2, 3))] for times, native in blocks]
-        if not sum(map(len, kept)):
-            raise IsoplethError(
-                f"{self.what}: at every time of splits.{split}, an input field is all missing."
-            )
-        return np.concatenate(kept)
 
     def targets(self, times: np.ndarray, origins: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
         """Tiles of the canvas, whose `origins` and `shape` count blocks. NaN in the padding."""

@@ -40,7 +40,7 @@ class Model(SavedModel):
     detail_centre: Tensor
     detail_scale: Tensor
     error_scale: Tensor
-    error: Tensor  # the first guess's RMSE in each channel, standardised: the unit of the loss
+    error: Tensor  # each channel's unit in the loss, standardised
 
     def __init__(self, card: dict[str, Any]) -> None:
         super().__init__(card)
@@ -149,7 +149,6 @@ class Model(SavedModel):
             return self.guess.target.restore(standard).float().cpu().numpy()
 
         mean = in_tiles(lattice, predict_tile, tile, self._stated("halo", 0), self._stated("stride", 1))
-        mean[np.isnan(inputs.fields).any((1, 2, 3))] = np.nan
         return {"mean": mean}
 
     def feed(self, sources: Mapping[str, list[Store | Reports]]) -> CoarseFeed:

@@ -41,10 +41,8 @@ def feed_for(
         lattice, terrain = Lattice.under(store.grid, grid, home.factor), terrain_on(grid, ground, names)
         if min(lattice.shape) < 2:
             raise IsoplethError(f"{ground.path} ({grid}) must span two coarse cells each way.")
-    conserved = [channel["variable"] for channel in card["channels"]] if card["conserve"] else []
-    return CoarseFeed(
-        store, channels, lattice, terrain, [c.name for c in channels if c.variable in conserved]
-    )
+    conserved = [channel.name for channel in channels_from_json(card["channels"])] if card["conserve"] else []
+    return CoarseFeed(store, channels, lattice, terrain, conserved)
 
 
 def _channels(card: Mapping[str, Any], store: Store) -> tuple[Channel, ...]:

@@ -20,8 +20,8 @@ log = logging.getLogger(__name__)
 MOST_TIMES = 8192
 _HELD_VALUES = 2**27  # of the coarse fields, and of one patch of the fine ones
 _PATCH = 8  # blocks a side that are read together
-_TUNED_ON = 24  # problems of each channel
-_WAITING = 256  # problems kept until the penalties are known
+_TUNED_ON = 16  # problems of each channel
+_WAITING = 128  # problems kept until the penalties are known
 
 # log10 of a penalty is a weighted sum of the feature's traits (see `_traits`). The search starts at these weights.
 _START = (-2.5, 3.0, 0.5, 1.0, 0.5, 0.5)
@@ -97,8 +97,9 @@ def _tune(problems: list[_Problem], traits: np.ndarray) -> Tensor:
     chosen = [problems[k] for k in some_of(np.arange(len(problems)), _TUNED_ON)]
     weights = np.array(_START)
     best = error(weights)
-    for size, direction in product((1.0, 0.5), np.eye(len(_START))):
-        for step in (size * direction, -size * direction):
+    directions = np.eye(len(_START))
+    for direction in (*directions, *directions[:2] / 2):
+        for step in (direction, -direction):
             moves = 0
             while moves < 5 and (tried := error(weights + step)) < best * (1 - 1e-3):
                 weights, best, moves = weights + step, tried, moves + 1

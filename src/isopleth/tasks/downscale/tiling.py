@@ -1,6 +1,7 @@
 """A whole fine grid from tiles of blocks."""
 
 from collections.abc import Callable
+from types import EllipsisType
 
 import numpy as np
 
@@ -29,8 +30,9 @@ def in_tiles(
     side = -(-tile // factor) if tile else max(_BLOCKS_A_SIDE, 2 * halo)
     side, halo = (-(-blocks // stride) * stride for blocks in (side, halo))
 
-    def fine(parts: tuple[slice, slice]) -> list[slice]:
-        return [slice(part.start * factor, part.stop * factor) for part in parts]
+    def fine(parts: tuple[slice, slice]) -> tuple[EllipsisType, slice, slice]:
+        rows, columns = (slice(part.start * factor, part.stop * factor) for part in parts)
+        return ..., rows, columns
 
     canvas = None
     for window in track(cover(lattice.shape, side, halo, lattice.periodic), "Tiles"):
@@ -39,6 +41,6 @@ def in_tiles(
         )
         if canvas is None:
             canvas = np.empty((*values.shape[:-2], *lattice.canvas.shape), np.float32)
-        canvas[..., *fine(window.target)] = values[..., *fine(window.core)]
+        canvas[fine(window.target)] = values[fine(window.core)]
     assert canvas is not None
     return lattice.unpad(canvas)

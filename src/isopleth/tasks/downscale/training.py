@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ _VALUES_AT_ONCE = 2**18
 _MEASURED_VALUES = 2**22  # at least 64 times with about so many values give the sizes of details and errors
 
 
-def _card(pairs: Pairs, times: np.ndarray) -> dict:
+def _card(pairs: Pairs, times: np.ndarray) -> dict[str, Any]:
     config, feed, lattice = pairs.config, pairs.feed, pairs.lattice
     return {
         "task": "downscale",
@@ -43,7 +44,11 @@ def _card(pairs: Pairs, times: np.ndarray) -> dict:
 
 
 class Downscaling:
-    """The loss measures each channel in units of the first guess's error, so that all count alike."""
+    """The loss measures each channel in units of a simple method's error, so that all count about alike.
+
+    That method is interpolation without each cell's mean bias, whatever the model starts from. So the validation
+    scores of any two models of the same data can be compared.
+    """
 
     frozen: Sequence[nn.Module] = ()
 
@@ -51,7 +56,7 @@ class Downscaling:
         self.terms = {"mean": 1.0}
         self.pairs = pairs = Pairs(run)
         self.lattice = lattice = pairs.lattice
-        self.times = {"train": pairs.samples("train"), "validation": pairs.samples("validation")}
+        self.times = {"train": pairs.times("train"), "validation": pairs.times("validation")}
         self.sampler = pairs.tile_sampler()
         rows, columns = np.minimum(-(-np.array(self.sampler.shape) // lattice.factor), lattice.shape).tolist()
         self.tile = (rows, columns) if pairs.config.train.tile else lattice.shape
@@ -67,7 +72,8 @@ class Downscaling:
         self.held = {
             name: self._whole(times) for name, times in self.times.items() if held and not self.turning
         }
-        self._measure()
+        self._set_terrain()
+        self._set_sizes()
         self.error = model.error.clone()
         self.site = model.site(lattice, pairs.feed.terrain) | {
             "weights": (lattice.pad(lattice.grid.weights) * lattice.inside).astype(np.float32)[None]
@@ -100,44 +106,53 @@ class Downscaling:
             parts.append(part | {"guess": guess.float()})
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
-    def _measure(self) -> None:
-        """Set the model's static fields, and the sizes of what its network reads and writes."""
-        model, lattice, terrain = self.model, self.lattice, self.pairs.feed.terrain
+    def _set_terrain(self) -> None:
+        model, terrain = self.model, self.pairs.feed.terrain
         if len(terrain):
             model.terrain.copy_(torch.from_numpy(fill_gaps(terrain.copy())))
-            relief = torch.from_numpy(model.relief(lattice, terrain)).double()
+            relief = torch.from_numpy(model.relief(self.lattice, terrain)).double()
             spread = relief.std((1, 2), keepdim=True)
             model.relief_centre.copy_(relief.mean((1, 2), keepdim=True))
             model.relief_scale.copy_(torch.where(spread > 1e-4, spread, 1.0))
 
+    def _moments(self) -> Tensor:
+        """Each cell's count, mean and mean square of: the guess's error, interpolation's, and the guess's detail."""
         chosen = some_of(np.arange(self.size("train")), max(64, _MEASURED_VALUES // self.values))
-        sums = torch.zeros(4, len(model.channels), *lattice.canvas.shape, dtype=torch.float64)
+        sums = torch.zeros(3, 3, len(self.model.channels), *self.lattice.canvas.shape, dtype=torch.float64)
+        held = self.held.get("train")
         for part in np.array_split(
             chosen, min(len(chosen), 1 + len(chosen) * self.values // _VALUES_AT_ONCE)
         ):
-            held = self.held.get("train")
             samples = {k: held[k][part] for k in held} if held else self._whole(self.times["train"][part])
-            error, detail = samples["target"] - samples["guess"], model.detail(samples["guess"])
-            for total, field in zip(
-                sums, (error.isfinite(), error.square(), detail, detail.square()), strict=True
+            target, guess = samples["target"].double(), samples["guess"].double()
+            smooth = self.guess.interpolate(samples["coarse"].double(), self.model.margin)
+            for totals, field in zip(
+                sums, (target - guess, target - smooth, self.model.detail(guess)), strict=True
             ):
-                total += field.double().nansum(0)
-        counts, errors, centre, squares = *sums[:2], *sums[2:] / len(chosen)
+                totals += torch.stack([field.isfinite().sum(0), field.nansum(0), field.square().nansum(0)])
+        sums[:, 1:] /= sums[:, :1].clamp(min=1)
+        return sums
 
-        def overall(means: Tensor) -> Tensor:
+    def _set_sizes(self) -> None:
+        """Tell the model how large the things are that its network reads and writes."""
+        model, factor = self.model, self.lattice.factor
+        (counts, _, errors), (_, bias, smooth_errors), (_, centre, squares) = self._moments()
+
+        def overall(variances: Tensor) -> Tensor:
+            means = (variances * counts).sum((1, 2)) / counts.sum((1, 2)).clamp(min=1)
             return torch.where(means > 1e-12, means.sqrt(), 1.0)[:, None, None]
 
         model.known.copy_(counts > 0)
-        model.error.copy_(overall(errors.sum((1, 2)) / counts.sum((1, 2)).clamp(min=1)))
+        model.error.copy_(overall(smooth_errors - bias**2))
         if not model.local:
             model.detail_centre.zero_()
-            model.detail_scale.copy_(overall(squares.mean((1, 2))))
-            model.error_scale.copy_(model.error)
+            model.detail_scale.copy_(overall(squares))
+            model.error_scale.copy_(overall(errors))
             return
-        variance = (squares - centre**2).clamp(min=0) + (0.01 * overall(squares.mean((1, 2)))) ** 2
-        model.detail_centre.copy_(to_cells(centre[None], lattice.factor))
-        model.detail_scale.copy_(to_cells(variance[None], lattice.factor).mean(-1, keepdim=True).sqrt())
-        model.error_scale.copy_(to_cells((errors / counts.clamp(min=1))[None], lattice.factor).sqrt())
+        variance = (squares - centre**2).clamp(min=0) + (0.01 * overall(squares)) ** 2
+        model.detail_centre.copy_(to_cells(centre[None], factor))
+        model.detail_scale.copy_(to_cells(variance[None], factor).mean(-1, keepdim=True).sqrt())
+        model.error_scale.copy_(to_cells(errors[None], factor).sqrt())
 
     def size(self, split: TrainingSplit) -> int:
         return len(self.times[split])
