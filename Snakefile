@@ -19,13 +19,13 @@ wildcard_constraints:
 
 rule all:
     input:
-        study.targets(),
+        study.targets,
 
 
 rule diagnostics:
     """Everything, with the costly experiments on each analysis model."""
     input:
-        study.targets(),
+        study.targets,
 
 
 include: "workflow/rules/data.smk"

@@ -19,7 +19,7 @@ rule baselines:
     input:
         job=study.job("baselines"),
         needs=study.needs("baselines"),
-        checked=ancient(study.done("check", "all")),
+        checked=study.checked("baselines"),
     output:
         done=study.done("baselines"),
     log:

@@ -6,7 +6,7 @@ rule train:
     input:
         job=study.job("train"),
         needs=study.needs("train"),
-        checked=ancient(study.done("check", "all")),
+        checked=study.checked("train"),
     output:
         done=study.done("train"),
         model=study.layout.model("{name}"),

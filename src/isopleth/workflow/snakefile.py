@@ -4,8 +4,11 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
+
+from snakemake.settings.types import RerunTrigger
 
 from isopleth.config.layout import Layout
 from isopleth.config.load import load_config
@@ -34,10 +37,7 @@ class Study:
                 config = load_config(
                     workflow.config_settings.configfiles or demo, workflow.config_settings.config
                 )
-                targets = workflow.dag_settings.targets if workflow.dag_settings else ()
-                self.plan = Plan(config, diagnostics="diagnostics" in targets)
-                for stage in self.plan.stages.values():
-                    stage.write_job()
+                self.plan = _written(Plan(config))
             except (IsoplethError, OSError) as error:
                 _refuse(error)
             root = config.results_dir / config.name
@@ -57,7 +57,22 @@ class Study:
     def log(self, rule: str, name: str = "{name}") -> str:
         return str(self.layout.log(f"{rule}/{name}"))
 
+    @cached_property
+    def _targets(self) -> list[str]:
+        """The receipts to build. Snakemake knows its command line only once it asks for a rule's inputs."""
+        settings = self.workflow.dag_settings
+        settings.rerun_triggers = frozenset(
+            {RerunTrigger.MTIME}
+        )  # the job files' dates carry the fingerprints
+        if self.plan and "diagnostics" in settings.targets:
+            self.plan = _written(Plan(self.plan.config, diagnostics=True))
+        return [self.done(*name.split("/")) for name in self.plan.stages] if self.plan else []
+
+    def targets(self, _wildcards: Any) -> list[str]:
+        return self._targets
+
     def _read(self, rule: str, wildcards: Any) -> dict[str, Any]:
+        self.targets(wildcards)
         return read_json(Path(self.job(rule, wildcards.get("name", "all"))))
 
     def needs(self, rule: str) -> Callable[[Any], list[str]]:
@@ -70,8 +85,9 @@ class Study:
         """The hardware of the model that a job trains or runs."""
         return Compute.model_validate(self._read(rule, wildcards)["arguments"]["run"]["model"]["compute"])
 
-    def targets(self) -> list[str]:
-        return [self.done(*name.split("/")) for name in self.plan.stages] if self.plan else []
+    def checked(self, rule: str) -> Callable[[Any], list[str]]:
+        """An input function: a job that is going to run waits for the check, which makes no job stale."""
+        return lambda wildcards: [self.done("check", "all")] if self._read(rule, wildcards)["planned"] else []
 
     def before_jobs(self) -> None:
         """On a workstation, refuse GPUs that are not there, before anything runs."""
@@ -91,6 +107,12 @@ class Study:
         if self.layout.metrics.is_file():
             print_table(self.layout.metrics)
             print(f"\nScores: {self.layout.metrics}\nReport: {self.layout.report}")
+
+
+def _written(plan: Plan) -> Plan:
+    for stage in plan.stages.values():
+        stage.write_job()
+    return plan
 
 
 def _refuse(error: object) -> NoReturn:

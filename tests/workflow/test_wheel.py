@@ -1,0 +1,49 @@
+"""The wheel, installed outside the checkout. Its environment borrows the other packages from this one."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import yaml
+
+from isopleth.config.load import read_yaml
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, cwd):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(
+        command, cwd=cwd, env=environment | {"PATH": os.defpath}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_the_wheel_runs_a_study(tmp_path):
+    pip = [sys.executable, "-m", "pip", "--quiet"]
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT, cwd=tmp_path)
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    python, isopleth = tmp_path / "env/bin/python", tmp_path / "env/bin/isopleth"
+    run(*pip, "--python", python, "install", "--no-deps", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+
+    run(isopleth, "init", "study", cwd=tmp_path)
+    study = tmp_path / "study"
+    assert (study / "slurm/config.yaml").read_bytes() == (ROOT / "slurm/config.yaml").read_bytes()
+    planned = run(isopleth, "run", "--cores", "2", "--dry-run", cwd=study)
+    assert all(f"logs/train/{model}.log" in planned for model in ("forecast", "analysis", "downscaler"))
+
+    # The starter takes minutes, so a small config runs in its place.
+    small = read_yaml(ROOT / "tests/tiny.yaml")
+    small["data"] = {name: small["data"][name] for name in ("fine", "state")}
+    small["models"] = {"downscaler": small["models"]["downscaler"]}
+    (study / "config.yaml").write_text(yaml.safe_dump(small))
+    assert "report.html" in run(isopleth, "run", "--cores", "2", cwd=study)
+    assert (study / "results/tiny/metrics.json").is_file()
+    assert (study / "results/tiny/report.html").is_file()
+    assert str(packages / "isopleth") in (study / "results/tiny/workflow/hashes.json").read_text()
+    assert str(ROOT / "src") not in (study / "results/tiny/workflow/hashes.json").read_text()
