@@ -10,7 +10,7 @@ from isopleth.data.writer import write_store
 from isopleth.report.coastlines import coasts_of
 from isopleth.report.dag import arrange, direct_needs
 from isopleth.report.maps import Atlas
-from isopleth.report.tables import note_tables
+from isopleth.report.tables import note_tables, record_table
 from isopleth.verify.metrics_file import in_words
 
 
@@ -53,6 +53,12 @@ def test_arrows_point_down_and_implied_ones_are_left_out():
     places, arrows = arrange(dag)
     assert len(arrows) == 6 and len(set(places.values())) == len(places)
     assert all((np.diff([places[node][1] for node in arrow]) < 0).all() for arrow in arrows)
+
+
+def test_an_experiments_change_reads_like_a_scorecards():
+    table = record_table("", [{"method": "model"}, {"method": "oi", "change": 0.1, "low": 0.05, "high": 0.2}])
+    assert table.header == ["method", "change"]
+    assert [row[1].text for row in table.rows] == ["", "▲ +10.0%"]
 
 
 def test_nested_notes_lose_nothing():

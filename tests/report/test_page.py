@@ -79,8 +79,13 @@ def layout(tmp_path_factory):
         "maps": [increment | {"title": AWKWARD, "units": "K", "points": [[50, 0]]}],
     }
     write_json(path := layout.experiment("main", "single") / "result.json", result)
-    study.evaluate(config={"data_dir": AWKWARD})
-    write_report(layout, study.entries, experiments={"main.single": path}, dag=DAG)
+    write_json(cycling := layout.experiment("main", "cycling") / "result.json", {"summary": "It fed itself."})
+    study.entries.append(
+        study.entries[0].model_copy(update={"name": "main.cycling", "family": "main.cycling"})
+    )
+    experiments = {"main.single": path, "main.cycling": cycling}
+    study.evaluate(experiments=experiments, config={"data_dir": AWKWARD})
+    write_report(layout, study.entries, experiments=experiments, dag=DAG)
     return layout
 
 
@@ -90,6 +95,7 @@ def test_it_opens_with_the_verdict(layout):
     assert "main beats the best baseline" in opening and "Over 2 seeds" in opening
     assert "poor loses to the best baseline" in opening
     assert "at 6 h is 100.0% higher (95% interval: 100.0% to 100.0% higher)" in opening
+    assert page.count("It fed itself.") == 1 and "experiment-main.cycling" not in page
     assert "Coarsened data (coarse)" in opening and "Simulated" not in opening
 
 
@@ -105,7 +111,7 @@ def test_it_is_one_file_and_its_figures_are_also_files(layout):
         "main.single.fields",
         "workflow",
     ]
-    names += ["poor.maps", "poor.spectra", "poor.leads"]
+    names += ["poor.maps", "poor.spectra", "poor.leads", "main.cycling.maps", "main.cycling.spectra"]
     expected = {f"{name}.{suffix}" for name in names for suffix in ("png", "pdf")}
     assert {path.name for path in layout.figures.iterdir()} == expected
 
@@ -129,7 +135,7 @@ def test_in_chromium(layout, tmp_path, width):
     command = [browser, *flags, (tmp_path / "probe.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=180, check=True).stdout
     seen = json.loads(html.unescape(re.search('<pre id="out">(.*?)</pre>', dom, re.DOTALL)[1]))
-    assert len(seen["images"]) == 9 and min(seen["images"]) > 300
+    assert len(seen["images"]) == 11 and min(seen["images"]) > 300
     assert seen["text"].count(AWKWARD) >= 4
     assert (seen["planted"], seen["deadLinks"], seen["overflow"]) == (0, 0, 0)
     assert seen["fills"][0] != seen["fills"][1] and "▼" in seen["text"]

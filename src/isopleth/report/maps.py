@@ -175,7 +175,7 @@ def case_maps(atlas: Atlas, cases: Sequence[Case]) -> Figure:
         sheet.bar(row, shared, image, f"prediction − truth ({units})")
         if case.spread is not None:
             axes = sheet.panel(row, shared + 1, f"{name} estimated error")
-            image = atlas.draw(axes, case.spread, "Oranges", _limits(case.spread, np.zeros(1)))
+            image = atlas.draw(axes, case.spread, "Oranges", _limits(case.spread))
             sheet.bar(row, shared + 1, image, f"standard deviation ({units})")
     return sheet.figure
 

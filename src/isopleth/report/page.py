@@ -48,12 +48,20 @@ def write_report(
     metrics = read_metrics(layout.metrics)
     families: dict[str, list[Scored]] = {}
     for entry in entries:
+        if entry.name in experiments:  # which makes its own inputs, and does not keep them
+            entry = entry.model_copy(update={"shown_input": None})
         families.setdefault(entry.family, []).append(entry)
     with atomic(layout.figures) as folder, matplotlib.style.context(["default", STYLE]):
         folder.mkdir()
         author = Author(layout, metrics, Gallery(folder))
-        chapters = [author.model(family) for family in families.values()]
-        chapters += [author.experiment(name, read_json(path)) for name, path in experiments.items()]
+        chapters = {family[0].name: author.model(family) for family in families.values()}
+        for name, path in experiments.items():
+            chapter = author.experiment(name, read_json(path))
+            if name in chapters:  # it is also scored, as cycling is
+                chapters[name].text += f" {chapter.text}"
+                chapters[name].parts = chapter.parts | chapters[name].parts
+            else:
+                chapters[name] = chapter
         caption = "The stages of this study. An arrow is left out where a longer path implies it."
         workflow = author.gallery.add("workflow", draw_dag(dag), caption) if dag else None
 
@@ -62,7 +70,7 @@ def write_report(
         page = environment.from_string((files("isopleth.report") / "page.html").read_text("utf-8")).render(
             name=provenance.get("name", layout.root.name),
             verdicts=[verdict_on(metrics, family[0].name) for family in families.values()],
-            chapters=chapters,
+            chapters=list(chapters.values()),
             workflow=workflow,
             provenance=list(_provenance_tables(provenance)),
             config=yaml.safe_dump(provenance.get("config", {}), allow_unicode=True, sort_keys=False),
@@ -165,7 +173,7 @@ class Author:
         if result.get("maps"):
             figure = maps.experiment_maps(result["maps"], self._coasts(model["truth"]))
             shown.append(self.gallery.add(f"{name}.fields", figure, f"{title}."))
-        notes = caveats(self.metrics["models"].get(name, model))
+        notes = result.get("caveats", caveats(model))
         return Chapter(
             f"experiment-{name}", f"{owner}: {title}", result.get("summary", ""), notes, {"": shown}
         )

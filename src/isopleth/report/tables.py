@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -148,10 +148,32 @@ def _shown(value: Any) -> Cell:
     return Cell("" if value is None else str(value))
 
 
-def record_table(title: str, records: Sequence[Mapping[str, Any]], folded: bool = True) -> Table:
-    """Any flat records."""
+def _compared(record: Record) -> Cell:
+    """The relative change of an error, from a record that may lack it or its interval."""
+    change, low, high = (record.get(key) for key in ("change", "low", "high"))
+    if change is None:
+        return Cell()
+    outcome = (
+        "untested"
+        if low is None or high is None
+        else "better"
+        if high < 0
+        else "worse"
+        if low > 0
+        else "unclear"
+    )
+    return _change({"change": change, "low": low, "high": high, "outcome": outcome})
+
+
+def record_table(title: str, records: Sequence[Record], folded: bool = True) -> Table:
+    """Any flat records. `change`, `low` and `high` become one cell, as in a scorecard."""
     keys = list(dict.fromkeys(key for record in records for key in record))
-    rows = [[_shown(record.get(key)) for key in keys] for record in records[:MOST_ROWS]]
+    compared = {"change", "low", "high"} <= set(keys)
+    keys = [key for key in keys if not compared or key not in ("low", "high", "outcome")]
+    rows = [
+        [_compared(record) if compared and key == "change" else _shown(record.get(key)) for key in keys]
+        for record in records[:MOST_ROWS]
+    ]
     title += f" (the first {MOST_ROWS} of {len(records)} rows)" if len(records) > MOST_ROWS else ""
     return Table(title, [key.replace("_", " ") for key in keys], rows, folded)
 
