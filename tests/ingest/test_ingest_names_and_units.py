@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from made import assert_same, load, weather
+from made import assert_same, load, weather, write_grib
 
 from isopleth.data.statistics import measure
 from isopleth.data.store import Store
@@ -51,6 +51,8 @@ def test_what_does_not_convert(found, wanted):
         ("uas", {"units": "km/h"}, 10, "u10", 1 / 3.6, 0),
         ("tasmax", {"units": "degC", "standard_name": "air_temperature"}, 10, "tasmax", 1, 273.15),
         ("t2m_anomaly", {"units": "degC"}, 0, "t2m_anomaly", 1, 0),
+        ("tx", {"units": "K", "standard_name": "air_temperature", "long_name": "Maximum"}, 280, "tx", 1, 0),
+        ("t850", {"units": "K", "standard_name": "air_temperature"}, 280, "t850", 1, 0),
         ("ozone", {"units": "DU"}, 300, "ozone", 1, 0),
     ],
 )
@@ -129,6 +131,21 @@ def test_z_without_a_level_is_terrain_only_if_it_stays_put(tmp_path):
     assert_same(load(tmp_path, moving, levels=500).z.sel(level=500), moving.z)
     still = moving.isel(time=[0] * 4).assign_coords(time=moving.time)
     assert_same(load(tmp_path, still).orog, moving.z[0] / G, 1e-3)
+
+
+def test_a_familiar_name_for_another_quantity_can_be_renamed(tmp_path):
+    discharge = weather(name="q", units="m3 s-1")
+    with pytest.raises(IsoplethError, match="rename it"):
+        load(tmp_path, discharge)
+    assert_same(load(tmp_path, discharge, variables="flow=q").flow, discharge.q)
+    height = weather(name="z", units="m2 s-2", mean=55000, spread=500)
+    assert_same(load(tmp_path, height, variables="z500=z").z500, height.z)
+
+
+def test_temperature_on_other_surfaces_is_not_taken_for_t2m(tmp_path):
+    assert list(load(tmp_path, weather(name="temp", depth=[5, 10]), select={"depth": 5})) == ["temp"]
+    message = {"shortName": "t", "typeOfLevel": "tropopause"}, weather().t2m[0]
+    assert list(load(tmp_path, write_grib(tmp_path / "a.grib", [message]))) == ["t_tropopause"]
 
 
 def test_a_store_of_static_fields_alone(tmp_path):

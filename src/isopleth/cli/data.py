@@ -231,7 +231,8 @@ def inspect(
     import yaml
 
     grids, tables = _sorted_out(files)
-    blocks, unreadable = {}, {}
+    blocks = {}
+    unreadable: dict[str, str] = {}
     if grids:
         blocks["fields"], unreadable = _inspect_grids(grids, context.params)
     if tables:

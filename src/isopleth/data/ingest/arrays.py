@@ -113,14 +113,15 @@ class ArrayReader:
 
         attrs, encoding = variable.attrs, variable.encoding
         method = re.search(r"\w*time: (?:\w+: )*(sum|mean)", str(attrs.get("cell_methods", "")))
-        statistic: Any = {"accum": "sum", "avg": "mean"}.get(str(attrs.get("GRIB_stepType")), "")
+        step_type = str(attrs.get("GRIB_stepType"))
+        statistic: Any = method[1] if method else {"accum": "sum", "avg": "mean"}.get(step_type, "")
         packed = np.dtype(encoding.get("dtype", variable.dtype)).kind in "iu"
         piece = dataclasses.replace(
             piece,
             mesh=mesh,
             levels=tuple(levels),
             height=axes.find_height(coords),
-            statistic=method[1] if method else statistic,
+            statistic=statistic,
             from_ecmwf="GRIB_stepType" in attrs or "grib_to_netcdf" in str(self.dataset.attrs.get("history")),
             quantum=abs(float(np.ravel(encoding.get("scale_factor", 0))[0])) if packed else 0.0,
         )
@@ -129,11 +130,15 @@ class ArrayReader:
                 key: getattr(records, key) for key in ("calendar", "times", "bounds", "origins", "positions")
             }
             piece = dataclasses.replace(piece, **stated)
-        address = {"time": list(records.dims) if records else [], "level": level_dim, "plane": list(plane)}
+        address = {
+            "time": list(records.dims) if records else [],
+            "level": level_dim,
+            "plane": list(plane),
+            "streams": streams,
+            "cut": any(size > 1 for size in rest.values()),
+        }
         return [
-            dataclasses.replace(
-                piece, member=member, address=address | {"fixed": fixed | at, "streams": streams}
-            )
+            dataclasses.replace(piece, member=member, address=address | {"fixed": fixed | at})
             for member, at in members.items()
         ]
 
@@ -192,7 +197,7 @@ class ArrayReader:
         size = len(levels) * math.prod(side.stop - side.start for side in window) * variable.dtype.itemsize
         # One read for each run of records that differ only along the last dimension of time.
         breaks = np.flatnonzero(np.diff(piece.positions[records] // variable.sizes[time[-1]])) + 1
-        blocks = []
+        blocks: list[np.ndarray] = []
         for run in np.split(np.arange(len(records)), breaks):
             at = {dim: int(values[run[0]]) for dim, values in zip(time, outer, strict=False)}
             blocks += self._along_time(piece, variable, index | at, inner[run], size)

@@ -120,6 +120,7 @@ def find_mesh(
 ) -> tuple[tuple[str, ...], Mesh]:
     """A variable's horizontal dimensions, y first, and its mesh."""
     coords = {name: v for name, v in coords.items() if v.ndim}
+    dims: tuple[str, ...]
     lat, lon = find("latitude", coords, given), find("longitude", coords, given)
     axes = {name: v for name, v in coords.items() if v.ndim == 1}
     y, x = find("y", axes, given), find("x", axes, given)

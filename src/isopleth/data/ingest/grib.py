@@ -8,7 +8,7 @@ import contextlib
 import datetime
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ def _get(message: int, key: str, kind: type | None = None, default: Any = None) 
         return default
 
 
-def _messages(path: str, offset: int = 0) -> Iterator[int]:
+def _messages(path: str, offset: int = 0) -> Generator[int, None, None]:
     """Each field from an offset on, including the later fields of a message, as NCEP stores v after u."""
     with Path(path).open("rb") as file:
         file.seek(offset)
@@ -162,6 +162,7 @@ class GribReader:
             key = (name, step_type, level * _PRESSURE.get(level_type, 0), member, grid)
             if key not in heads:
                 heads[key] = self._head(message, meshes[grid]) | {
+                    "standard_name": "" if "_" in name else _get(message, "cfName", str, ""),
                     "levels": (round(key[2], 4),) if level_type in _PRESSURE else (),
                     "height": level if level_type == "heightAboveGround" else None,
                     "statistic": {"accum": "sum", "avg": "mean"}.get(step_type, ""),
@@ -196,7 +197,6 @@ class GribReader:
     def _head(message: int, mesh: Mesh | str) -> dict[str, Any]:
         return {
             "aliases": (_get(message, "shortName", str, ""),),
-            "standard_name": _get(message, "cfName", str, ""),
             "long_name": _get(message, "name", str, ""),
             "units": _get(message, "units", str, ""),
             "from_ecmwf": _get(message, "centre", str) == "ecmf",

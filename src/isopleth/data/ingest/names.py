@@ -85,14 +85,20 @@ def _meaning(piece: Piece) -> tuple[str, int]:
     """A piece's short name, and the strength of the evidence: 3 for that very name, down to 0 for none."""
     own = piece.name.lower()
     name, strength = ALIASES.get(own), 2
-    if name is None and not re.search(f"max|min|^m[xn]|{_DIFFERENCE}", own):
+    # A daily maximum, an anomaly and `t850` all have the standard name of the plain field.
+    derived = re.search(rf"max|min|^m[xn]|\d\d\d|{_DIFFERENCE}", own) or re.search(
+        "(?i)m(ax|in)imum", piece.long_name
+    )
+    if name is None and not derived:
         name, strength = ALIASES.get(piece.standard_name) if "_" in piece.standard_name else None, 1
         name = name or {"geopotential": "z"}.get(piece.standard_name)
     if name in UPPER_AIR and not piece.levels:
         screen = piece.height is not None and piece.height <= 3
         if name == "z":
             name, strength = "orog", 1
-        elif name == "t" and (screen or (piece.height is None and own != "t")):
+        elif name == "t" and (
+            screen or (piece.height is None and own != "t" and not piece.address.get("cut"))
+        ):
             name, strength = "t2m", 1
         elif name in ("u", "v") and piece.height == 10:
             name = f"{name}10"
@@ -194,18 +200,25 @@ def _covering_some_time(chosen: list[tuple[Piece, str]], *, required: bool) -> l
     return [(piece, name) for piece, name in chosen if name in covered]
 
 
+def _under_own_name(name: str, short: str, units: str) -> str:
+    """What a field is that the user has renamed: what it seemed to be, unless its units or the new name say not."""
+    if short in _PRECIPITATION and (conversion(units, "mm") or conversion(units, "mm s-1")):
+        return short
+    if short in _RADIATION or (
+        short in VARIABLES and short != "orog" and conversion(units, VARIABLES[short].units)
+    ):
+        return short
+    return ALIASES.get(name.lower(), name)
+
+
 def _with_units(piece: Piece, name: str, short: str, source: GridSource, first: dict[str, str]) -> Field:
-    meaning = name
-    if name not in VARIABLES and name != short:  # a name of the user's own
-        meaning = (
-            short if short in (*VARIABLES, *_PRECIPITATION, *_RADIATION) else ALIASES.get(name.lower(), name)
-        )
     if name in _AXES:
         raise IsoplethError(
             f"{piece.file}: '{name}' is the name of an axis. Give the field another in `variables`."
         )
     given = source.units.get(name) or source.units.get(piece.name)
     stated = given or piece.units.strip()
+    meaning = name if name in VARIABLES or name == short else _under_own_name(name, short, stated)
     remedy = f"Set `units` (--units {name}=UNITS)."
     if meaning in VARIABLES or meaning in _PRECIPITATION:
         units = VARIABLES[meaning].units if meaning in VARIABLES else "mm"
@@ -256,7 +269,8 @@ def choose_fields(pieces: list[Piece], source: GridSource, files: str) -> list[F
             f"`units` names '{name}', which is not a variable of {files}. {suggest(name, known)}"
         )
 
-    fields, first, renamed = [], {}, {}
+    fields, renamed = [], {}
+    first: dict[str, str] = {}  # the units of each variable that has no canonical ones
     for piece, name in chosen:
         if name in VARIABLES and name not in UPPER_AIR and piece.levels:
             if len(piece.levels) > 1:

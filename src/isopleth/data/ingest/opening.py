@@ -18,7 +18,7 @@ from isopleth.files import read_json
 
 # Nothing is loaded on opening, so that sizes can be checked first. Times are decoded by `times`.
 _UNDECODED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
-_LAZY = _UNDECODED | {"cache": False, "create_default_indexes": False}
+_LAZY: dict[str, Any] = _UNDECODED | {"cache": False, "create_default_indexes": False}
 _AGAIN = "Download or copy it again."
 
 

@@ -58,7 +58,9 @@ def clean(field: Field, raw: np.ndarray) -> np.ndarray:
     )
     if ordinary and not max(-least, most) >= _FILL:
         return values
-    marked = np.isin(raw.astype(np.float32), np.float32(_MARKERS)) & ((values < low) | (values > high))
+    marked = np.isin(raw.astype(np.float32), np.array(_MARKERS, np.float32)) & (
+        (values < low) | (values > high)
+    )
     missing = marked | ~(np.abs(raw) < _FILL)
     raw, values = np.where(missing, np.nan, raw), np.where(missing, np.nan, values)
     if field.meaning in RANGES and ((values < low) | (values > high)).any():

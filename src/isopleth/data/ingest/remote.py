@@ -46,7 +46,7 @@ def open_remote(url: str, source: GridSource, **options: Any) -> xr.Dataset:
         inner = FsspecStore.from_url(url.rstrip("/"), dict(source.storage_options), read_only=True)
     except (ImportError, ValueError) as error:
         raise IsoplethError(f"{url}: {error}. Install that protocol's package, or use https://.") from error
-    store = _PatientStore(inner)
+    store: Any = _PatientStore(inner)
     store.url = url
     try:
         dataset = xr.open_dataset(store, engine="zarr", **options)

@@ -28,7 +28,7 @@ def duration(seconds: int) -> str:
 
 def gaps(times: np.ndarray, step: int | None, calendar: Calendar) -> list[str]:
     """Each break in the times, in words. Months and years vary in length, and that is no gap."""
-    before = np.flatnonzero(np.diff(times) >= 1.5 * step) if step else []
+    before = np.flatnonzero(np.diff(times) >= 1.5 * (step or np.inf))
     return [f"between {calendar.text(times[k])} and {calendar.text(times[k + 1])}" for k in before]
 
 

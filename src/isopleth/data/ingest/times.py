@@ -152,7 +152,9 @@ def find_records(dataset: xr.Dataset, coords: dict[str, xr.Variable], given: str
     edges = dated[name].attrs.get("bounds") or dated[name].encoding.get("bounds")
     if valid and edges in dataset.variables and dataset.variables[edges].shape == (*times.shape, 2):
         stated = dataset.variables[edges]
-        pairs = _dates(edges, stated, dated[name].attrs | stated.attrs)[0].values.reshape(-1, 2)[positions]
+        pairs = _dates(str(edges), stated, dated[name].attrs | stated.attrs)[0].values.reshape(-1, 2)[
+            positions
+        ]
         bounds = np.sort(pairs).astype(np.int64) if np.isfinite(pairs).all() else None
     starts = None
     if origins is not None and set(origins.dims) <= set(times.dims):
