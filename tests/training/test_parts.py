@@ -21,7 +21,7 @@ from isopleth.training.losses import Loss
 from isopleth.training.optimizer import Optimizer, count_parameters
 from isopleth.training.placement import Placement, placement
 from isopleth.training.precision import PRECISIONS
-from isopleth.training.prefetch import prefetch
+from isopleth.training.prefetch import Prefetcher
 from isopleth.training.sampling import pieces, training_samples
 from isopleth.training.schedule import Schedule
 from isopleth.workflow.slurm import training_request
@@ -189,7 +189,7 @@ def test_parameter_counts():
 
 
 def test_prefetching_keeps_the_order_and_raises_where_the_item_was_due():
-    items = prefetch(lambda n: 12 // n, [1, 2, 3, 4, 6, 0, 12])
+    items = Prefetcher(lambda n: 12 // n, [1, 2, 3, 4, 6, 0, 12])
     assert [next(items) for _ in range(5)] == [12, 6, 4, 3, 2]
     with pytest.raises(ZeroDivisionError):
         next(items)

@@ -19,7 +19,7 @@ from isopleth.training.checkpoints import Checkpoints, Identity, Progress
 from isopleth.training.journal import Journal, strict
 from isopleth.training.meter import Meter
 from isopleth.training.notify import Notifier
-from isopleth.training.prefetch import prefetch
+from isopleth.training.prefetch import Prefetcher
 from isopleth.training.schedule import Schedule
 from isopleth.training.signals import Stopped, StopRequest
 from isopleth.training.step import Stepper
@@ -90,14 +90,14 @@ class Loop:
         self.started = shown = meter.since = time.perf_counter()
         self.seconds_before = progress.seconds
         self._after_step(stopping=False)
-        with closing(prefetch(self.stepper.load, range(first_step, self.total))) as shares:
+        with closing(Prefetcher(self.stepper.load, range(first_step, self.total))) as shares:
             while progress.step < self.total:
                 asked = time.perf_counter()
                 share = next(shares)
                 now = time.perf_counter()
                 rate = self.schedule.rate(progress.step)
                 flags = [bool(self.stop), now - shown > SECONDS_BETWEEN_LINES]
-                result, (stopping, show) = self.stepper.step(share, rate, progress.step, flags)
+                result, (stopping, show) = self.stepper.step(share, rate, progress.step, flags, shares.top_up)
                 progress.step += 1
                 meter.pending.append(result)
                 meter.waited += now - asked

@@ -2,27 +2,37 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
 
+AHEAD = 3
 
-def prefetch(make: Callable[[Key], Item], keys: Iterable[Key], ahead: int = 3) -> Generator[Item, None, None]:
+
+class Prefetcher(Iterator[Item]):
     """`make(key)` for each key, in order. An error in `make` is raised where its item was due.
 
-    It is a thread and not a process because tensorstore does not survive a fork, and its reads and
-    numpy's copies release the interpreter lock.
+    It is a thread and not a process because tensorstore does not survive a fork.
     """
-    remaining = iter(keys)
-    pool = ThreadPoolExecutor(1, "prefetch")
-    try:
-        pending = deque(pool.submit(make, key) for key in itertools.islice(remaining, ahead))
-        while pending:
-            item = pending.popleft().result()
-            pending.extend(pool.submit(make, key) for key in itertools.islice(remaining, 1))
-            yield item
-    finally:
-        pool.shutdown(cancel_futures=True)
+
+    def __init__(self, make: Callable[[Key], Item], keys: Iterable[Key]) -> None:
+        self._pool = ThreadPoolExecutor(1, "prefetch")
+        self._orders = (self._pool.submit(make, key) for key in keys)
+        self._pending: deque[Future[Item]] = deque()
+
+    def top_up(self) -> None:
+        """Order the next items now. Best called just before long work that frees the interpreter lock."""
+        self._pending.extend(itertools.islice(self._orders, AHEAD - len(self._pending)))
+
+    def __next__(self) -> Item:
+        if len(self._pending) < AHEAD - 1:
+            self.top_up()
+        if not self._pending:
+            raise StopIteration
+        return self._pending.popleft().result()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)

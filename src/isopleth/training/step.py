@@ -1,7 +1,7 @@
 """One optimiser step, the same whatever the ranks, their shares and the accumulation."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -86,12 +86,18 @@ class Stepper:
         )
 
     def step(
-        self, share: Share, rate: float, done: int, flags: Sequence[bool] = ()
+        self,
+        share: Share,
+        rate: float,
+        done: int,
+        flags: Sequence[bool] = (),
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> tuple[Tensor, list[bool]]:
         """Take a step, and learn whether any rank has raised each of `flags`.
 
         The tensor, still on the device, holds this rank's part of each term, then the gradient norm.
-        The ranks add their counts and flags while the first forward pass runs.
+        The ranks add their counts and flags while the first forward pass runs. `meanwhile` is called before
+        each backward pass, during which other threads have the interpreter to themselves.
         """
         told = np.append(share.counts, flags)
         wait = self.ranks.start_sum(torch.from_numpy(told))
@@ -105,7 +111,9 @@ class Stepper:
                 if not parts:
                     wait()
                     inverse, factors = self._scales(told[:terms]).to(sums, non_blocking=True)
-                self.optimizer.scaler.scale(sums @ factors).backward()
+                loss = self.optimizer.scaler.scale(sums @ factors)
+                meanwhile()
+                loss.backward()
             parts.append(sums.detach() * inverse)
         norm = self.optimizer.step(rate, done)
         return torch.cat([sum(parts[1:], parts[0]), norm[None]]), [flag > 0 for flag in told[terms:].tolist()]

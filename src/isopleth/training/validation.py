@@ -10,7 +10,7 @@ from torch import Tensor
 
 from isopleth.tasks.base import Batch
 from isopleth.training.batches import send, stage
-from isopleth.training.prefetch import prefetch
+from isopleth.training.prefetch import Prefetcher
 from isopleth.training.sampling import validation_seeds
 from isopleth.training.signals import StopRequest
 from isopleth.training.step import Stepper
@@ -47,7 +47,7 @@ def validate(stepper: Stepper, stop: StopRequest) -> dict[str, Any] | None:
     terms = torch.zeros(2, len(loss.names), dtype=torch.float64)  # sums and counts
     channels = torch.zeros(4, len(task.ranges), dtype=torch.float64)  # squared error, SSIM, and their weights
     stepper.objective.eval()
-    with closing(prefetch(load, range(first, last, piece))) as batches:
+    with closing(Prefetcher(load, range(first, last, piece))) as batches:
         for indices, staged, counts in batches:
             if stop:
                 break
