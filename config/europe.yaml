@@ -27,7 +27,7 @@ models:
     network: {name: stencil, width: 128, dropout: 0.2}
     start: plain_ridge
     train:
-      steps: 9000
+      steps: 6500
       batch_size: 32
       learning_rate: 0.003
       betas: [0.9, 0.99]
@@ -37,7 +37,13 @@ models:
       ema: 0.999
       clip: null
       loss: huber
+      huber_delta: 0.7
       export: rmse
       checkpoint_every: 1000
       log_every: 100
     compute: {threads: 1}
+    variants:
+      geoan:
+        network: {name: geoan, width: 24, windows: [2, 3]}
+        start: interpolation
+        train: {steps: 2500, batch_size: 16, weight_decay: 0.05, ema: 0.99, floor: 0, clip: 1, validate_every: 1250}

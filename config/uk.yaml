@@ -27,7 +27,7 @@ models:
     # So few days are soon learnt by heart. Validation starts at the ridge, and the best weights are kept.
     network: {name: stencil, width: 48, dropout: 0.3}
     train:
-      steps: 400
+      steps: 200
       batch_size: 32
       learning_rate: 0.002
       betas: [0.9, 0.99]
@@ -37,3 +37,7 @@ models:
       validate_every: 20
       export: rmse
     compute: {threads: 1}
+    variants:
+      geoan:
+        network: {name: geoan, width: 24, windows: [2, 3]}
+        train: {steps: 600, batch_size: 8, learning_rate: 0.004, weight_decay: 0.05, validate_every: 100}

@@ -21,7 +21,7 @@ models:
     network: {name: stencil, width: 32, dropout: 0.3}
     conserve: true
     train:
-      steps: 200
+      steps: 100
       batch_size: 8
       learning_rate: 0.002
       betas: [0.9, 0.99]
@@ -31,3 +31,7 @@ models:
       validate_every: 10
       export: rmse
     compute: {threads: 1}
+    variants:
+      geoan:
+        network: {name: geoan, width: 24, windows: [2, 3]}
+        train: {steps: 400, batch_size: 4, learning_rate: 0.004, weight_decay: 0.05, validate_every: 100}

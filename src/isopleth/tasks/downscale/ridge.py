@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 MOST_TIMES = 8192
 _HELD_VALUES = 2**27  # of the coarse fields, and of one patch of the fine ones
 _PATCH = 8  # blocks a side that are read together
-_TUNED_ON = 16  # problems of each channel
+_TUNING_VALUES = 2**21  # in the Gram matrices that one channel is tuned on, but at least 32 of those
 _WAITING = 128  # problems kept until the penalties are known
 
 # log10 of a penalty is a weighted sum of the feature's traits (see `_traits`). The search starts at these weights.
@@ -94,7 +94,9 @@ def _tune(problems: list[_Problem], traits: np.ndarray) -> Tensor:
         tried = penalties(weights)
         return sum(problem.validation_error(tried) for problem in chosen)
 
-    chosen = [problems[k] for k in some_of(np.arange(len(problems)), _TUNED_ON)]
+    chosen = [
+        problems[k] for k in some_of(np.arange(len(problems)), max(32, _TUNING_VALUES // len(traits) ** 2))
+    ]
     weights = np.array(_START)
     best = error(weights)
     directions = np.eye(len(_START))
