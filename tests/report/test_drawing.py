@@ -1,6 +1,7 @@
 import numpy as np
 import pyproj
 import pytest
+from matplotlib.figure import Figure
 
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
@@ -26,6 +27,13 @@ def test_lands_end_is_in_its_place_on_a_projected_grid(tmp_path):
     x, y = coast(tmp_path, grid)
     east, north = pyproj.Transformer.from_crs(4326, 3035, always_xy=True).transform(-5.715, 50.066)
     assert np.nanmin(np.hypot(x - east, y - north)) < 3000
+
+
+def test_a_projected_map_labels_latitudes_and_longitudes():
+    grid = Grid(np.arange(3.0e6, 3.4e6, 1e4), np.arange(3.1e6, 3.5e6, 1e4), pyproj.CRS(3035).to_wkt())
+    axes = Figure().subplots()
+    Atlas(grid, np.full((1, 2), np.nan)).draw(axes, np.zeros(grid.shape), "viridis", (0, 1), ticks=True)
+    assert {"50°N", "4°W"} <= {text.get_text() for text in axes.texts}
 
 
 def test_no_coast_crosses_a_global_map(tmp_path):

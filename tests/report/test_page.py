@@ -116,6 +116,17 @@ def test_it_is_one_file_and_its_figures_are_also_files(layout):
     assert {path.name for path in layout.figures.iterdir()} == expected
 
 
+def test_one_time_of_constant_and_missing_fields_still_gets_a_report(tmp_path):
+    def spoil(fields):
+        fields[:, 0], fields[:, 1], fields[:, 3] = 250, np.nan, 0
+
+    study = Study(tmp_path, edit=spoil, test_end="2020-03-22T00:00")
+    study.add({"model": study.noisy(0.1), "flat": np.ones_like(study.truth)}).evaluate()
+    write_report(study.layout, study.entries, experiments={}, dag={})
+    page = study.layout.report.read_text("utf-8")
+    assert "cannot be judged" in page and "too short for an interval" in page
+
+
 @pytest.mark.parametrize("width", [1200, 400])
 def test_in_chromium(layout, tmp_path, width):
     browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

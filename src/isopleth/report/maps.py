@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -54,16 +55,31 @@ class Atlas:
         image = axes.pcolorfast(self.x, self.y, values, cmap=colours, vmin=limits[0], vmax=limits[1])
         axes.plot(*self.coast, color="black", linewidth=0.45)
         axes.set(facecolor=MISSING, xlim=self.x[[0, -1]], ylim=self.y[[0, -1]], xticks=[], yticks=[])
-        if ticks and not self.grid.projected:
+        if ticks and self.grid.projected:
+            self._graticule(axes)
+        elif ticks:
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 3, 5, 6, 10]))
-            axes.xaxis.set_major_formatter(lambda x, _: _degrees((x + 180) % 360 - 180, "WE"))
+            axes.xaxis.set_major_formatter(lambda x, _: _degrees(x, "WE"))
             axes.yaxis.set_major_formatter(lambda y, _: _degrees(y, "SN"))
             axes.tick_params(labelsize=7, length=2, pad=1.5)
         return image
 
+    def _graticule(self, axes: Axes) -> None:
+        grid = self.grid
+        middle = grid.longitude[len(grid.y) // 2, len(grid.x) // 2]
+        longitude = (grid.longitude - middle + 180) % 360 - 180 + middle
+        for degrees, sides in ((grid.latitude, "SN"), (longitude, "WE")):
+            if np.ptp(degrees) < 300:  # round a pole, longitude has a seam
+                levels = MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(degrees.min(), degrees.max())
+                lines = axes.contour(
+                    grid.x, grid.y, degrees, levels, colors="white", linewidths=0.5, linestyles="--"
+                )
+                lines.clabel(fmt=partial(_degrees, sides=sides), fontsize=7)
+
 
 def _degrees(value: float, sides: str) -> str:
+    value = (value + 180) % 360 - 180
     return f"{abs(round(value, 4)):g}°" + ("" if abs(value) in (0, 180) else sides[int(value > 0)])
 
 
