@@ -18,7 +18,7 @@ from isopleth.training.checkpoints import read
 # Dropout, averaging and accumulation all have state, or draws, that a resumed run could get wrong.
 STATEFUL = {"steps": 40, "ema": 0.9, "accumulate": 2, "export": "latest", "evaluate": ["loss", "ssim"]}
 DROPOUT = {"dropout": 0.2}
-EXACT = {"precision": "fp64", "ema": 0.8, "export": "latest", "variable_weights": {"t": 2}}
+EXACT = {"precision": "fp64", "ema": 0.8, "export": "latest", "variable_weights": {"t": 2}, "decay_all": True}
 
 
 def assert_identical(folder, reference):

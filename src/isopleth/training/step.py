@@ -73,6 +73,8 @@ class Stepper:
             # It also keeps DDP from reordering its buckets after one step, which would change the order
             # of additions, and so the bits, between a resumed run and an unbroken one.
             options: dict[str, Any] = {"find_unused_parameters": True, SYNC_BUFFERS: False}
+            # A stated cap also holds for the first bucket, so a small model needs only one.
+            options |= {"gradient_as_bucket_view": True, "bucket_cap_mb": 25}
             self.parallel = DistributedDataParallel(self.objective, **options)
 
     def load(self, done: int) -> Share:
