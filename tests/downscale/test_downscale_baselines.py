@@ -96,10 +96,22 @@ def test_no_method_reads_the_test_truth(world):
         np.testing.assert_array_equal(honest[name], spoilt[name])
 
 
-def test_a_new_model_is_the_ridge_baseline(world):
-    task = world.task(variables=["t2m", "msl"], input_variables=["t2m", "msl"])
+@pytest.mark.parametrize("in_mm", [False, True])
+def test_a_new_model_is_the_ridge_baseline_with_rain_fitted_as_suits_it(world, in_mm):
+    def rain(fine, coarse):
+        """Exactly linear in the coarse rain, or in its logarithm."""
+        share, wet = (
+            np.random.default_rng(0).uniform(0.5, 1.5, (12, 16)),
+            coarse["tp"].repeat(4, 1).repeat(4, 2),
+        )
+        fine["tp"] = share * wet if in_mm else np.expm1(share * np.log1p(wet))
+
+    task = world.task(variables=["t2m", "tp"], input_variables=["t2m", "tp"], edit=rain)
+    assert task.model.guess.in_mm.flatten().tolist() == [False, in_mm]
     inputs = task.pairs.feed.inputs(task.times["validation"][:3])
-    np.testing.assert_allclose(world.predict(task), fit(task.pairs.run)["ridge"](inputs)["mean"], rtol=1e-6)
+    np.testing.assert_allclose(
+        world.predict(task), fit(task.pairs.run)["ridge"](inputs)["mean"], rtol=1e-6, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", ["europe", "uk", "efas", "western-usa"])

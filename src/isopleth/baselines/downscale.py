@@ -1,13 +1,11 @@
 """Classical downscaling: bilinear, lapse rate, pixel bias, quantile mapping and local ridge regression."""
 
-import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 
 import numpy as np
-import torch
 
 from isopleth.baselines.downscale_statistical import (
     Correction,
@@ -21,15 +19,13 @@ from isopleth.data.predictor import Inputs, Predictor
 from isopleth.data.regrid import bilinear, conservative
 from isopleth.data.statistics import Statistics
 from isopleth.data.variables import Channel
-from isopleth.tasks.downscale.conserve import area_shares, conserve
-from isopleth.tasks.downscale.feed import Pairs, some_of
+from isopleth.tasks.downscale.conserve import conserve_fields
+from isopleth.tasks.downscale.feed import Pairs, in_parts, some_of
 from isopleth.tasks.downscale.guess import FirstGuess, spans_a_year, time_fields
 from isopleth.tasks.downscale.lattice import fill_gaps
 from isopleth.tasks.downscale.ridge import fit_guess
-from isopleth.tasks.downscale.tiling import Tile, in_tiles
 
 _HELD_VALUES = 2**24  # of the training samples that the simple methods are fitted on, unless that is under 64
-_VALUES_AT_ONCE = 2**18
 
 Method = Callable[[Inputs], np.ndarray]
 
@@ -74,55 +70,21 @@ class Bilinear:
         return fields
 
 
-class Ridge:
-    """The local regression that a model can start from. Rain is fitted as log1p if `logged`, else as it is."""
-
-    def __init__(self, pairs: Pairs, train: np.ndarray, check: np.ndarray, logged: bool) -> None:
-        inputs, targets = (
-            [channel if logged else replace(channel, accumulated=False) for channel in channels]
-            for channels in (pairs.feed.channels, pairs.channels)
-        )
-        self.lattice, self.seasonal = pairs.lattice, spans_a_year(train)
-        self.guess = FirstGuess(inputs, targets, pairs.lattice, "ridge")
-        fit_guess(self.guess, pairs, train, check)
-
-    def __call__(self, inputs: Inputs) -> np.ndarray:
-        lattice = self.lattice
-        time = time_fields(inputs.calendar, inputs.times, lattice.blocks.longitude, self.seasonal)
-
-        def predict(origin: Tile, shape: Tile) -> np.ndarray:
-            coarse = torch.from_numpy(lattice.cut(inputs.fields, origin, shape, self.guess.margin))
-            clock = torch.from_numpy(lattice.cut(time, origin, shape))
-            return self.guess.target.restore(self.guess(coarse, clock, torch.tensor([origin]))).numpy()
-
-        return in_tiles(lattice, predict)
-
-
 def _ridges(pairs: Pairs, train: np.ndarray, check: np.ndarray, known: np.ndarray) -> list[Method]:
-    """With rain as log1p and as it is; and each made to conserve too, if the model is."""
-    ridge = Ridge(pairs, train, check, logged=True)
-    methods: list[Method] = [ridge]
-    if (rain := np.array([channel.rain for channel in pairs.channels])).any():
-        only_rain = copy.copy(pairs)
-        only_rain.channels = tuple(compress(pairs.channels, rain))
-        linear = Ridge(only_rain, train, check, logged=False)
+    """The local regression that a model can start from; and made to conserve too, if the model is."""
+    lattice, seasonal = pairs.lattice, spans_a_year(train)
+    guess = FirstGuess(pairs.feed.channels, pairs.channels, lattice, "ridge")
+    fit_guess(guess, pairs, train, check)
 
-        def with_linear_rain(inputs: Inputs) -> np.ndarray:
-            fields = ridge(inputs)
-            fields[:, rain] = linear(inputs).clip(min=0)
-            return fields
+    def ridge(inputs: Inputs) -> np.ndarray:
+        time = time_fields(inputs.calendar, inputs.times, lattice.blocks.longitude, seasonal)
+        return guess.predict(lattice, inputs.fields, time)
 
-        methods.append(with_linear_rain)
-    if not pairs.config.conserve:
-        return methods
-    lattice, guess = ridge.lattice, ridge.guess
-    shares = torch.from_numpy(area_shares(lattice, lattice.pad(known) & guess.shared.numpy()))
+    def conserving(inputs: Inputs) -> np.ndarray:
+        coarse, cells = inputs.fields[:, guess.twins.numpy()], known & guess.shared.numpy()
+        return conserve_fields(lattice, ridge(inputs), coarse, cells, guess.target.rain)
 
-    def conserving(method: Method, inputs: Inputs) -> np.ndarray:
-        fine, coarse = torch.from_numpy(lattice.pad(method(inputs))), torch.from_numpy(inputs.fields)
-        return lattice.unpad(conserve(fine, coarse[:, guess.twins], shares, guess.target.rain).numpy())
-
-    return methods + [partial(conserving, method) for method in methods]
+    return [ridge, conserving] if pairs.config.conserve else [ridge]
 
 
 def _rise(pairs: Pairs) -> np.ndarray:
@@ -145,9 +107,9 @@ def fit(run: Run) -> dict[str, Predictor]:
     values = len(channels) * lattice.inside.size
 
     def read(times: np.ndarray, most: int) -> list[tuple[Inputs, np.ndarray]]:
-        times, corner = some_of(times, max(most, 64)), np.zeros(2, np.int64)
-        parts = np.array_split(times, min(len(times), 1 + len(times) * values // _VALUES_AT_ONCE))
-        return [(pairs.feed.inputs(t), lattice.unpad(pairs.targets(t, corner, lattice.shape))) for t in parts]
+        return [
+            (pairs.feed.inputs(t), pairs.truth(t)) for t in in_parts(some_of(times, max(most, 64)), values)
+        ]
 
     fitting, checking = read(train, _HELD_VALUES // values), read(check, _HELD_VALUES // 4 // values)
     samples = Samples(

@@ -21,6 +21,15 @@ def area_shares(lattice: Lattice, known: np.ndarray) -> np.ndarray:
     return (area / np.where(totals > 0, totals, 1)).reshape(known.shape).astype(np.float32)
 
 
+def conserve_fields(
+    lattice: Lattice, fine: np.ndarray, coarse: np.ndarray, known: np.ndarray, rain: Tensor
+) -> np.ndarray:
+    """`conserve` for whole fields on the lattice's grid, over the `known` cells."""
+    arrays = lattice.pad(fine), coarse, area_shares(lattice, lattice.pad(known))
+    padded, wanted, shares = map(torch.from_numpy, arrays)
+    return lattice.unpad(conserve(padded, wanted, shares, rain).numpy())
+
+
 def conserve(fine: Tensor, coarse: Tensor, shares: Tensor, rain: Tensor) -> Tensor:
     """Shift each block of (sample, channel, y, x), or scale it where it is `rain`, which so stays positive."""
     rows, columns = coarse.shape[-2:]

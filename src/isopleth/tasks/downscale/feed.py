@@ -22,6 +22,7 @@ from isopleth.tasks.downscale.lattice import Lattice, covered_part, fill_gaps, n
 log = logging.getLogger(__name__)
 
 MOST_CELL_WEIGHTS = 2**30
+_VALUES_AT_ONCE = 2**18
 
 
 class CoarseFeed:
@@ -188,6 +189,10 @@ class Pairs:
             tile[:, max(down, 0) :, max(right, 0) :][:, : values.shape[1], : values.shape[2]] = values
         return tiles
 
+    def truth(self, times: np.ndarray) -> np.ndarray:
+        """Whole fields on the output grid."""
+        return self.fine.read(times, self.channels)[..., self.window[0], self.window[1]]
+
     def tile_sampler(self) -> TileSampler:
         train = self.config.train
         return TileSampler(self.lattice.grid, train.tile, train.tiles, f"{self.run.key}.train")
@@ -196,6 +201,12 @@ class Pairs:
 def some_of(times: np.ndarray, most: int) -> np.ndarray:
     """At most so many times. They are drawn, since a stride could keep to one hour of the day."""
     return np.sort(np.random.default_rng(0).permutation(times)[:most])
+
+
+def in_parts(times: np.ndarray, values: int) -> list[np.ndarray]:
+    """Times in runs that are small enough to work on at once, where each time has so many `values`."""
+    length = max(1, _VALUES_AT_ONCE // values)
+    return [times[start : start + length] for start in range(0, len(times), length)]
 
 
 def open_feed(run: Run) -> CoarseFeed:

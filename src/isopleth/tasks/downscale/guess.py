@@ -1,6 +1,7 @@
 """The first guess that a network corrects: smooth interpolation, and perhaps a regression for each cell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from isopleth.data.calendar import DAY, Calendar
 from isopleth.data.variables import Channel
 from isopleth.networks.cells import Place, distances, from_cells, stencils, trim
 from isopleth.tasks.downscale.lattice import Lattice
+from isopleth.tasks.downscale.tiling import Tile, in_tiles
 from isopleth.tasks.scaling import Scaling
 
 _SMOOTH_RADIUS = 2
@@ -96,11 +98,14 @@ class FirstGuess(nn.Module):
     """Physical coarse fields in, standardised fine fields out. Each side has its own statistics.
 
     A target that is also an input starts from that input's interpolation, and any other from its mean.
+    Rain is regressed twice: as log1p, which suits showers, and in mm, which suits smooth fields of rain.
+    `in_mm` says for each target whether the second is used.
     """
 
     contrast: Tensor
     twins: Tensor
     shared: Tensor
+    in_mm: Tensor
 
     def __init__(
         self, inputs: Sequence[Channel], targets: Sequence[Channel], lattice: Lattice, start: Start
@@ -121,6 +126,15 @@ class FirstGuess(nn.Module):
         self.register_buffer("twins", twins.clamp(min=0), persistent=False)
         self.register_buffer("shared", (twins >= 0)[:, None, None], persistent=False)
         self.register_buffer("contrast", torch.ones(len(inputs)))
+        self.register_buffer("in_mm", torch.zeros(len(targets), 1, 1, dtype=torch.bool))
+        self.rain = [k for k, channel in enumerate(targets) if channel.rain]
+        self.linear: FirstGuess | None = None
+        if self.regression is not None and self.rain:
+            plain = [
+                [replace(c, accumulated=False) for c in x] for x in (inputs, [targets[k] for k in self.rain])
+            ]
+            self.linear = FirstGuess(plain[0], plain[1], lattice, start)
+            self.margin = max(self.margin, self.linear.margin)
 
     def interpolate(self, coarse: Tensor, margin: int) -> Tensor:
         return self.interpolation(self.target(coarse.index_select(1, self.twins)) * self.shared, margin)
@@ -131,11 +145,22 @@ class FirstGuess(nn.Module):
         guess = self.interpolate(coarse, margin)
         if self.regression is None:
             return guess
-        place, standard = (
-            Place(origins, tile, self.domain),
-            self.source(trim(coarse, margin - self.regression.radius)),
-        )
+        place = Place(origins, tile, self.domain)
+        standard = self.source(trim(coarse, margin - self.regression.radius))
         features = place.join(self.regression.features(standard, time, self.contrast))
-        return guess + from_cells(
-            place.part(features @ place.own(self.regression.weights)), tile, self.factor
-        )
+        fitted = place.part(features @ place.own(self.regression.weights))
+        guess = guess + from_cells(fitted, tile, self.factor)
+        if self.linear is None:
+            return guess
+        amounts = torch.zeros_like(guess)
+        amounts[:, self.rain] = self.linear.target.restore(self.linear(coarse, time, origins))
+        return torch.where(self.in_mm, self.target(amounts), guess)
+
+    def predict(self, lattice: Lattice, coarse: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Physical fields on the lattice's grid, from whole fields on its blocks. It runs on the CPU."""
+
+        def predict_tile(origin: Tile, shape: Tile) -> np.ndarray:
+            tiles = lattice.cut(coarse, origin, shape, self.margin), lattice.cut(time, origin, shape)
+            return self.target.restore(self(*map(torch.from_numpy, tiles), torch.tensor([origin]))).numpy()
+
+        return in_tiles(lattice, predict_tile)

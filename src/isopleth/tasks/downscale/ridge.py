@@ -1,5 +1,6 @@
 """Fitting the first guess: a ridge regression for each coarse cell, with penalties chosen on validation data."""
 
+import copy
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from torch import Tensor
 from isopleth.data.statistics import Statistics
 from isopleth.networks.cells import contrast_of, to_cells, trim
 from isopleth.progress import track
-from isopleth.tasks.downscale.feed import Pairs, some_of
+from isopleth.tasks.downscale.conserve import conserve_fields
+from isopleth.tasks.downscale.feed import Pairs, in_parts, some_of
 from isopleth.tasks.downscale.guess import FirstGuess, LocalRegression, spans_a_year, time_fields
 
 log = logging.getLogger(__name__)
@@ -170,3 +172,28 @@ def fit_guess(guess: FirstGuess, pairs: Pairs, train: np.ndarray, check: np.ndar
             solve(problem.channel)
     for channel in waiting:
         solve(channel)
+    if guess.linear is not None:
+        only_rain = copy.copy(pairs)
+        only_rain.channels = tuple(pairs.channels[k] for k in guess.rain)
+        fit_guess(guess.linear, only_rain, train, check)
+        _choose_for_rain(guess, pairs, check, spans_a_year(train))
+
+
+def _choose_for_rain(guess: FirstGuess, pairs: Pairs, check: np.ndarray, seasonal: bool) -> None:
+    """Keep the regression with the smaller validation error in mm, after conservation if the model has it."""
+    lattice, errors = pairs.lattice, np.zeros((2, len(pairs.channels)))
+    values = len(pairs.channels) * lattice.inside.size
+    check = some_of(check, max(64, _HELD_VALUES // 32 // values))
+    for times in in_parts(check, values):
+        coarse, truth = pairs.feed.read(times), pairs.truth(times)
+        time = time_fields(pairs.fine.calendar, times, lattice.blocks.longitude, seasonal)
+        for in_mm in (False, True):
+            guess.in_mm.copy_(guess.target.rain & in_mm)
+            fields = guess.predict(lattice, coarse, time)
+            if pairs.config.conserve:
+                known = np.isfinite(truth).any(0) & guess.shared.numpy()
+                fields = conserve_fields(
+                    lattice, fields, coarse[:, guess.twins.numpy()], known, guess.target.rain
+                )
+            errors[int(in_mm)] += np.nansum((fields - truth) ** 2 * lattice.grid.weights, (0, 2, 3))
+    guess.in_mm.copy_(guess.target.rain & torch.from_numpy(errors[1] < errors[0])[:, None, None])

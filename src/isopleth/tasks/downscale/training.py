@@ -12,14 +12,13 @@ from isopleth.config.run import Run
 from isopleth.data.variables import channels_to_json
 from isopleth.networks.cells import to_cells
 from isopleth.tasks.base import Batch, TrainingSplit
-from isopleth.tasks.downscale.feed import Pairs, some_of
+from isopleth.tasks.downscale.feed import Pairs, in_parts, some_of
 from isopleth.tasks.downscale.guess import spans_a_year, time_fields
 from isopleth.tasks.downscale.lattice import fill_gaps
 from isopleth.tasks.downscale.model import Model
 from isopleth.tasks.downscale.ridge import fit_guess
 
 _HELD_VALUES = 2**25  # whole-domain samples are prepared once if their targets have no more values than this
-_VALUES_AT_ONCE = 2**18
 _MEASURED_VALUES = 2**22  # at least 64 times with about so many values give the sizes of details and errors
 
 
@@ -99,9 +98,9 @@ class Downscaling:
 
     def _whole(self, times: np.ndarray) -> dict[str, Tensor]:
         """Whole-domain samples with their first guess."""
-        parts, corner, length = [], np.zeros((1, 2), np.int64), max(1, _VALUES_AT_ONCE // self.values)
-        for start in range(0, len(times), length):
-            part = self._read(times[start : start + length], corner, self.lattice.shape)
+        parts, corner = [], np.zeros((1, 2), np.int64)
+        for some in in_parts(times, self.values):
+            part = self._read(some, corner, self.lattice.shape)
             guess = self.guess(part["coarse"].double(), part["time"].double(), torch.from_numpy(corner))
             parts.append(part | {"guess": guess.float()})
         return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
@@ -120,9 +119,7 @@ class Downscaling:
         chosen = some_of(np.arange(self.size("train")), max(64, _MEASURED_VALUES // self.values))
         sums = torch.zeros(3, 3, len(self.model.channels), *self.lattice.canvas.shape, dtype=torch.float64)
         held = self.held.get("train")
-        for part in np.array_split(
-            chosen, min(len(chosen), 1 + len(chosen) * self.values // _VALUES_AT_ONCE)
-        ):
+        for part in in_parts(chosen, self.values):
             samples = {k: held[k][part] for k in held} if held else self._whole(self.times["train"][part])
             target, guess = samples["target"].double(), samples["guess"].double()
             smooth = self.guess.interpolate(samples["coarse"].double(), self.model.margin)
