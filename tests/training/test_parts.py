@@ -46,6 +46,10 @@ WARMING = {0: 0.5, 9: 1.85, 10: 2.0}
         ),
         ({"steps": 2, "learning_rate": 1.0, "warmup_steps": 500, "warmup_from": 0}, {0: 0.0, 1: 0.002}),
         ({"steps": 1, "learning_rate": 1.0, "warmup_steps": 0}, {0: 1.0}),
+        (
+            {"steps": 7, "epochs": 9, "learning_rate": 1.0, "schedule": "multistep", "milestones": [2]},
+            {4: 1, 5: 0.5},
+        ),
         (  # an epoch is 2 × 40 / 16 = 5 steps
             {"epochs": 4, "repeat": 2, "learning_rate": 1.0, "schedule": "multistep", "milestones": [2]},
             {9: 1.0, 10: 0.5, 19: 0.5},
@@ -61,7 +65,7 @@ def test_schedules_at_the_first_step_the_joints_and_the_last(settings, rates):
 @pytest.mark.parametrize(
     ("section", "settings", "words"),
     [
-        (Train, {"steps": 5, "epochs": 2}, "not both"),
+        (Train, {"warmup_steps": 5, "warmup_ratio": 0.1}, "not both"),
         (Train, {"steps": 0}, "greater than 0"),
         (Train, {"tiles": [[0, 0]]}, "`tile` must give the size"),
         (Train, {"schedule": "multistep"}, "go together"),

@@ -67,7 +67,8 @@ class Toy:
     def outputs(self, batch):
         x = batch.inputs["x"]
         if self.model.training:
-            self.calls += 1
+            if "at" in self.options:  # counting would make torch.compile start again at every step
+                self.calls += 1
             x = nn.functional.dropout(x, self.options.get("dropout", 0.0))
             if "pause" in self.options:
                 time.sleep(self.options["pause"])

@@ -20,7 +20,6 @@ from isopleth.errors import IsoplethError, suggest
 
 _MODEL: TypeAdapter[AnyModel] = TypeAdapter(AnyModel)
 _OTHER_WAY = {
-    "steps": "epochs",
     "epochs": "steps",
     "warmup_steps": "warmup_ratio",
     "warmup_ratio": "warmup_steps",

@@ -62,7 +62,7 @@ class Train(Section):
         None,
         description=f"Optimiser steps; {DEFAULT_STEPS} unless `epochs` is set. More extend a finished run.",
     )
-    epochs: PositiveInt | None = Field(None, description="Length in epochs, in place of `steps`.")
+    epochs: PositiveInt | None = Field(None, description="Length in epochs, unless `steps` is set too.")
     repeat: PositiveInt = Field(1, description="Passes over the training times that make one epoch.")
     batch_size: PositiveInt = Field(16, le=2**20, description="Samples in one step, over all ranks together.")
     accumulate: PositiveInt = Field(
@@ -151,9 +151,8 @@ class Train(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for first, second in [("steps", "epochs"), ("warmup_steps", "warmup_ratio")]:
-            if getattr(self, first) is not None and getattr(self, second) is not None:
-                raise ValueError(f"set `{first}` or `{second}`, not both")
+        if self.warmup_steps is not None and self.warmup_ratio is not None:
+            raise ValueError("set `warmup_steps` or `warmup_ratio`, not both")
         if self.tiles and self.tile is None:
             raise ValueError("`tiles` lists origins, so `tile` must give the size")
         if (self.schedule == "multistep") != bool(self.milestones):
@@ -170,7 +169,7 @@ class Train(Section):
 
     def total_steps(self, samples: int) -> int:
         """The length of the run, with `samples` training times."""
-        return self.steps_in(self.epochs, samples) if self.epochs else self.steps or DEFAULT_STEPS
+        return self.steps or (self.steps_in(self.epochs, samples) if self.epochs else DEFAULT_STEPS)
 
 
 class Compute(Section):
