@@ -34,7 +34,33 @@ models:
     task: forecast
     data: state
     network: {name: unet, width: 48, depth: 1}
-    train: {steps: 700, batch_size: 8, learning_rate: 4e-3, betas: [0.9, 0.95], validate_every: 350}
+    train:
+      steps: 500
+      batch_size: 8
+      learning_rate: 0.006
+      betas: [0.9, 0.95]
+      validate_every: 250
+    compute: {threads: 1}
+
+  analysis:  # FuXi-DA corrects 12 h forecasts; a control that sees no observations is trained beside it
+    task: assimilate
+    target: state
+    background: forecast
+    background_lead: 2
+    observations: [satellite, stations]
+    network: {name: fuxi_da, width: 16}
+    departures: true
+    forecast: forecast
+    forecast_steps: 1
+    lead_steps: 2
+    train:
+      steps: 400
+      batch_size: 8
+      learning_rate: 0.008
+      betas: [0.9, 0.95]
+      schedule: linear
+      variable_weights: {t: 2, r: 2, u: 0.5, v: 0.5}
+      validate_every: 200
     compute: {threads: 1}
 
   downscaler:
@@ -42,5 +68,6 @@ models:
     input: coarse
     target: world
     variables: [t2m, u10, v10, sp, tp]
-    train: {steps: 400, batch_size: 8}
+    network: {name: stencil, width: 32}
+    train: {steps: 400, batch_size: 8, validate_every: 200}
     compute: {threads: 1}

@@ -161,3 +161,12 @@ def test_a_trained_model_beats_persistence_and_climatology(tmp_path):
     comparisons = json.loads(config.layout.metrics.read_text())["comparisons"]
     highs = {c["reference"]: c["high"] for c in comparisons if (c["variable"], c["metric"]) == ("t", "rmse")}
     assert highs["persistence"] < 0 and highs["climatology"] < 0
+
+
+def test_even_a_wild_network_gives_bounded_forecasts(study, untrained):
+    runs, store = study(lead_steps=60)
+    model = untrained(runs["forecast"]).model
+    for weight in model.parameters():
+        weight.data *= 20
+    t2m = model.predict(open_feed(runs["forecast"]).inputs(store.times[:1]))["mean"][:, :, 0]
+    assert 259.9 < t2m.min() < 265 and 295 < t2m.max() < 300.1  # it was trained on 270 to 290 K

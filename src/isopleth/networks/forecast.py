@@ -8,7 +8,10 @@ STRIDE = 4  # tiles whose origins are multiples of this meet the same pooling as
 
 
 class _Gated(nn.Module):
-    """A residual block that multiplies features, since transport is a product of a wind and a gradient."""
+    """A residual block that multiplies features, since transport is a product of a wind and a gradient.
+
+    The gate is bounded: a stack of unbounded products is a polynomial of high degree, and long forecasts blow up.
+    """
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -17,7 +20,7 @@ class _Gated(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         value, gate = self.spread(x).chunk(2, dim=1)
-        return x + self.mix(value * F.silu(gate))
+        return x + self.mix(value * gate.tanh())
 
 
 class ForecastNetwork(nn.Module):

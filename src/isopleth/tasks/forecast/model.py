@@ -25,6 +25,7 @@ TILE = 256
 ALIGNMENT = 16  # tiles start on multiples of this, so that a network with strides leaves no seams
 USUAL_REACH = 32  # for a network that does not state its own
 CELLS_AT_ONCE = 2**15
+LEEWAY = 0.5  # a forecast may leave the training range by this share of it, so none can run to infinity
 
 
 class Model(SavedModel):
@@ -67,7 +68,9 @@ class Model(SavedModel):
             place = place[:, rows[:, :, None], columns[:, None]].transpose(0, 1)
         clock = time[:, : self.time_features, None, None].expand(-1, -1, height, width)
         change = self.network(state, torch.cat([place, clock], dim=1))
-        return state + change * (self.scaling.step_scale / self.scaling.scale)
+        low, high = self.scaling(torch.stack([self.scaling.minimum, self.scaling.maximum]))
+        after = state + change * (self.scaling.step_scale / self.scaling.scale)
+        return after.clamp(low - LEEWAY * (high - low), high + LEEWAY * (high - low))
 
     def step_domain(self, state: Tensor, time: Tensor, tile: int | None = None) -> Tensor:
         """One step of whole domains, tile by tile. Tiles exchange their halos at every step."""
