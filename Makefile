@@ -5,10 +5,11 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint test-gpu bench bench-gpu reference
 
 demo: .venv/runtime
-	$(BIN)/snakemake --cores 2 --rerun-incomplete --quiet rules
+	$(BIN)/snakemake --cores 2 --rerun-incomplete --quiet rules host
 
+# Three workers, because the one with the Slurm tests mostly waits.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 15
 
 lint: .venv/tools
 	$(BIN)/ruff check .

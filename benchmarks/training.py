@@ -105,7 +105,7 @@ def plain_loop(job: str) -> Result:
     optimizer = torch.optim.AdamW(weights, betas=settings.betas, weight_decay=settings.weight_decay)
     losses, started = [], time.perf_counter()
     for step, batch in enumerate(DataLoader(_Batches(run, task), batch_size=None)):
-        factors = (loss.factors / loss.counts(batch)).to(device, torch.float32)
+        factors = (loss.factors / torch.from_numpy(loss.counts(batch))).to(device, torch.float32)
         for tensors in (batch.inputs, batch.targets, batch.weights):
             tensors.update({name: tensor.to(device) for name, tensor in tensors.items()})
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
@@ -140,8 +140,8 @@ def train_geoan(bench: Bench) -> Result:
 
 
 def ddp(bench: Bench) -> Result:
-    """One global batch of 32, on two ranks and on one."""
-    changes = {"train": {"batch_size": 32, "steps": 20, "compile": False}}
+    """One global batch of 64, on two ranks and on one."""
+    changes = {"train": {"batch_size": 64, "steps": 20, "compile": False}}
     one, two = (
         prepared(bench, CONFIGS / "cpu.yaml", "fuxi_da", **changes, compute={"ranks": n}) for n in (1, 2)
     )

@@ -11,3 +11,9 @@ def real_data():
     if not folder:
         pytest.skip("set ISOPLETH_TEST_DATA to the folder of real data")
     return Path(folder).resolve()
+
+
+def pytest_collection_modifyitems(items):
+    """Start the files that take longest first, so that parallel workers end together."""
+    order = {"slurm": 0, "workflow": 1, "training": 2}
+    items.sort(key=lambda item: order.get(item.path.parent.name, len(order)))
