@@ -12,6 +12,7 @@ MISSING, USED, GROSS, BUDDY = range(4)
 BUDDIES = 8
 ROUNDS = 5
 MISFIT = 0.02  # variance, in background errors, that the simple correlation below cannot explain
+UNREST = 0.2  # the weight of the buddies' median squared departure in the background's local variance
 _APART = 1e6  # km between times, along a fourth axis, so that buddies are of one time
 _AT_ONCE = 2**13
 
@@ -85,7 +86,7 @@ def _surprise(
     towards, theirs = correlation(squared, length_km) * real, np.where(real, departure[buddies], 0)
     weights = np.linalg.solve(system, towards[..., None])[..., 0]
     # Where most buddies depart far, as in a misplaced storm, the background's errors are larger than usual.
-    unrest = np.maximum(1, np.sort(theirs**2)[:, BUDDIES // 2])
+    unrest = 1 + UNREST * (np.sort(theirs**2)[:, BUDDIES // 2] - 1)
     variance = unrest * (1 + MISFIT - (weights * towards).sum(1)) + error[tried] ** 2
     return np.abs(departure[tried] - (weights * theirs).sum(1)) / np.sqrt(variance)
 
