@@ -70,7 +70,7 @@ def test_one_step_with_the_published_settings(tmp_path, request):
     loss = Loss(train, task.terms, task.model.channels).float()
     optimizer = Optimizer(task.model, train, PRECISIONS["fp32"])
     batch = task.batch("train", *[torch.arange(1).numpy()] * 2)
-    (loss(task.outputs(batch), batch) / loss.counts(batch) @ loss.factors).backward()
+    (loss(task.outputs(batch), batch) * loss.factors / torch.as_tensor(loss.counts(batch))).sum().backward()
     assert all(weight.grad is not None for weight in task.model.parameters())
     assert all(weight.grad is None for weight in task.frozen[0].parameters())
     assert optimizer.step(train.warmup_from, 0).isfinite()
