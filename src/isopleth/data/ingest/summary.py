@@ -88,7 +88,7 @@ def describe_store(path: Path) -> str:
     if header["channels"]:
         times, calendar = zarr.open_array(path / "time", mode="r")[:], Calendar(header["calendar"])
         first, last = (calendar.text(time) for time in np.asarray(times)[[0, -1]])
-        lines[0] += f"; {np.size(times):,} times, {first} to {last}"
+        lines[0] += f"; {first}" if first == last else f"; {np.size(times):,} times, {first} to {last}"
     channels = channels_from_json(header["channels"] + header["static"])
     width = max(len(channel.name) for channel in channels) + 2
     columns = ("mean", "std", "minimum", "maximum")
