@@ -97,5 +97,9 @@ def load_model(path: Path, network: str | None = None) -> SavedModel:
         card["network"]["path"] = network
     with torch.random.fork_rng(devices=[]):
         model = pkgutil.resolve_name(f"isopleth.tasks.{card['task']}.model:Model")(card)
-    model.load_state_dict(state)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise IsoplethError(f"The weights in {path} do not fit the network as it is now. {cause}") from None
     return model.eval().requires_grad_(False)

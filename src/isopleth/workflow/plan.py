@@ -51,6 +51,7 @@ class Plan:
         modules: Iterable[str],
         needs: Iterable[Stage],
         outputs: Sequence[Path],
+        /,
         **arguments: Any,
     ) -> Stage:
         code = self.hashes.code(module.partition(":")[0] for module in modules)
