@@ -12,7 +12,7 @@ data:
     kind: atmosphere
     region: [30, 62, -16, 24]
     shape: [64, 64]
-    levels: [300, 500, 850]
+    levels: [300, 500, 700]
     start: 2020-01-01
     length: 1824
     refinement: 1
@@ -39,7 +39,7 @@ models:
       batch_size: 8
       learning_rate: 0.006
       betas: [0.9, 0.95]
-      validate_every: 250
+      validate_every: 500
     compute: {threads: 1}
 
   analysis:  # FuXi-DA corrects 12 h forecasts; a control that sees no observations is trained beside it
@@ -59,8 +59,8 @@ models:
       learning_rate: 0.008
       betas: [0.9, 0.95]
       schedule: linear
-      variable_weights: {t: 2, r: 2, u: 0.5, v: 0.5}
-      validate_every: 200
+      variable_weights: {r: 3, t: 1.5, u: 0.5, v: 0.5}
+      validate_every: 400
     compute: {threads: 1}
 
   downscaler:

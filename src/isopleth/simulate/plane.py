@@ -65,7 +65,7 @@ class Noise:
     def waves(self, random: np.random.Generator, count: int) -> np.ndarray:
         draws = random.standard_normal((count, 2 * len(self.amplitude)), np.float32).view(np.complex64)
         spectrum = np.zeros((count, *self.plane.spectral_shape), np.complex64)
-        spectrum[:, *self.active] = draws * self.amplitude
+        spectrum[:, self.active[0], self.active[1]] = draws * self.amplitude
         return spectrum
 
     def fields(self, random: np.random.Generator, count: int) -> np.ndarray:

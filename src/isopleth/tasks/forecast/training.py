@@ -1,7 +1,7 @@
 """Training a forecast model."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -45,7 +45,7 @@ class ForecastTask:
         )
         self.model: SavedModel = model
         self.frozen: Sequence[nn.Module] = [self.rollout]  # for its buffers, which must follow the model
-        self.terms = _scored(self.rollout.terms)
+        self.terms: Mapping[str, float] = _scored(self.rollout.terms)
 
     def size(self, split: TrainingSplit) -> int:
         return len(self.times[split])
