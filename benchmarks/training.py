@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from benchmarks import paper_size
 from benchmarks.harness import ROOT, Bench, Result, compare, ours, process
 from isopleth.config.load import load_config
 from isopleth.config.run import Run, TrainJob
@@ -152,8 +153,9 @@ def train_gpu(bench: Bench) -> Result:
     """The lower of the two networks' ratios."""
     if not torch.cuda.is_available():
         return {"reason": "there is no GPU"}
-    rows = {
-        name: _against_plain_loop(prepared(bench, CONFIGS / "gpu.yaml", name), None)
-        for name in ("fuxi_da", "geoan")
-    }
+    rows = {}
+    for name in ("fuxi_da", "geoan"):
+        rows[name] = row = _against_plain_loop(prepared(bench, CONFIGS / "gpu.yaml", name), None)
+        rate = np.median([run["samples_per_second"] for run in row["isopleth_runs"]])
+        row["teraflops"] = rate * getattr(paper_size, name)()["flops"] / 1e12
     return {"ratio": min(row["ratio"] for row in rows.values()), "gpu": torch.cuda.get_device_name(), **rows}
