@@ -208,7 +208,7 @@ def test_other_reports_are_scored_for_what_the_model_assimilates(run):
     found = result(run, "withheld")
     rows = found["tables"][0]["rows"]
     assert "9 stations were withheld in 3 groups" in found["summary"]
-    assert "(others) are simulated" in found["summary"]
+    assert "The reports (others) are simulated." in found["caveats"]
     assert {one["variable"] for one in rows} == {"msl"}
     assert row(rows, method="target")["rmse"] == pytest.approx(
         50, rel=0.15

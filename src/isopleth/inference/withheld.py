@@ -31,15 +31,17 @@ def apply(run: Run, out: Path) -> None:
             "at a time of splits.test. Check the table's positions and `time_zone`."
         )
     summary, tables = score_withheld(open_methods(run), feed, data, times, settings.folds)
-    summary += f" The reports ({settings.observations}) are {reports.origin}."
+    caveats = [f"The reports ({settings.observations}) are {reports.origin}."]
     if data.feed.reports is not None:
-        summary += f" The model and OI were fitted on {data.feed.reports.origin} reports."
+        caveats.append(f"The model and OI were fitted on {data.feed.reports.origin} reports.")
     if reports.origin == "real":
-        summary += (
-            " A reanalysis such as ERA5 has assimilated the stations of the weather services, so the target, "
+        caveats.append(
+            "A reanalysis such as ERA5 has assimilated the stations of the weather services, so the target, "
             "and any background forecast from it, is not independent of them."
         )
-    write_result(out, {"title": "Withheld stations", "summary": summary, "tables": tables})
+    write_result(
+        out, {"title": "Withheld stations", "summary": summary, "caveats": caveats, "tables": tables}
+    )
 
 
 def verifying(feed: AnalysisFeed, data: RunData, times: np.ndarray) -> tuple[Reports, np.ndarray]:
