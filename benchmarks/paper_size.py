@@ -1,12 +1,13 @@
 """python -m benchmarks.paper_size: parameters and arithmetic of one training sample at the published sizes.
 
-Nothing is computed: the networks are traced on the meta device. docs/speed.md estimates GPU scaling from this.
+Nothing is computed: the networks run on tensors that have only a shape. docs/speed.md estimates GPU scaling from this.
 """
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from isopleth.networks.forecast import ForecastNetwork
@@ -25,15 +26,15 @@ def _count(network: nn.Module, forward: Callable[[], Tensor]) -> dict[str, int]:
 
 def fuxi_da() -> dict[str, int]:
     """A 128×128 tile of 70 channels and 8 frames, with ten frozen forecast steps."""
-    with torch.device("meta"):
-        network, frozen = FuXiDA(70, 8 * 16, 256), ForecastNetwork(70, 0, 256).requires_grad_(False)
+    network, frozen = FuXiDA(70, 8 * 16, 256), ForecastNetwork(70, 0, 256).requires_grad_(False)
 
-        def forward() -> Tensor:
-            state = network(torch.empty(1, 70, 128, 128), torch.empty(1, 8 * 16, 128, 128))
-            for _ in range(10):
-                state = state + frozen(state, state[:, :0])
-            return state
+    def forward() -> Tensor:
+        state, _ = network(torch.empty(1, 70, 128, 128), torch.empty(1, 8 * 16, 128, 128))
+        for _ in range(10):
+            state = state + frozen(state, state[:, :0])
+        return state
 
+    with FakeTensorMode(allow_non_fake_inputs=True):
         return _count(network, forward)
 
 

@@ -23,6 +23,11 @@ def _gridded_unless_said(source: Any) -> Any:
     return {"kind": "grid"} | source if isinstance(source, dict) else source
 
 
+def _any_that_fits(schema: dict[str, Any]) -> None:
+    """Without `kind`, the keys of a gridded source may fit other kinds too."""
+    schema["anyOf"] = schema.pop("oneOf")
+
+
 Source = Annotated[
     GridSource
     | StationSource
@@ -31,7 +36,7 @@ Source = Annotated[
     | AtmosphereSource
     | SimulatedSatelliteSource
     | SimulatedStationSource,
-    Field(discriminator="kind"),
+    Field(discriminator="kind", json_schema_extra=_any_that_fits),
     BeforeValidator(_gridded_unless_said),
 ]
 
