@@ -5,8 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +15,15 @@ PEERS = ROOT / ".venv-peers" / "bin"
 REPEATS = 3
 
 Result = dict[str, Any]
+
+# A child's peak memory starts from its parent's, so a small process stands between.
+_MEASURE = """
+import json, resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True)
+wall, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(json.dumps({"seconds": wall, "wall_seconds": wall, "peak_mb": peak // 1024}))
+"""
 
 
 @dataclass(frozen=True)
@@ -29,29 +36,24 @@ class Bench:
         return self.work / name
 
 
-def process(command: Sequence[object], cores: int | None = 1, **environment: str) -> Result:
+def process(command: Sequence[object], cores: int | None = 1) -> Result:
     """Run a command on so many cores. Gives its wall time and peak memory, and the JSON of its last line."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     threads = {
         name: str(len(allowed)) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
     }
     pinned = ["taskset", "--cpu-list", ",".join(map(str, allowed)), *map(str, command)]
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
-        child = subprocess.Popen(
-            pinned, stdout=output, stderr=errors, cwd=ROOT, env=os.environ | threads | environment
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        wall = time.perf_counter() - started
-        child.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        errors.seek(0)
-        if child.returncode:
-            raise RuntimeError(f"{' '.join(pinned)} failed:\n{errors.read()[-4000:]}")
-        last = output.read().strip().rpartition("\n")[2]
-    return {"seconds": wall, "wall_seconds": wall, "peak_mb": usage.ru_maxrss // 1024} | (
-        json.loads(last) if last.startswith("{") else {}
+    done = subprocess.run(
+        [sys.executable, "-S", "-c", _MEASURE, *pinned],
+        cwd=ROOT,
+        env=os.environ | threads,
+        capture_output=True,
+        text=True,
     )
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(pinned)} failed:\n{done.stderr[-4000:]}")
+    *_, last, measured = ["", *done.stdout.splitlines()]
+    return json.loads(measured) | (json.loads(last) if last.startswith("{") else {})
 
 
 def ours(function: Callable[..., Result], *arguments: object, cores: int | None = 1) -> Result:

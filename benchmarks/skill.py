@@ -9,7 +9,6 @@ from benchmarks.harness import REPEATS, ROOT, Bench, Result, compare, ours, peer
 from benchmarks.training import prepared, run_of, step_seconds, train
 from isopleth.data.splits import sample_times
 from isopleth.data.store import Store
-from isopleth.files import read_json
 from isopleth.inference.model import open_model
 from isopleth.inference.period import ModelPredictor, predict_blocks
 from isopleth.tasks.assimilate.feed import open_feed
@@ -21,7 +20,7 @@ PEER_SECONDS = 300
 def analyse_2024(job: str) -> Result:
     """The workflow's predictions: reading the stores and quality control are timed, and writing is not."""
     run = run_of(job)
-    model, feed = open_model(run.folder / "model.safetensors", device="cpu"), open_feed(run)
+    model, feed = open_model(run.layout.model(run.name), device="cpu"), open_feed(run)
     times = sample_times(feed.times, feed.calendar, run.splits, "test")
     started = time.perf_counter()
     analyses = np.concatenate([block["mean"] for block in predict_blocks(ModelPredictor(model), feed, times)])
@@ -41,12 +40,7 @@ def _assert_as_good(mine: Result, theirs: Result) -> None:
 
 
 def analyse(bench: Bench) -> Result:
-    job = prepared(bench, ROOT / "config/stations.yaml", "analysis")
-    summary, wanted = run_of(job).folder / "summary.json", read_json(job)
-    if not summary.exists() or any(
-        read_json(summary)[key] != wanted[key] for key in ("settings_hash", "data_hash")
-    ):
-        train(job)
+    job = prepared(bench, ROOT / "config/stations.yaml", "analysis", trained=True)
     return compare(
         lambda: ours(analyse_2024, job), lambda: peer("gridpp_oi.py", bench.data / "europe"), _assert_as_good
     )

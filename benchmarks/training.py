@@ -26,14 +26,14 @@ from isopleth.workflow.plan import Plan
 CONFIGS = ROOT / "benchmarks" / "configs"
 
 
-def prepared(bench: Bench, config: Path, model: str, **changes: Any) -> Path:
-    """Build what a model's training reads, and give its job file. It trains in a folder of its own."""
+def prepared(bench: Bench, config: Path, model: str, trained: bool = False, **changes: Any) -> Path:
+    """Build what a model reads, and the model if `trained`. Gives a job that trains it in a folder of its own."""
     plan = Plan(
         load_config(config, {"results_dir": bench.work, "data_dir": bench.data, "models": {model: changes}})
     )
     training = plan.stages[f"train/{model}"]
     for stage in plan.stages.values():
-        if stage.stale and stage in training.before():
+        if stage.stale and (stage in training.before() or (trained and stage is training)):
             execute(stage.write_job())
     job = training.arguments
     name = f"{plan.config.name}-{model}-{job['run']['model']['compute']['ranks']}"
