@@ -29,8 +29,9 @@ def _follow(location: Sequence[str | int], given: Any, root: dict[str, Any]) -> 
             continue
         plain = [option for node in nodes for option in _alternatives(node, root)]
         allowed = {key for node in plain for key in node.get("properties", {})}
-        if (isinstance(given, dict) and step in given) or (isinstance(given, list) and isinstance(step, int)):
-            given = given[step] if isinstance(given, dict) or step < len(given) else None  # type: ignore[operator]
+        given = dict(enumerate(given)) if isinstance(given, list) else given
+        if isinstance(given, dict) and step in given:
+            given = given[step]
         elif not (position == len(location) - 1 and step in allowed):
             continue
         keys.append(str(step))

@@ -80,8 +80,10 @@ class Calendar:
         return start, self._second((parts[0], parts[1] + 1), date)
 
     def _second(self, parts: tuple[int, ...], date: str) -> int:
+        year, month, day, hour, minute, second = parts + (0, 1, 1, 0, 0, 0)[len(parts) :]
+        name: Any = self.attrs["calendar"]
         try:
-            instant = cftime.datetime(*parts, *(1,) * (3 - len(parts)), calendar=self.attrs["calendar"])
+            instant = cftime.datetime(year, month, day, hour, minute, second, calendar=name)
         except ValueError:
             raise IsoplethError(
                 f"The date {date} does not exist in the data's {self.name} calendar."

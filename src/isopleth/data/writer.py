@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.codecs import BloscCodec
 
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.store import BLOCK_BYTES, FORMAT, open_array
 from isopleth.data.variables import Channel, channels_to_json
-from isopleth.files import atomic
+from isopleth.files import atomic, read_json
 
 TILE = 32
 CHUNK_BYTES = 2**17  # below this, a chunk of a small grid takes several times
-COMPRESSOR = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+COMPRESSOR = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
 
 
 def usual_step(times: np.ndarray) -> int | None:
@@ -122,7 +123,7 @@ def write_store(
 def fill(path: Path, blocks: Iterable[np.ndarray]) -> None:
     """Fill an array along its first axis, writing each shard once."""
     array = open_array(path)
-    shard = array.chunk_layout.write_chunk.shape[0]  # type: ignore[index]
+    shard = read_json(path / "zarr.json")["chunk_grid"]["configuration"]["chunk_shape"][0]
     written, waiting = 0, []
     for block in blocks:
         waiting.append(np.array(block, np.float32))

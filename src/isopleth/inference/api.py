@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import xarray as xr
 
@@ -11,7 +11,7 @@ from isopleth.data.dataset import open_store
 from isopleth.inference.apply import apply
 from isopleth.inference.sources import Given
 
-Data = Given | Sequence[Given]
+Data: TypeAlias = Given | Sequence[Given]
 
 
 def _in_memory(

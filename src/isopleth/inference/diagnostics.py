@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,9 @@ def diagnose(run: Run, out: Path) -> None:
     settings, feed = data.config.diagnostics, data.feed
     times, shares = spread_out(data.times(settings.split), settings.times), sorted(set(settings.shares))
     summary = f"Measured at {len(times):,} times of the {settings.split} period."
-    tables, increments, maps = [], [], []
+    tables: list[dict[str, Any]] = []
+    increments: list[dict[str, Any]] = []
+    maps: list[dict[str, Any]] = []
 
     by_share = error_by_share(methods, data, times, shares)
     charts = curves("Observations withheld", "Share withheld", shares, by_share, feed.channels)

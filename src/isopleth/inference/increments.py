@@ -44,10 +44,11 @@ def station_increments(
         stated = real.errors[:, [own.name for own in real.channels].index(channel.name)]
         error = np.nanmedian(stated) if np.isfinite(stated).any() else np.nan
         report = Reports(
-            *(
-                np.array([value])
-                for value in (time, "single", grid.latitude[cell], grid.longitude[cell], np.nan)
-            ),
+            time=np.array([time]),
+            station=np.array(["single"]),
+            latitude=np.array([grid.latitude[cell]]),
+            longitude=np.array([grid.longitude[cell]]),
+            height=np.array([np.nan]),
             values=inputs.fields[:, [k], *cell],
             errors=np.array([[error]]),
             channels=(channel,),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 import xarray as xr
@@ -22,7 +22,7 @@ from isopleth.data.tables.stage import is_table, read_reports, split_positions
 from isopleth.errors import IsoplethError, suggest
 from isopleth.files import read_json
 
-Given = str | Path | xr.Dataset | pd.DataFrame
+Given: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
 S = TypeVar("S", bound=Section)
 
 

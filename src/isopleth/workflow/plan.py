@@ -149,7 +149,7 @@ class Plan:
     def _train(self, run: Run) -> Stage:
         if f"train/{run.name}" in self.stages:
             return self.stages[f"train/{run.name}"]
-        settings = run.model.training_settings() | {
+        settings: dict[str, Any] = run.model.training_settings() | {
             "seed": run.seed,
             "is_control": run.control,
             "splits": self._splits("train", "validation"),
