@@ -176,6 +176,17 @@ def test_tuning_recovers_a_spoilt_interpolation_on_validation_times(run, data, m
     assert (trial(tuned)[0] < 1.05 * trial(good)[0]).all()
 
 
+def test_damping_shrinks_the_departure_from_the_training_climate(run, data, methods):
+    trial = Trial.of(data, Cycler(data.feed, open_forecaster(run, 1), data.step), 2)
+    tuned = replace(retune(methods["oi"], trial), bias=0 * methods["oi"].bias, smoothing=np.zeros(2))
+    inputs = replace(data.feed.inputs(data.times("test")[:4]), reports=None)
+    kept, half, climate = (replace(tuned, relaxation=np.full(2, by))(inputs)["mean"] for by in (0, 0.5, 1))
+    np.testing.assert_allclose(kept, inputs.fields, rtol=1e-6)
+    np.testing.assert_allclose(half, (kept + climate) / 2, rtol=1e-6)
+    trained_on = data.truth.read(data.times("train"), data.feed.channels)
+    np.testing.assert_allclose(climate.mean(0), trained_on.mean(0, np.float64), rtol=2e-4)
+
+
 def test_each_station_is_withheld_once_at_all_times(data):
     spy, times = Adds(data.feed.channels, 0), data.times("test")[:4]
     methods = {"model": Adds(data.feed.channels, 1000), "background": spy}
