@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
+# Every job is a new process, so compiled modules save each a second or two.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint test-gpu bench bench-gpu reference
 
 demo: .venv/runtime

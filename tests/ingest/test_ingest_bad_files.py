@@ -37,7 +37,7 @@ def test_a_truncated_download(tmp_path, kind, unlimited, lost):
         (b'{"error": "licence not accepted"}', "error message"),
         (b"Forbidden", "is text"),
         (b"", "is empty"),
-        (gzip.compress(b"CDF\x01"), "compressed archive"),
+        (gzip.compress(b"CDF\x01", mtime=0), "compressed archive"),
         (bytes(range(256)), "not NetCDF, GRIB or Zarr"),
     ],
 )
