@@ -125,6 +125,7 @@ class Loop:
             with self._between_steps():
                 self._save()
         if stopping:
+            self.ranks.any(True)  # wait for rank 0 to save: a launcher kills all ranks once one has exited
             raise Stopped(
                 f"{self.name} was asked to stop, and saved step {progress.step} of {self.total}. "
                 "Run it again to go on."
