@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Tests share the cores, and threads that spin while they wait would slow each other tenfold.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 
 @pytest.fixture(scope="session")
 def real_data():

@@ -1,0 +1,54 @@
+"""What a release wrote opens, whole, in every later one. Each archive holds the results of study.yaml."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import isopleth
+from isopleth.config.layout import Layout
+from isopleth.data.statistics import Statistics
+from isopleth.tasks.saved import load_model
+from isopleth.training import checkpoints
+from isopleth.verify.compare import compare
+
+
+@pytest.fixture(scope="module", params=["format1"])
+def old(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    shutil.unpack_archive(Path(__file__).with_name(f"{request.param}.tar.xz"), folder, filter="data")
+    return Layout(root=folder / "study")
+
+
+def test_stores_and_statistics_agree(old):
+    statistics = Statistics.read(old.statistics("state"))
+    training = isopleth.open_store(old.store("state")).t2m.sel(time=slice("2020-01-07")).astype(float)
+    assert statistics.mean[statistics.names == "t2m"] == pytest.approx(training.mean().item())
+    assert len(set(isopleth.open_store(old.store("stations")).station.values)) == 6
+
+
+@pytest.mark.parametrize("name", ["analysis", "analysis.covariance", "downscaler", "downscaler.geoan"])
+def test_models_predict_what_they_did(old, name):
+    if name.startswith("analysis"):
+        observations = [old.store("stations"), old.store("satellite")]
+        now = isopleth.assimilate(old.model(name), old.backgrounds("forecast", 1), observations)
+    else:
+        now = isopleth.downscale(old.model(name), old.store("state"))
+    then = isopleth.open_store(old.prediction(name))
+    xr.testing.assert_allclose(now.sel(time=then.time), then, rtol=1e-5, atol=1e-3)
+
+
+def test_a_checkpoint_holds_the_model_and_its_optimiser(old):
+    weights = load_model(old.model("forecast")).state_dict()
+    read = [checkpoints.read(file) for file in old.model_dir("forecast").glob("checkpoints/*/*.safetensors")]
+    header, tensors = next(pair for pair in read if "history" in pair[1])
+    assert header["progress"]["step"] == 4
+    assert any(name.startswith("optimizer/") for name in tensors)
+    assert all(np.array_equal(tensors[f"model/{name}"], weight) for name, weight in weights.items())
+
+
+def test_metrics_can_be_compared(old, capsys):
+    compare([old.root, old.root])
+    assert "downscaler.geoan" in capsys.readouterr().out
