@@ -1,6 +1,6 @@
 # The demo: everything is generated, so it needs no download. Its gains describe the simulator, not real skill.
 name: demo
-seed: 0
+seed: 1
 
 splits:
   train: {start: 2020, end: 2020}
