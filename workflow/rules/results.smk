@@ -24,6 +24,7 @@ rule baselines:
         done=study.done("baselines"),
     log:
         study.log("baselines"),
+    priority: 1
     shell:
         STAGE
 

@@ -13,6 +13,7 @@ rule train:
         summary=study.layout.model_dir("{name}") / "summary.json",
     log:
         study.log("train"),
+    priority: 2  # the longest chain starts first
     threads: lambda wildcards: study.compute("train", wildcards).threads
     resources:
         **training_resources(lambda wildcards: study.compute("train", wildcards)),
@@ -30,6 +31,7 @@ rule backgrounds:
         done=study.done("backgrounds"),
     log:
         study.log("backgrounds"),
+    priority: 2
     resources:
         **inference_resources(lambda wildcards: study.compute("backgrounds", wildcards)),
     shell:
