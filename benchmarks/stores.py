@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tensorstore  # noqa: F401 (a store imports it late, and neither side's imports are timed)
 import xarray as xr
 import yaml
 from scipy.ndimage import gaussian_filter
@@ -118,7 +119,7 @@ def read(bench: Bench) -> Result:
         for field in dataset.values():
             field.attrs["units"] = "K"
         dataset.to_netcdf(source)
-    return _read(source, folder, 64, 320)
+    return _read(source, folder, 64, 1280)
 
 
 def read_small(bench: Bench) -> Result:
