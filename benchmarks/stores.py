@@ -1,8 +1,10 @@
 """Making and reading stores, against anemoi-datasets."""
 
+import os
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import tensorstore  # noqa: F401 (a store imports it late, and neither side's imports are timed)
@@ -16,6 +18,8 @@ from isopleth.data.store import Store
 from isopleth.files import remove
 
 BATCH = 16
+# What training tells glibc, so that a batch's memory is not faulted in anew. Both readers get it.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
 def _ingest(source: Path, out: Path) -> Result:
@@ -87,11 +91,14 @@ def _read(source: Path, folder: Path, tile: int | None, count: int) -> Result:
         mean=statistics.mean.astype(np.float32),
         std=statistics.std.astype(np.float32),
     )
-    return compare(
-        lambda: ours(read_samples, folder / "ours.zarr", samples),
-        lambda: peer("anemoi_read.py", folder / "peer.zarr", samples),
-        lambda mine, theirs: np.testing.assert_allclose(mine.pop("answer"), theirs.pop("answer"), atol=1e-4),
-    )
+    with mock.patch.dict(os.environ, KEEP_FREED_MEMORY):
+        return compare(
+            lambda: ours(read_samples, folder / "ours.zarr", samples),
+            lambda: peer("anemoi_read.py", folder / "peer.zarr", samples),
+            lambda mine, theirs: np.testing.assert_allclose(
+                mine.pop("answer"), theirs.pop("answer"), atol=1e-4
+            ),
+        )
 
 
 def read(bench: Bench) -> Result:
