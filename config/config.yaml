@@ -34,6 +34,7 @@ models:
     task: forecast
     data: state
     network: {name: unet, width: 48, depth: 1}
+    lead_steps: 2
     train:
       steps: 500
       batch_size: 8
