@@ -114,12 +114,15 @@ class Train(Section):
     )
 
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp64"] = Field(
-        "auto", description="`auto` is bf16 on a GPU that has it, else fp32. fp16 scales the loss."
+        "auto",
+        description="`auto` is bf16 where the hardware has it and it is faster, else fp32. fp16 scales the loss.",
     )
     deterministic: bool = Field(
         False, description="Use only deterministic kernels, so that runs on a GPU repeat bit for bit."
     )
-    compile: bool = Field(False, description="Compile the model with torch.compile, and keep the cache.")
+    compile: bool | Literal["auto"] = Field(
+        "auto", description="Compile the steps. `auto` does so for long runs of FuXi-DA and GeoAN on CPUs."
+    )
     activation_checkpointing: bool = Field(
         False, description="Recompute each rollout step in the backward pass, to save memory."
     )

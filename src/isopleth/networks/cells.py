@@ -61,9 +61,10 @@ class Place:
     """
 
     def __init__(self, origins: Tensor, tile: tuple[int, int], domain: tuple[int, int]) -> None:
-        self.cells, self.shared = tile[0] * tile[1], bool((origins == origins[0]).all())
+        places = {(row, column) for row, column in origins.tolist()}
+        self.cells, self.shared = tile[0] * tile[1], len(places) == 1
         self.index: Tensor | None = None
-        if tile != domain or origins.any():
+        if tile != domain or places != {(0, 0)}:
             first = origins[:1] if self.shared else origins
             rows = torch.arange(tile[0])[:, None, None] + first[:, 0]
             columns = (torch.arange(tile[1])[:, None] + first[:, 1]) % domain[1]

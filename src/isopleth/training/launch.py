@@ -33,7 +33,7 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
     compute = job.run.model.compute
     prepare = prepare or f"isopleth.tasks.{job.run.model.task}.training:prepare"
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or each rank adds pages to a one-line refusal
-    if job.run.model.train.compile:
+    if job.run.model.train.compile is True:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(job.run.layout.root.absolute() / ".compiled"))
     if place := placement():
         _be_rank(job, place, threads, prepare)

@@ -56,10 +56,13 @@ def follow_launcher(stop: StopRequest) -> None:
         return
     launcher, stop_file = int(os.environ[LAUNCHER_PID]), Path(os.environ[STOP_FILE])
 
+    main = threading.get_ident()
+
     def watch() -> None:
         while os.getppid() == launcher:
-            if stop_file.exists():
+            if stop_file.exists() and not stop:
                 stop.set()
+                signal.pthread_kill(main, signal.SIGTERM)  # which also cuts a compilation short
             time.sleep(0.2)
         os._exit(1)
 

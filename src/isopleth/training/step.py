@@ -1,9 +1,10 @@
 """One optimiser step, the same whatever the ranks, their shares and the accumulation."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 from isopleth.config.train import Train
 from isopleth.tasks.base import Batch, Task
 from isopleth.training.batches import send, stage
+from isopleth.training.graph import Form, form
 from isopleth.training.losses import Loss
 from isopleth.training.optimizer import Optimizer
 from isopleth.training.precision import Precision
@@ -46,8 +48,8 @@ class Objective(nn.Module):
         with self.precision.autocast(self.device):
             return self.task.outputs(batch)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.loss(self.outputs(batch), batch)
+    def forward(self, batch: Batch, compiled: Callable[[Batch], Tensor] | None = None) -> Tensor:
+        return compiled(batch) if compiled else self.loss(self.outputs(batch), batch)
 
 
 class Stepper:
@@ -65,8 +67,8 @@ class Stepper:
             module.to(self.device, precision.weights)
         self.objective.train()
         self.optimizer = Optimizer(task.model, train, precision)
-        if train.compile:
-            self.objective.compile()
+        # By the form of a batch. Each takes the loss's factors, since it runs the backward pass too.
+        self.compiled: Mapping[Form, Callable[..., Tensor]] = {}
         self.parallel: DistributedDataParallel | None = None
         if ranks.world_size > 1:
             # Looking for unused parameters lets a network skip a branch, as on a tile with no observations.
@@ -104,15 +106,22 @@ class Stepper:
         told = np.append(share.counts, flags)
         wait = self.ranks.start_sum(torch.from_numpy(told))
         terms, parts = len(share.counts), list[Tensor]()
+
+        @cache
+        def scales() -> Tensor:
+            wait()
+            return self._scales(told[:terms]).to(self.device, self.precision.weights, non_blocking=True)
+
         for piece, seed in zip(share.pieces, share.seeds, strict=True):
             self._seed(seed)
+            if compiled := self.compiled.get(form(piece)):
+                compiled = partial(compiled, factors=scales()[1])
+                meanwhile()
             with (
                 self.parallel.no_sync() if self.parallel and piece is not share.pieces[-1] else nullcontext()
             ):
-                sums = (self.parallel or self.objective)(send(piece, self.device))
-                if not parts:
-                    wait()
-                    inverse, factors = self._scales(told[:terms]).to(sums, non_blocking=True)
+                sums = (self.parallel or self.objective)(send(piece, self.device), compiled)
+                inverse, factors = scales()
                 loss = self.optimizer.scaler.scale(sums @ factors)
                 meanwhile()
                 loss.backward()

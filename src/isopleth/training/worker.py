@@ -15,6 +15,7 @@ import yaml
 from isopleth.config.run import TrainJob
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic, remove
+from isopleth.training.compiled import compile_steps
 from isopleth.training.devices import choose_device
 from isopleth.training.export import export
 from isopleth.training.journal import keep_messages
@@ -103,6 +104,7 @@ class Worker:
             "parameters": count_parameters(task.model),
             "optimizer_groups": stepper.optimizer.describe(),
         }
+        setup |= compile_steps(self.job, stepper, loop.total, self.stop)
         if ranks.first:
             self._begin(loop, setup)
         loop.run()
