@@ -2,11 +2,15 @@
 
 import argparse
 import json
+import multiprocessing
 import os
 import pkgutil
 import platform
 import subprocess
 import sys
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 from benchmarks.harness import PEERS, ROOT, Bench, Result
@@ -26,6 +30,8 @@ ROWS = {
     "time_to_skill": ("skill:time_to_skill", "spandrel SwinIR", 10),
     "train_gpu": ("training:train_gpu", PLAIN_LOOP, 2.5),
 }
+# These need one core, so two groups run side by side, the longest first. A group's rows share files.
+GROUPS = [("analyse",), ("train_fuxi_da", "train_geoan"), ("time_to_skill",), ("ingest", "read_small"), ("read",)]
 NEEDS_DATA = {"read_small", "ingest", "analyse", "time_to_skill"}
 PACKAGES = {"isopleth", "torch", "numpy", "zarr", "tensorstore", "anemoi-datasets", "gridpp", "spandrel"}
 
@@ -37,6 +43,37 @@ def _versions(python: Path | str) -> dict[str, str]:
         [python, "-m", "pip", "list", "--format=json"], capture_output=True, check=True
     ).stdout
     return {entry["name"]: entry["version"] for entry in json.loads(listed) if entry["name"] in PACKAGES}
+
+
+def _measure(bench: Bench, works: Sequence[str]) -> dict[str, Result]:
+    rows = {}
+    for work in works:
+        started = time.perf_counter()
+        if work in NEEDS_DATA and not (bench.data / "europe").is_dir():
+            rows[work] = {"reason": "the real data is absent; name its folder with --data"}
+        else:
+            rows[work] = pkgutil.resolve_name(f"benchmarks.{ROWS[work][0]}")(bench)
+        rows[work]["row_seconds"] = time.perf_counter() - started
+    return rows
+
+
+def _claim(cores: "multiprocessing.SimpleQueue[int]") -> None:
+    os.sched_setaffinity(0, [cores.get()])
+
+
+def _measure_all(bench: Bench, works: Sequence[str]) -> Iterator[tuple[str, Result]]:
+    """Both sides of a row use the same core. Rows that are in no group have the machine to themselves."""
+    spawn, lanes = multiprocessing.get_context("spawn"), sorted(os.sched_getaffinity(0))[:2]
+    free = spawn.SimpleQueue()
+    for core in lanes:
+        free.put(core)
+    with ProcessPoolExecutor(len(lanes), spawn, _claim, (free,)) as pool:
+        groups = [pool.submit(_measure, bench, [work for work in group if work in works]) for group in GROUPS]
+        for group in as_completed(groups):
+            yield from group.result().items()
+    for work in works:
+        if not any(work in group for group in GROUPS):
+            yield from _measure(bench, [work]).items()
 
 
 def main() -> None:
@@ -60,11 +97,7 @@ def main() -> None:
     }
     earlier = {row["work"]: row for row in read_json(out)} if arguments.work and out.exists() else {}
     results = rows | earlier
-    for work in arguments.work or ROWS:
-        if work in NEEDS_DATA and not (bench.data / "europe").is_dir():
-            found: Result = {"reason": "the real data is absent; name its folder with --data"}
-        else:
-            found = pkgutil.resolve_name(f"benchmarks.{ROWS[work][0]}")(bench)
+    for work, found in _measure_all(bench, arguments.work or list(ROWS)):
         results[work] = row = rows[work] | found | setting
         write_json(out, list(results.values()))
         shown = f"not measured: {found['reason']}" if row["ratio"] is None else f"{row['ratio']:.2f}×"

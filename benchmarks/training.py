@@ -62,13 +62,16 @@ def step_seconds(steps: list[dict[str, Any]], run: Run) -> np.ndarray:
 
 
 def _isopleth(job: Path, cores: int | None = 1) -> Result:
-    """Every step counts, the first too, so any compilation is in the time. Validation is not."""
+    """Every step counts, and so does compiling them or loading them from the cache. Validation does not."""
     result, log = train(job, cores)
     steps = [record for record in log if record["event"] == "step"]
-    seconds = step_seconds(steps, run_of(job))
+    seconds, start_up = step_seconds(steps, run_of(job)), log[0].get("compile_seconds", 0)
+    total = start_up + seconds.sum()
     return result | {
-        "seconds": seconds.sum(),
-        "samples_per_second": steps[-1]["step"] * run_of(job).model.train.batch_size / seconds.sum(),
+        "seconds": total,
+        "compile_seconds": start_up,
+        "precision": log[0]["precision"],
+        "samples_per_second": steps[-1]["step"] * run_of(job).model.train.batch_size / total,
         "data_wait": np.average([record["data_wait"] for record in steps], weights=seconds),
         "losses": [steps[0]["loss"], steps[-1]["loss"]],
     }
