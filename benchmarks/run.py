@@ -31,7 +31,13 @@ ROWS = {
     "train_gpu": ("training:train_gpu", PLAIN_LOOP, 2.5),
 }
 # These need one core, so two groups run side by side, the longest first. A group's rows share files.
-GROUPS = [("analyse",), ("train_fuxi_da", "train_geoan"), ("time_to_skill",), ("ingest", "read_small"), ("read",)]
+GROUPS = [
+    ("analyse",),
+    ("train_fuxi_da", "train_geoan"),
+    ("time_to_skill",),
+    ("ingest", "read_small"),
+    ("read",),
+]
 NEEDS_DATA = {"read_small", "ingest", "analyse", "time_to_skill"}
 PACKAGES = {"isopleth", "torch", "numpy", "zarr", "tensorstore", "anemoi-datasets", "gridpp", "spandrel"}
 

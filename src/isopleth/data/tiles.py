@@ -38,8 +38,14 @@ class TileSampler:
 
 def crop(field: np.ndarray, origins: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Tiles of a field (..., y, x) that does not change, as (tile, ..., *shape). Columns wrap."""
-    rows, columns = np.arange(shape[0]), np.arange(shape[1])
-    return np.stack([field[..., (i + rows)[:, None], (j + columns) % field.shape[-1]] for i, j in origins])
+    (height, width), whole = shape, field.shape[-1]
+
+    def columns(start: int) -> slice | np.ndarray:  # slices are several times faster
+        return (
+            slice(start, start + width) if 0 <= start <= whole - width else (start + np.arange(width)) % whole
+        )
+
+    return np.stack([field[..., i : i + height, columns(j)] for i, j in origins])
 
 
 @dataclass(frozen=True)

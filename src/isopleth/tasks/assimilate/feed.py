@@ -30,9 +30,14 @@ def read_or_missing(
     shape = shape or store.grid.shape
     origins = np.zeros((len(times), 2), int) if origins is None else origins
     held = store.times[np.searchsorted(store.times, times).clip(max=len(store.times) - 1)] == times
-    values = np.full((*times.shape, len(channels or store.channels), *shape), np.nan, np.float32)
-    if held.any():
-        values[held] = store.read_tiles(times[held], origins[held.nonzero()[0]], shape, channels)
+    size = (*times.shape, len(channels or store.channels), *shape)
+    if not held.any():
+        return np.full(size, np.nan, np.float32)
+    found = store.read_tiles(times[held], origins[held.nonzero()[0]], shape, channels)
+    if held.all():
+        return found.reshape(size)
+    values = np.empty(size, np.float32)
+    values[held], values[~held] = found, np.nan
     return values
 
 
