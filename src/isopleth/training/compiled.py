@@ -39,7 +39,7 @@ class _Known(torch.autograd.Function):
         return sums
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
         return None, *vars(ctx).pop("gradients")  # autograd copies any that is still held elsewhere
 
 
