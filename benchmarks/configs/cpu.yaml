@@ -23,11 +23,11 @@ models:
     forecast_steps: 2
     control: false
     network: {name: fuxi_da, width: 16}
-    train: {steps: 100, batch_size: 8, tile: 32, validate_every: 1000, log_every: 10, compile: true}
+    train: {steps: 200, batch_size: 8, tile: 32, validate_every: 1000, log_every: 10, compile: true}
   geoan:
     task: downscale
     input: coarse
     target: world
     variables: [t2m, u10, v10, sp, tp]
     network: {name: geoan, width: 18, windows: [2, 4]}
-    train: {steps: 100, batch_size: 8, validate_every: 1000, log_every: 10, compile: true}
+    train: {steps: 200, batch_size: 8, validate_every: 1000, log_every: 10, compile: true}

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -175,9 +174,9 @@ def ingest(
 
     from isopleth.config.grids import GridSource
     from isopleth.data.ingest import stage, summary
+    from isopleth.data.store import usable_cores
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    stage.ingest(_source(GridSource, context.params), grids, out, workers or min(4, cores))
+    stage.ingest(_source(GridSource, context.params), grids, out, workers or min(4, usable_cores()))
     print(summary.describe_store(out))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +34,11 @@ def read_header(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     return header
 
 
+def usable_cores() -> int:
+    """Under Slurm these are fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def open_array(path: Path) -> ts.TensorStore:
     """A Zarr array on which a lost chunk is an error, never the fill value."""
     import tensorstore as ts
@@ -42,6 +48,7 @@ def open_array(path: Path) -> ts.TensorStore:
         "kvstore": {"driver": "file", "path": str(path.resolve())},
         "fill_missing_data_reads": False,
         "store_data_equal_to_fill_value": True,
+        "context": {"data_copy_concurrency": {"limit": usable_cores()}},
     }
     return ts.open(spec).result()
 

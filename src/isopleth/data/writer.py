@@ -18,7 +18,8 @@ from isopleth.files import atomic, read_json
 
 TILE = 32
 CHUNK_BYTES = 2**17  # below this, a chunk of a small grid takes several times
-COMPRESSOR = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
+# Large blocks keep each byte plane of the floats in one long run, which decodes faster.
+COMPRESSOR = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle", blocksize=2**19)
 
 
 def usual_step(times: np.ndarray) -> int | None:

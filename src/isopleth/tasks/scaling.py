@@ -42,7 +42,9 @@ class Scaling(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """NaN stays NaN."""
         if self.has_rain:
-            values = torch.where(self.rain, values.clamp(min=0).log1p(), values)
+            values = values.clone()
+            for k in (k for k, channel in enumerate(self.channels) if channel.rain):
+                values.select(-3, k).clamp_(min=0).log1p_()
         return (values - self.centre) / self.scale
 
     def restore(self, standard: Tensor) -> Tensor:

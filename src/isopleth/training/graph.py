@@ -36,7 +36,9 @@ class Passes(nn.Module):
     def __init__(self, objective: nn.Module, frozen: Sequence[nn.Module]) -> None:
         super().__init__()
         self.objective, self.frozen = objective, nn.ModuleList(frozen)
-        self.state: dict[str, Tensor] = dict([*self.named_parameters(), *self.named_buffers()])
+        self.state: dict[str, Tensor] = {}
+        for path, module in self.named_modules():  # each once, though a rollout may hold the model too
+            self.state |= [*module.named_parameters(path, False), *module.named_buffers(path, False)]
 
     def forward(self, batch: Batch) -> Tensor:
         return self.objective(batch)
@@ -66,7 +68,7 @@ class Passes(nn.Module):
             trained = {
                 name: state[name].requires_grad_() for name, x in self.state.items() if x.requires_grad
             }
-            sums = torch.func.functional_call(self, state, (batch,))
+            sums = torch.func.functional_call(self, state, (batch,), tie_weights=False)
             found = torch.autograd.grad(sums, list(trained.values()), factors, allow_unused=True)
             gradients = {name: x for name, x in zip(trained, found, strict=True) if x is not None}
             reached[:] = gradients

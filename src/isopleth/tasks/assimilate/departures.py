@@ -60,6 +60,9 @@ class Departures:
 
     def sites(self, slots: np.ndarray, grid: Grid, origin: np.ndarray, shape: Sequence[int]) -> Sites:
         """The accepted reports in a tile, at the times of `slots`. A slot of -1 has none."""
+        if not len(self.slot):
+            nothing = np.zeros((0, len(slots), self.value.shape[1]), np.float32)
+            return Sites(self.cell, self.position, nothing, nothing)
         starts, stops = np.searchsorted(self.slot, [slots, slots + 1])
         rows = np.concatenate([np.arange(start, stop) for start, stop in zip(starts, stops, strict=True)])
         time = np.repeat(np.arange(len(slots)), stops - starts)
