@@ -75,6 +75,6 @@ def _time_to_reach(job: Path, goal: Result) -> Result:
 
 def time_to_skill(bench: Bench) -> Result:
     goal = peer("swinir.py", bench.data / "europe", PEER_SECONDS)
-    short = {"steps": 3000, "validate_every": 200, "ema": 0.995}
+    short = {"steps": 1000, "validate_every": 100, "ema": 0.995}
     job = prepared(bench, ROOT / "config/europe.yaml", "downscaler", train=short)
     return summarise([_time_to_reach(job, goal) for _ in range(REPEATS)], [goal])

@@ -135,12 +135,25 @@ def _against_plain_loop(job: Path, cores: int | None = 1) -> Result:
     return compare(lambda: _isopleth(job, cores), lambda: ours(plain_loop, job, cores=cores), _same_losses)
 
 
+def _compiled_against_plain_loop(bench: Bench, model: str) -> Result:
+    """The ratio is with the cache. A first run without one shows after how many steps compiling has paid."""
+    job = prepared(bench, CONFIGS / "cpu.yaml", model)
+    remove(run_of(job).layout.root / ".compiled")
+    first, row = _isopleth(job), _against_plain_loop(job)
+    plain = np.median([run["seconds"] for run in row["peer_runs"]]) / run_of(job).model.train.steps
+    saved = plain * (1 - 1 / row["ratio"])
+    return row | {
+        "run_without_cache": first,
+        "break_even_steps": round(first["compile_seconds"] / saved) if saved > 0 else None,
+    }
+
+
 def train_fuxi_da(bench: Bench) -> Result:
-    return _against_plain_loop(prepared(bench, CONFIGS / "cpu.yaml", "fuxi_da"))
+    return _compiled_against_plain_loop(bench, "fuxi_da")
 
 
 def train_geoan(bench: Bench) -> Result:
-    return _against_plain_loop(prepared(bench, CONFIGS / "cpu.yaml", "geoan"))
+    return _compiled_against_plain_loop(bench, "geoan")
 
 
 def ddp(bench: Bench) -> Result:

@@ -1,6 +1,6 @@
 """gridpp_oi.py EUROPE: time gridpp's optimal interpolation of the stations into the backgrounds of 2024.
 
-The bias and the error variances come from 2020 to 2022, and the length and inflation are tuned on 2023.
+The bias and the error variances come from 2020 to 2022, and the other settings are tuned on 2023.
 """
 
 import itertools
@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 NOISE = {"msl": 50.0, "t2m": 1.0}
-NEAREST = 30  # stations for each cell
+NEAREST = (3, 5, 8, 15)  # stations for each cell; more are slower, and no more accurate
 
 folder = Path(sys.argv[1])
 background = xr.load_dataset(folder / "background.nc")
@@ -28,7 +28,9 @@ grid, weights = gridpp.Grid(latitude, longitude), np.cos(np.deg2rad(latitude))
 gridpp.set_omp_threads(1)
 
 
-def analyse(name: str, times: np.ndarray, length_km: float, inflation: float) -> tuple[float, float]:
+def analyse(
+    name: str, times: np.ndarray, nearest: int, length_km: float, inflation: float
+) -> tuple[float, float]:
     """The RMSE, and the seconds that the analyses took."""
     past = errors[name].sel(time=slice("2020", "2022"))
     bias, variance = past.mean("time").values, past.var("time").values * inflation
@@ -45,24 +47,25 @@ def analyse(name: str, times: np.ndarray, length_km: float, inflation: float) ->
         ratios = NOISE[name] ** 2 / gridpp.bilinear(grid, points, variance)
         at_points = gridpp.bilinear(grid, points, prior)
         analysis = gridpp.optimal_interpolation(
-            grid, prior, points, values, ratios, at_points, structure, NEAREST
+            grid, prior, points, values, ratios, at_points, structure, nearest
         )
         increments.append(analysis - prior)
     seconds = time.perf_counter() - started
     return float(np.sqrt(((np.array(increments) - wanted) ** 2 * weights).mean() / weights.mean())), seconds
 
 
-def tuned(name: str) -> tuple[float, float]:
-    times = errors.time.sel(time="2023").values[::61]
-    candidates = itertools.product((150, 250, 400, 550), (0.7, 1.5))
-    return min(candidates, key=lambda settings: analyse(name, times, *settings)[0])
+def tuned(name: str) -> tuple[int, float, float]:
+    """The best settings with the fewest stations that come within 1% of the lowest RMSE."""
+    times = errors.time.sel(time="2023").values[::31]
+    candidates = itertools.product(NEAREST, (150, 250, 400, 550), (0.7, 1.5))
+    rmse = {settings: analyse(name, times, *settings)[0] for settings in candidates}
+    good = [settings for settings in rmse if rmse[settings] <= 1.01 * min(rmse.values())]
+    return min(good, key=lambda settings: (settings[0], rmse[settings]))
 
 
 test = errors.time.sel(time="2024").values
-results = {name: analyse(name, test, *tuned(name)) for name in NOISE}
+chosen = {name: tuned(name) for name in NOISE}
+results = {name: analyse(name, test, *chosen[name]) for name in NOISE}
 rmse = {name: result[0] for name, result in results.items()}
-print(
-    json.dumps(
-        {"seconds": sum(result[1] for result in results.values()), "analyses": len(test), "rmse": rmse}
-    )
-)
+seconds = sum(result[1] for result in results.values())
+print(json.dumps({"seconds": seconds, "analyses": len(test), "rmse": rmse, "settings": chosen}))
