@@ -173,5 +173,5 @@ def train_gpu(bench: Bench) -> Result:
     for name in ("fuxi_da", "geoan"):
         rows[name] = row = _against_plain_loop(prepared(bench, CONFIGS / "gpu.yaml", name), None)
         rate = np.median([run["samples_per_second"] for run in row["isopleth_runs"]])
-        row["teraflops"] = rate * getattr(paper_size, name)()["flops"] / 1e12
+        row["teraflops"] = rate * ours(paper_size.measure, name, cores=None)["flops"] / 1e12
     return {"ratio": min(row["ratio"] for row in rows.values()), "gpu": torch.cuda.get_device_name(), **rows}
