@@ -1,9 +1,41 @@
 import processes
 import pytest
 
+from isopleth.config.load import load_config
+from isopleth.files import write_json
+from isopleth.workflow.local import build
+from isopleth.workflow.plan import Plan
+
+SHORT = {"steps": 4, "warmup_steps": 0, "checkpoint_every": 2, "log_every": 1, "ema": 0.5, "export": "latest"}
+
 
 @pytest.fixture(autouse=True)
 def no_process_outlives_its_test():
     yield
     while processes.STARTED:
         processes.STARTED.pop().kill()
+
+
+@pytest.fixture(scope="session")
+def tiny_study(tmp_path_factory):
+    config = load_config(processes.TINY, {"results_dir": tmp_path_factory.mktemp("results")})
+    config = config.changed({"splits": {"validation": {"stride": 3}}})
+    build(config, through="train", threads=1)
+    return config
+
+
+@pytest.fixture
+def tiny_job(tiny_study, tmp_path):
+    """Writes a job that trains one of the study's models, with `changes`, for four steps into `folder`."""
+
+    def write(name, changes, folder, **settings):
+        changed = tiny_study.changed({"models": {name: changes}})
+        changed = changed.changed(
+            {"models": {name: {"train": SHORT | settings, "compute": {"device": "cpu"}}}}
+        )
+        job = Plan(changed).stages[f"train/{name}"].arguments
+        job["run"]["output_dir"] = str(tmp_path / folder)
+        write_json(tmp_path / f"{folder}.job.json", job)
+        return tmp_path / f"{folder}.job.json"
+
+    return write

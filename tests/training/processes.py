@@ -30,6 +30,7 @@ CONTEXT.set_forkserver_preload(
     ]
 )
 HERE = str(Path(__file__).parent)
+TINY = Path(__file__).parents[1] / "tiny.yaml"
 STARTED = []
 
 

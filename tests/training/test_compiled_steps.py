@@ -4,15 +4,14 @@ import logging
 import os
 import pkgutil
 import signal
-from pathlib import Path
+from functools import partial
 
 import pytest
 import torch
 from processes import Attempt, checkpoints, records, summary, weights
 
-from isopleth.config.load import load_config
 from isopleth.config.run import TrainJob
-from isopleth.files import read_json, write_json
+from isopleth.files import read_json
 from isopleth.training import compiled
 from isopleth.training.graph import Passes, form
 from isopleth.training.launch import launch
@@ -20,43 +19,16 @@ from isopleth.training.losses import Loss
 from isopleth.training.precision import PRECISIONS
 from isopleth.training.sampling import training_samples
 from isopleth.training.step import Objective
-from isopleth.workflow.local import build
-from isopleth.workflow.plan import Plan
 
-TINY = Path(__file__).parents[1] / "tiny.yaml"
 FUXI_DA = {"observations": ["satellite"], "forecast_steps": 2, "train": {"tile": 12}}
 GEOAN = {"network": {"name": "geoan", "width": 6, "windows": [2]}}
-SHORT = {"steps": 4, "warmup_steps": 0, "checkpoint_every": 2, "log_every": 1, "export": "latest"}
-
-
-@pytest.fixture(scope="module")
-def config(tmp_path_factory):
-    config = load_config(TINY, {"results_dir": tmp_path_factory.mktemp("results")})
-    config = config.changed({"splits": {"validation": {"stride": 3}}})
-    build(config, through="train", threads=1)
-    return config
-
-
-@pytest.fixture
-def job_for(config, tmp_path):
-    def write(name, folder="run", changes=None, **settings):
-        changed = config.changed({"models": {name: changes or {}}})
-        changed = changed.changed(
-            {"models": {name: {"train": SHORT | settings, "compute": {"device": "cpu"}}}}
-        )
-        job = Plan(changed).stages[f"train/{name}"].arguments
-        job["run"]["output_dir"] = str(tmp_path / folder)
-        write_json(tmp_path / f"{folder}.job.json", job)
-        return tmp_path / f"{folder}.job.json"
-
-    return write
 
 
 @pytest.mark.parametrize(
     ("name", "changes"), [("analysis", FUXI_DA), ("downscaler", GEOAN)], ids=["fuxi_da", "geoan"]
 )
-def test_a_graph_holds_for_other_batches_and_weights(job_for, name, changes):
-    run = TrainJob.model_validate(read_json(job_for(name, changes=changes))).run
+def test_a_graph_holds_for_other_batches_and_weights(tiny_job, name, changes):
+    run = TrainJob.model_validate(read_json(tiny_job(name, changes, "run"))).run
     task = pkgutil.resolve_name(f"isopleth.tasks.{run.model.task}.training:prepare")(run)
     loss = Loss(run.model.train, task.terms, task.model.channels)
     passes = Passes(Objective(task, loss, PRECISIONS["fp32"], torch.device("cpu")), task.frozen)
@@ -79,17 +51,17 @@ def test_a_graph_holds_for_other_batches_and_weights(job_for, name, changes):
         assert (gradient - weight.grad).norm() <= 1e-3 * weight.grad.norm()
 
 
-def test_a_compiled_run_stops_resumes_and_shares_its_library_among_ranks(job_for, config, tmp_path):
-    settings = {"changes": {"network": {"width": 4}}, "precision": "fp64"}
-    job = job_for("forecast", compile=True, accumulate=2, **settings)
+def test_a_compiled_run_stops_resumes_and_shares_its_library_among_ranks(tiny_job, tiny_study, tmp_path):
+    job_for = partial(tiny_job, "forecast", {"network": {"width": 4}}, precision="fp64")
+    job = job_for("run", compile=True, accumulate=2)
     stopped = Attempt(job, prepare=None)
     stopped.until(lambda: "Compiling the step" in stopped.output)
     os.kill(stopped.processes[0].pid, signal.SIGTERM)
     assert stopped.wait() == [1] and "asked to stop while it compiled" in stopped.output
 
-    ranks = Attempt(job_for("forecast", "ranks", compile=True, **settings), 2, prepare=None)
+    ranks = Attempt(job_for("ranks", compile=True), 2, prepare=None)
     assert ranks.wait(600) == [0, 0], ranks.output
-    [library] = config.results_dir.glob("*/.compiled/*.so")
+    [library] = tiny_study.results_dir.glob("*/.compiled/*.so")
     built = library.stat().st_mtime_ns
 
     launch(job, 1)
@@ -100,7 +72,7 @@ def test_a_compiled_run_stops_resumes_and_shares_its_library_among_ranks(job_for
     assert summary(model.parent)["resumed_from"] == [2] and model.read_bytes() == unbroken
     assert list(library.parent.glob("*.so")) == [library] and library.stat().st_mtime_ns == built
 
-    launch(job_for("forecast", "eager", **settings), 1)
+    launch(job_for("eager"), 1)
     assert not records(tmp_path / "eager", "start")[0]["compiled"]
     for folder in ("run", "ranks"):
         assert records(tmp_path / folder, "start")[0]["compile_seconds"] > 0
@@ -122,16 +94,16 @@ def test_a_compiled_run_stops_resumes_and_shares_its_library_among_ranks(job_for
     ],
 )
 def test_a_long_run_that_cannot_be_compiled_says_why_and_trains_as_ever(
-    job_for, tmp_path, monkeypatch, caplog, name, changes, reason
+    tiny_job, tmp_path, monkeypatch, caplog, name, changes, reason
 ):
     def fail(*_):
         raise RuntimeError("no C++ compiler here")
 
-    monkeypatch.setattr(compiled, "LONG_RUN", SHORT["steps"])
+    monkeypatch.setattr(compiled, "LONG_RUN", 4)
     monkeypatch.setattr(compiled, "build", fail)
     caplog.set_level(logging.INFO, "isopleth")
-    launch(job_for(name, "auto", changes), 1)
-    launch(job_for(name, "never", changes, compile=False), 1)
+    launch(tiny_job(name, changes, "auto"), 1)
+    launch(tiny_job(name, changes, "never", compile=False), 1)
     [start] = records(tmp_path / "auto", "start")
     assert (start["compiled"], start["precision"]) == (False, "fp32")
     assert reason in (tmp_path / "auto/train.log").read_text()

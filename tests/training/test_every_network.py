@@ -3,19 +3,14 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
+from functools import partial
 
 import pytest
 import torch
-from processes import checkpoints, records, summary, train, weights
+from processes import TINY, checkpoints, records, summary, train, weights
 
-from isopleth.config.load import load_config
-from isopleth.files import write_json
 from isopleth.training.launch import launch
-from isopleth.workflow.local import build
-from isopleth.workflow.plan import Plan
 
-TINY = Path(__file__).parents[1] / "tiny.yaml"
 NETWORKS = {
     "unet": ("forecast", {"rollout_steps": 2, "train": {"tile": 12}}),
     "fuxi_da": ("analysis", {"forecast_steps": 2}),
@@ -23,32 +18,11 @@ NETWORKS = {
     "stencil": ("downscaler", {}),
     "geoan": ("downscaler", {"network": {"name": "geoan", "width": 6}}),
 }
-SHORT = {"steps": 4, "warmup_steps": 0, "checkpoint_every": 2, "log_every": 1, "ema": 0.5, "export": "latest"}
-
-
-@pytest.fixture(scope="module")
-def config(tmp_path_factory):
-    config = load_config(TINY, {"results_dir": tmp_path_factory.mktemp("results")})
-    config = config.changed({"splits": {"validation": {"stride": 3}}})
-    build(config, through="train", threads=1)
-    return config
 
 
 @pytest.fixture(params=NETWORKS)
-def job_for(request, config, tmp_path):
-    name, changes = NETWORKS[request.param]
-
-    def write(folder, **settings):
-        changed = config.changed({"models": {name: changes}})
-        changed = changed.changed(
-            {"models": {name: {"train": SHORT | settings, "compute": {"device": "cpu"}}}}
-        )
-        job = Plan(changed).stages[f"train/{name}"].arguments
-        job["run"]["output_dir"] = str(tmp_path / folder)
-        write_json(tmp_path / f"{folder}.job.json", job)
-        return tmp_path / f"{folder}.job.json"
-
-    return write
+def job_for(request, tiny_job):
+    return partial(tiny_job, *NETWORKS[request.param])
 
 
 def test_ranks_accumulation_and_recomputing_give_the_same_weights(job_for, tmp_path):
@@ -73,9 +47,9 @@ def test_a_resumed_run_is_bit_identical(job_for, tmp_path, precision):
     assert any(record["gradient_norm"] for record in records(model.parent, "step"))
 
 
-def test_by_hand_under_torchrun(config, tmp_path):
+def test_by_hand_under_torchrun(tiny_study, tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", "2"]
-    command += ["-m", "isopleth", "train", "--config", TINY, "--results-dir", config.results_dir]
+    command += ["-m", "isopleth", "train", "--config", TINY, "--results-dir", tiny_study.results_dir]
     command += ["--model", "forecast", "--iterations", "3", "--output-dir", tmp_path]
     done = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}
