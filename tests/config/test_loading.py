@@ -70,6 +70,7 @@ def test_a_fault_is_named_by_its_key(key, value, message):
         (b"", "holds no `key: value` lines"),
         (b"name: a\nseed: 1\nname: b\n", "line 3: 'name' is set twice"),
         (b"splits:\n\ttrain: 1\n", "Indent with spaces"),
+        (b"# a\nname:\xc2\xa0a\nseed: 1\n", "Line 2 has a non-breaking space"),
         (b"name: caf\xe9\n", "not UTF-8"),
         (b"a: " + b"[" * 5000, "nested more than 32 deep"),
         (b"a: &a [*a]", "more than 100,000 values"),

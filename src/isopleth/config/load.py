@@ -73,6 +73,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        if (at := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            hint += f" Line {len(text[: at + 1].splitlines())} has a non-breaking space; use a plain one."
         raise IsoplethError(f"{path}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
         raise IsoplethError(
