@@ -7,7 +7,7 @@ from itertools import islice
 from benchmarks.harness import Bench, Result, compare, ours
 from benchmarks.training import CONFIGS, prepared, run_of
 from isopleth.allocator import keep_freed_memory
-from isopleth.tasks.assimilate.training import Assimilation
+from isopleth.assimilation.samples import Assimilation
 from isopleth.training.prefetch import Prefetcher
 from isopleth.training.sampling import training_samples
 

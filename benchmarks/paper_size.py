@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness import Result
-from isopleth.networks.forecast import ForecastNetwork
-from isopleth.networks.fuxi_da import FuXiDA
-from isopleth.networks.geoan import GeoAN
+from isopleth.assimilation.networks.fuxi_da import FuXiDA
+from isopleth.downscaling.networks.geoan import GeoAN
+from isopleth.forecasting.networks import ForecastNetwork
 
 Work = tuple[nn.Module, Callable[[], Tensor], int]  # a network, its forward pass, and the values in a sample
 

@@ -11,11 +11,11 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks.harness import ROOT, Bench, Result, compare, ours, peer
 from benchmarks.training import CONFIGS, prepared, run_of
+from isopleth.assimilation.data import AnalysisData
 from isopleth.data.splits import sample_times
 from isopleth.data.store import Store
-from isopleth.feeds.assimilate import AnalysisData
-from isopleth.inference.model import trained_model
-from isopleth.inference.period import predict_blocks
+from isopleth.model.loaded import trained_model
+from isopleth.model.period import predict_blocks
 
 
 def analyse_test(job: str) -> Result:

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 
 from benchmarks.harness import ROOT, Bench, Result, ours, peer
 from benchmarks.training import prepared, run_of, step_seconds, train
-from isopleth.data.predictor import Predictor
-from isopleth.feeds.base import RunData
-from isopleth.inference.model import open_model
-from isopleth.inference.period import predict_blocks, write_period
-from isopleth.tasks.fitting import fit, load_fit, open_data
+from isopleth.model.fitting import fit, load_fit, open_data
+from isopleth.model.loaded import open_model
+from isopleth.model.period import predict_blocks, write_period
+from isopleth.model.predictor import Predictor
+from isopleth.model.run_data import RunData
 
 STEPS = (100, 300, 1000, 3000)
 PEER_SECONDS = (3, 10, 30, 100, 300)

@@ -16,9 +16,9 @@ from benchmarks.harness import ROOT, Bench, Result, compare, ours, process
 from isopleth.config.load import load_config
 from isopleth.config.run import Run, TrainJob
 from isopleth.files import read_json, remove
-from isopleth.tasks.base import Task
-from isopleth.tasks.batch import Batch
-from isopleth.tasks.spec import TASKS
+from isopleth.model.batch import Batch
+from isopleth.model.task import Task
+from isopleth.model.tasks import TASKS
 from isopleth.training.batches import send
 from isopleth.training.precision import choose_precision
 from isopleth.training.sampling import training_samples

@@ -16,6 +16,20 @@ def real_data():
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The results of the tiny workflow."""
+    from studies import build
+
+    from isopleth.config.load import load_config
+
+    config = load_config(
+        Path(__file__).with_name("tiny.yaml"), {"results_dir": tmp_path_factory.mktemp("tiny")}
+    )
+    build(config, through="predict")
+    return config.layout
+
+
 def pytest_collection_modifyitems(items):
     """Start the files that take longest first, so that parallel workers end together."""
     order = {"slurm": 0, "workflow": 1, "training": 2}

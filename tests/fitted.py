@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from isopleth.assimilation.observations.stations import StationReports
 from isopleth.ingest.given import NewData
-from isopleth.observations.stations import StationReports
-from isopleth.tasks.fitting import fit, fit_baselines, open_data
-from isopleth.tasks.spec import TASKS
+from isopleth.model.fitting import fit, fit_baselines, open_data
+from isopleth.model.tasks import TASKS
 
 
 def _data_with(run, names):

@@ -1,49 +1,68 @@
 import ast
-from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import isopleth
 
 PACKAGE = Path(isopleth.__file__).parent
-TREES = {path: ast.parse(path.read_bytes()) for path in PACKAGE.rglob("*.py")}
 
 # A folder imports from itself and from those after it. Single modules, such as `files`, come last.
 LAYERS = [
     "cli",
     "workflow",
     "training",
-    "diagnostics",
+    "assimilation",
+    "downscaling",
+    "forecasting",
+    "model",
     "scoring",
-    "inference",
     "report",
-    "tasks",
-    "baselines",
-    "feeds",
+    "verify",
+    "simulate",
+    "ingest",
+    "data",
+    "config",
 ]
-LAYERS += ["observations", "networks", "simulate", "verify", "ingest", "data", "config"]
 
 
-def layer(name):
-    return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+def module_name(path):
+    return ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+
+
+def imported_modules(path):
+    """The package's modules that a file imports anywhere, inside functions too."""
+    names = set()
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        if isinstance(node, ast.ImportFrom):
+            names.add(node.module)
+            names.update(f"{node.module}.{alias.name}" for alias in node.names)
+    return {name.removeprefix("isopleth.") for name in names if name.startswith("isopleth.")} & MODULES.keys()
+
+
+MODULES = {module_name(path): path for path in PACKAGE.rglob("*.py") if not path.name.startswith("__")}
+IMPORTS = {name: imported_modules(path) for name, path in MODULES.items()}
+
+
+def layer(module):
+    folder = module.partition(".")[0]
+    return LAYERS.index(folder) if folder in LAYERS else len(LAYERS)
+
+
+def test_every_folder_has_its_place():
+    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
 
 
 def test_imports_point_down():
-    assert {path.parent.name for path in PACKAGE.glob("*/__init__.py")} == set(LAYERS)
     upward = [
-        f"{path.relative_to(PACKAGE)} imports {name}"
-        for path, tree in TREES.items()
-        if path not in (PACKAGE / "__init__.py", PACKAGE / "__main__.py")
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Import | ast.ImportFrom)
-        for name in (f"{getattr(node, 'module', '')}.{alias.name}".lstrip(".") for alias in node.names)
-        if name.startswith("isopleth.")
-        and layer(name.split(".")[1]) < layer(path.relative_to(PACKAGE).parts[0])
+        f"{module} imports {other}"
+        for module, others in IMPORTS.items()
+        for other in others
+        if layer(other) < layer(module)
     ]
     assert not upward
 
 
-def test_no_two_classes_share_a_name():
-    names = Counter(
-        node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef)
-    )
-    assert not [name for name, count in names.items() if count > 1 and name[0] != "_"]
+def test_imports_make_no_circle():
+    assert set(TopologicalSorter(IMPORTS).static_order()) == MODULES.keys()

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from isopleth.errors import IsoplethError
 
 if TYPE_CHECKING:
+    from isopleth.assimilation.apply import assimilate
+    from isopleth.assimilation.cycle import cycle
     from isopleth.data.dataset import open_store
-    from isopleth.inference.assimilate import assimilate
-    from isopleth.inference.cycle import cycle
-    from isopleth.inference.downscale import downscale
-    from isopleth.inference.forecast import forecast
-    from isopleth.inference.model import load_model
+    from isopleth.downscaling.apply import downscale
+    from isopleth.forecasting.apply import forecast
+    from isopleth.model.loaded import load_model
     from isopleth.workflow.samples import samples
 
 __all__ = [
@@ -31,11 +31,11 @@ __all__ = [
 
 _MODULES = {
     "open_store": "data.dataset",
-    "assimilate": "inference.assimilate",
-    "cycle": "inference.cycle",
-    "downscale": "inference.downscale",
-    "forecast": "inference.forecast",
-    "load_model": "inference.model",
+    "assimilate": "assimilation.apply",
+    "cycle": "assimilation.cycle",
+    "downscale": "downscaling.apply",
+    "forecast": "forecasting.apply",
+    "load_model": "model.loaded",
     "samples": "workflow.samples",
 }
 

@@ -10,7 +10,7 @@ import xarray as xr
 import isopleth
 from isopleth.config.layout import Layout
 from isopleth.data.statistics import Statistics
-from isopleth.tasks.saved import load_model
+from isopleth.model.saved import load_model
 from isopleth.training import checkpoints
 from isopleth.verify.compare import compare
 from isopleth.verify.table import print_table

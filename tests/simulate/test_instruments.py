@@ -5,7 +5,7 @@ from scipy.interpolate import RegularGridInterpolator
 from isopleth.config.simulate import AtmosphereSource, SimulatedSatelliteSource, SimulatedStationSource
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
-from isopleth.data.reports import Reports
+from isopleth.data.report_store import read_all_reports
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.data.writer import write_store
@@ -43,7 +43,7 @@ def reports(world, tmp_path):
     def observe(of=world, **settings):
         source = SimulatedStationSource(kind="simulated_stations", of="world", **settings)
         stations.generate(source, of, tmp_path / "stations.zarr")
-        return Reports.read(tmp_path / "stations.zarr")
+        return read_all_reports(tmp_path / "stations.zarr")
 
     return observe
 

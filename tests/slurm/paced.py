@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from isopleth.networks.forecast import ForecastNetwork
+from isopleth.forecasting.networks import ForecastNetwork
 
 
 class Paced(ForecastNetwork):

@@ -11,11 +11,11 @@ import torch
 from processes import TINY, checkpoints, records, summary, train, weights
 
 import isopleth
+from isopleth.assimilation.networks import patches
 from isopleth.config.run import TrainJob
 from isopleth.files import read_json
-from isopleth.networks import patches
-from isopleth.tasks.fitting import open_data
-from isopleth.tasks.spec import TASKS
+from isopleth.model.fitting import open_data
+from isopleth.model.tasks import TASKS
 from isopleth.training.batches import send
 from isopleth.training.launch import launch
 

@@ -295,7 +295,7 @@ def test_a_changed_run_starts_afresh_and_says_why(tmp_path, hashes, reason):
 
 
 def test_the_override_keeps_a_run_across_a_code_change_and_is_recorded(tmp_path, exact):
-    from isopleth.tasks.saved import read_model
+    from isopleth.model.saved import read_model
 
     folder, new = tmp_path / "run", {"code_hash": "new"}
     fail(write_job(folder, options={"fault": "SIGTERM", "at": 8}, **EXACT))

@@ -7,7 +7,7 @@ from isopleth import IsoplethError
 from isopleth.config.messages import checked
 from isopleth.config.run import TrainJob
 from isopleth.config.train import Train
-from isopleth.tasks.own_terms import add_own_terms
+from isopleth.model.custom_terms import add_own_terms
 from isopleth.training.trials import try_training_parts
 
 TERMS = {"smooth": {"path": "own_parts:smooth", "weight": 3}, "bias": "own_parts:by_sample"}

@@ -12,8 +12,8 @@ from toy import CHANNELS, Model
 
 from isopleth.config.train import Compute, Train
 from isopleth.errors import IsoplethError
-from isopleth.tasks.batch import Batch
-from isopleth.tasks.losses import SPREAD, Loss, error_terms
+from isopleth.model.batch import Batch
+from isopleth.model.losses import SPREAD, Loss, error_terms
 from isopleth.training.optimizer import Optimizer, count_parameters
 from isopleth.training.precision import PRECISIONS
 from isopleth.training.prefetch import Prefetcher

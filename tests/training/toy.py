@@ -14,9 +14,9 @@ from torch import nn
 
 from isopleth.config.run import TrainJob
 from isopleth.data.variables import Channel, channels_to_json
-from isopleth.tasks.batch import Batch
-from isopleth.tasks.losses import SPREAD, Loss, error_terms
-from isopleth.tasks.saved import SavedModel
+from isopleth.model.batch import Batch
+from isopleth.model.losses import SPREAD, Loss, error_terms
+from isopleth.model.saved import SavedModel
 
 CHANNELS = [Channel.of("t", 850), Channel.of("t", 500), Channel.of("msl")]
 SIZES = {"train": 21, "validation": 7}

@@ -12,6 +12,7 @@ from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
 from isopleth.data.prediction import Prediction
 from isopleth.data.prediction_files import write_predictions
+from isopleth.data.report_store import write_reports
 from isopleth.data.reports import Reports
 from isopleth.data.series import open_series
 from isopleth.data.splits import in_split
@@ -66,9 +67,10 @@ class Study:
             self.domain, self.channels, self.fields = STATIONS, SURFACE, self.fields[:, 1:, ROWS, COLUMNS]
             places = {name: np.tile(values, 184) for name, values in vars(STATIONS).items()}
             values = self.fields.transpose(0, 2, 1).reshape(-1, 3)
-            Reports(
+            reports = Reports(
                 self.times.repeat(6), **places, values=values, errors=np.ones_like(values), channels=SURFACE
-            ).write(path)
+            )
+            write_reports(path, [reports])
         else:
             common = {"grid": GRID, "calendar": self.calendar, "times": self.times, "channels": CHANNELS}
             write_store(path, blocks=[self.fields], origin=origin, **common)

@@ -17,7 +17,7 @@ from isopleth import IsoplethError
 from isopleth.cli.main import app
 from isopleth.config.load import load_config, read_yaml
 from isopleth.config.study import merged
-from isopleth.workflow import by_hand
+from isopleth.workflow import standalone as by_hand
 from isopleth.workflow.costs import cost, request
 from isopleth.workflow.execute import execute
 from isopleth.workflow.plan import Plan

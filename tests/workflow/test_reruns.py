@@ -138,7 +138,9 @@ def test_nothing_runs_again_for_what_changes_no_result(study):
     reordered = study.edited(
         study.config, lambda text: "# A note.\n" + yaml.safe_dump(reverse(yaml.safe_load(text)))
     )
-    commented = study.edited(study.package / "networks/fuxi_da.py", lambda text: text + "# A note.\n")
+    commented = study.edited(
+        study.package / "assimilation/networks/fuxi_da.py", lambda text: text + "# A note.\n"
+    )
     with reordered, commented, study.setting("models.analysis.compute", {"threads": 8, "nodes": 2}):
         assert study.jobs(cores=1) == set()
 
@@ -159,7 +161,7 @@ def test_a_setting_reruns_its_stage_and_what_follows(study, key, value, expected
 
 
 def test_code_reruns_the_stages_that_import_it(study):
-    with study.edited(study.package / "networks/fuxi_da.py", lambda text: text + "EDITED = 1\n"):
+    with study.edited(study.package / "assimilation/networks/fuxi_da.py", lambda text: text + "EDITED = 1\n"):
         assert study.jobs("--dry-run") == ANALYSIS
 
 

@@ -15,8 +15,9 @@ from isopleth.config.load import load_config
 from isopleth.data import writer
 from isopleth.data.joining import joined_notes
 from isopleth.files import read_json
-from isopleth.inference import backgrounds, period
+from isopleth.forecasting import backgrounds
 from isopleth.ingest.gridded.shards import ShardWriter
+from isopleth.model import period
 from isopleth.verify import aligned
 from isopleth.workflow import plan as planning
 from isopleth.workflow.execute import execute

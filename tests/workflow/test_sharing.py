@@ -11,9 +11,9 @@ from studies import build
 
 from isopleth import IsoplethError
 from isopleth.config.load import load_config, read_yaml
-from isopleth.workflow.by_hand import train_by_hand
 from isopleth.workflow.locks import claim_results, lock_results, wait_for
 from isopleth.workflow.plan import Plan
+from isopleth.workflow.standalone import train_by_hand
 from isopleth.workflow.status import listing
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 from typer.core import TyperCommand
 
 if TYPE_CHECKING:
-    from isopleth.inference.apply import Application
+    from isopleth.model.apply import Application
 
 
 class ListCommand(TyperCommand):
@@ -49,7 +49,7 @@ Extrapolate = Annotated[bool, Option("--extrapolate", help="Accept values far ou
 def application(context: Context, **inputs: Any) -> "Application":
     """From a command's options, and its inputs by role."""
     from isopleth.config.load import read_yaml
-    from isopleth.inference.apply import Application
+    from isopleth.model.apply import Application
 
     given = context.params
     settings = read_yaml(Path(given["settings"])) if given["settings"] else {}

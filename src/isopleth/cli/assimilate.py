@@ -39,7 +39,8 @@ def assimilate(
     ] = False,
 ) -> None:
     """Make analyses from backgrounds and observations."""
-    from isopleth.inference.assimilate import Operation, period_of, write_analyses
+    from isopleth.assimilation.apply import Operation, write_analyses
+    from isopleth.model.apply import period_of
 
     application = apply.application(context, background=background, observations=observations, at=at)
     write_analyses(application, Operation(period_of(period), blacklist, feedback), out)
@@ -63,8 +64,8 @@ def forecast(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make forecasts from each of some states."""
-    from isopleth.inference.assimilate import period_of
-    from isopleth.inference.forecast import write_forecasts
+    from isopleth.forecasting.apply import write_forecasts
+    from isopleth.model.apply import period_of
 
     write_forecasts(apply.application(context, initial=initial, at=at), steps, period_of(period), out)
 
@@ -95,8 +96,9 @@ def cycle(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make analyses, each from a forecast of the one before, up to the last observation."""
-    from isopleth.inference.assimilate import Operation, period_of
-    from isopleth.inference.cycle import ForecastChoice, write_cycle
+    from isopleth.assimilation.apply import Operation
+    from isopleth.assimilation.cycle import ForecastChoice, write_cycle
+    from isopleth.model.apply import period_of
 
     application = apply.application(context, background=background, observations=observations)
     operation = Operation(period_of(period), blacklist, feedback)

@@ -199,7 +199,7 @@ def _inspect_tables(tables: list[Path], options: dict[str, Any]) -> dict[str, An
 def inspect(files: Files, **options: Any) -> None:
     """Show what ingest would see in files, with a config block; or what a model needs, gives and scored."""
     if any(file.endswith(".safetensors") for file in files):
-        from isopleth.inference.card import describe
+        from isopleth.model.description import describe
 
         return print("\n\n".join(describe(Path(file)) for file in files))
     import yaml

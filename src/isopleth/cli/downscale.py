@@ -34,7 +34,7 @@ def downscale(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make fine fields from coarse ones."""
-    from isopleth.inference.downscale import write_downscaled
+    from isopleth.downscaling.apply import write_downscaled
 
     application = apply.application(context, input=coarse, terrain=terrain, at=at, historical=historical)
     for line in write_downscaled(application, out, members, seed):

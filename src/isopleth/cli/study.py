@@ -78,7 +78,7 @@ def train(
     results_dir: ResultsDir = None,
 ) -> None:
     """Train one model by hand, alone or under torchrun. What it needs is built first."""
-    from isopleth.workflow.by_hand import train_by_hand
+    from isopleth.workflow.standalone import train_by_hand
 
     train_by_hand(*_study(config, data_dir, results_dir), model, iterations, forecast_steps, output_dir)
 

@@ -12,7 +12,7 @@ from isopleth.config.model import CustomNetwork, Network
 class FuxiDa(Network):
     """The three-stream network of FuXi-DA, which reads observations on the grid."""
 
-    TARGET: ClassVar[str] = "isopleth.networks.fuxi_da:FuXiDA"
+    TARGET: ClassVar[str] = "isopleth.assimilation.networks.fuxi_da:FuXiDA"
     gains_from_compiling: ClassVar[bool] = True
     usual_start: ClassVar[str] = "mos_oi"
 
@@ -36,7 +36,7 @@ class FuxiDa(Network):
 class Covariance(Network):
     """A network that predicts the covariance for an optimal interpolation of stations."""
 
-    TARGET: ClassVar[str] = "isopleth.networks.covariance:LearnedCovariance"
+    TARGET: ClassVar[str] = "isopleth.assimilation.networks.covariance:LearnedCovariance"
     reads_points: ClassVar[bool] = True
 
     name: Literal["covariance"] = Field(description="Learned covariance.")
@@ -57,7 +57,7 @@ class Covariance(Network):
 class KrigingNetwork(Network):
     """A regression and an optimal interpolation at any points, which learn from stations alone."""
 
-    TARGET: ClassVar[str] = "isopleth.networks.kriging:Kriging"
+    TARGET: ClassVar[str] = "isopleth.assimilation.networks.kriging:Kriging"
     reads_points: ClassVar[bool] = True
     usual_start: ClassVar[str] = "mos_oi"
 

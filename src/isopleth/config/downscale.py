@@ -11,7 +11,7 @@ from isopleth.config.model import CustomNetwork, ModelConfig, Network
 class StencilNetwork(Network):
     """Isopleth's own network. It has weights for each coarse cell, so it is tied to its grid."""
 
-    TARGET: ClassVar[str] = "isopleth.networks.stencil:StencilNet"
+    TARGET: ClassVar[str] = "isopleth.downscaling.networks.stencil:StencilNet"
     usual_start: ClassVar[str] = "ridge"
 
     name: Literal["stencil"] = Field(description="A shared gated MLP between weights of each coarse cell.")
@@ -41,7 +41,7 @@ class StencilNetwork(Network):
 class GeoANNetwork(Network):
     """GeoAN (Song et al. 2025). A trained one can move to another domain with cells of the same size."""
 
-    TARGET: ClassVar[str] = "isopleth.networks.geoan:GeoAN"
+    TARGET: ClassVar[str] = "isopleth.downscaling.networks.geoan:GeoAN"
     gains_from_compiling: ClassVar[bool] = True
     needs_terrain: ClassVar[bool] = True
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, FiniteFloat, field_validator
 
 from isopleth.config.base import Name, Section
-from isopleth.config.own import Own
+from isopleth.config.custom import Own
 from isopleth.config.splits import Splits
 from isopleth.config.train import Train
 

@@ -58,16 +58,18 @@ class ExperimentalConfig(ModelConfig):
     def experiments(self) -> dict[str, Experiment]:
         found = {
             "diagnostics": Experiment(
-                "isopleth.diagnostics.sensitivity:diagnose", "diagnostics", control=self.has_control()
+                "isopleth.assimilation.experiments.sensitivity:diagnose",
+                "diagnostics",
+                control=self.has_control(),
             )
         }
         if self.cycling:
             found["cycling"] = Experiment(
-                "isopleth.diagnostics.cycling:cycle", "cycling", default=True, scored=True
+                "isopleth.assimilation.experiments.cycling:cycle", "cycling", default=True, scored=True
             )
         if self.withheld:
             found["withheld"] = Experiment(
-                "isopleth.diagnostics.withheld:apply",
+                "isopleth.assimilation.experiments.withheld:apply",
                 "withheld",
                 default=True,
                 sources=[self.withheld.observations],

@@ -11,7 +11,7 @@ from isopleth.config.model import CustomNetwork, ModelConfig, Network
 class UNet(Network):
     """A compact U-Net that predicts the change over one time step."""
 
-    TARGET: ClassVar[str] = "isopleth.networks.forecast:ForecastNetwork"
+    TARGET: ClassVar[str] = "isopleth.forecasting.networks:ForecastNetwork"
 
     name: Literal["unet"] = Field(description="The built-in forecast network.")
     width: int = Field(32, ge=2, le=4096, multiple_of=2, description="Features of each 2×2 patch of cells.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeInt
 
 from isopleth.config.base import Name, Section
-from isopleth.config.own import Own
+from isopleth.config.custom import Own
 from isopleth.config.train import Compute, Train
 
 

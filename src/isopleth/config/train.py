@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from isopleth.config.base import Name, Section
-from isopleth.config.own import LossTerm, Own
+from isopleth.config.custom import LossTerm, Own
 
 DEFAULT_STEPS = 1000
 

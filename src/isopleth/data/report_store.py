@@ -214,3 +214,9 @@ class ReportStore:
             codes, names = pd.factorize(values.astype(object))
             return names[codes]
         return values
+
+
+def read_all_reports(path: Path) -> Reports:
+    """Every report of a store. `ReportStore` reads them by period."""
+    store = ReportStore(path)
+    return store.between(*store.span)

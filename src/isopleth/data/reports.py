@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -98,16 +97,3 @@ class Reports:
         }
         whole = replace(tables[0], **columns)
         return whole.take(np.argsort(whole.time, kind="stable")) if (np.diff(whole.time) < 0).any() else whole
-
-    def write(self, path: Path) -> None:
-        from isopleth.data.report_store import write_reports
-
-        write_reports(path, [self])
-
-    @classmethod
-    def read(cls, path: Path) -> "Reports":
-        """A whole store. `ReportStore` reads one by period."""
-        from isopleth.data.report_store import ReportStore
-
-        store = ReportStore(path)
-        return store.between(*store.span)

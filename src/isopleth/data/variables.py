@@ -268,3 +268,7 @@ def channels_from_json(saved: Sequence[dict[str, Any]]) -> tuple[Channel, ...]:
         if entry.pop("accumulated", False):
             entry["method"] = "sum"
     return tuple(Channel(**entry) for entry in entries)
+
+
+def variables_of(channels: Sequence[Channel]) -> list[str]:
+    return list(dict.fromkeys(channel.variable for channel in channels))

@@ -11,13 +11,13 @@ import numpy as np
 from isopleth.data.calendar import HOUR
 from isopleth.data.domain import Domain, Points
 from isopleth.data.grid import Grid
+from isopleth.data.pairing import interval
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import bilinear, bilinear_at, conservative, positions
 from isopleth.data.reports import station_key
 from isopleth.data.series import Series, covered, in_parts
 from isopleth.data.variables import Channel, folded, split_angles
 from isopleth.errors import IsoplethError
-from isopleth.feeds.pairing import interval
 
 Move = Callable[[np.ndarray], np.ndarray]
 _OVER_TIME: dict[Any, np.ufunc] = {"minimum": np.minimum, "maximum": np.maximum}

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from isopleth.config.splits import Period
 from isopleth.data.calendar import DAY, HOUR
+from isopleth.data.pairing import refuse_shifted, refuse_unpaired
 from isopleth.data.series import Series, StationSeries
 from isopleth.data.splits import dated
 from isopleth.data.variables import Channel, folded
 from isopleth.errors import IsoplethError, suggest
-from isopleth.feeds.pairing import refuse_shifted, refuse_unpaired
 from isopleth.scoring.matching import Matched, MatchedPredictions, length, mover, reached
 from isopleth.scoring.opening import Opened
 from isopleth.verify.aligned import Aligned

@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 from isopleth.config.simulate import SimulatedStationSource
 from isopleth.data.grid import Grid, unit_vectors
 from isopleth.data.regrid import bilinear_at
+from isopleth.data.report_store import write_reports
 from isopleth.data.reports import Reports
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
@@ -48,7 +49,7 @@ def generate(source: SimulatedStationSource, of: Store, out: Path) -> None:
     gross = random.random(values.shape) < source.gross
     errors[gross] = np.copysign(random.uniform(10, 30, gross.sum()), errors[gross])
     values = np.maximum(values + noise * errors, [0 if channel.rain else -np.inf for channel in channels])
-    Reports(
+    reports = Reports(
         time=of.times[time],
         station=np.array([f"S{k + 1:04}" for k in range(source.count)], dtype=object)[station],
         latitude=latitude[station],
@@ -60,7 +61,8 @@ def generate(source: SimulatedStationSource, of: Store, out: Path) -> None:
         channels=channels,
         calendar=of.calendar,
         origin="simulated",
-    ).write(out)
+    )
+    write_reports(out, [reports])
 
 
 def _profiles(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from isopleth.tasks.batch import Batch
+from isopleth.model.batch import Batch
 
 
 def _each(batch: Batch, change: Callable[[Tensor], Tensor]) -> Batch:

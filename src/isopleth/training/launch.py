@@ -17,7 +17,7 @@ from pathlib import Path
 from isopleth.config.run import TrainJob
 from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
-from isopleth.tasks.spec import TASKS
+from isopleth.model.tasks import TASKS
 from isopleth.training.signals import LAUNCHER_PID, STOP_FILE, StopRequest, follow_launcher, on_stop_signal
 from isopleth.training.topology import STARTED_BY_SRUN, Topology, find_topology
 

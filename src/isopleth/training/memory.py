@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from isopleth.tasks.batch import Batch
+from isopleth.model.batch import Batch
 
 CPU_BUDGET = 2**30  # bytes of activations
 GPU_SHARE = 1 / 3  # of its memory; the rest is for weights, the optimiser and the backward pass

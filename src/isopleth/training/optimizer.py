@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from isopleth.config.own import Own
+from isopleth.config.custom import Own
 from isopleth.config.train import Train
+from isopleth.custom import blaming_own, load_own
 from isopleth.errors import IsoplethError
-from isopleth.own import blaming_own, load_own
 from isopleth.training.muon import Muon
 from isopleth.training.precision import Precision
 

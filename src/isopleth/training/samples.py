@@ -16,8 +16,8 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.prediction_files import write_predictions
 from isopleth.data.series import in_parts
 from isopleth.errors import IsoplethError
-from isopleth.tasks.base import Task, TrainingSplit
-from isopleth.tasks.spec import TASKS
+from isopleth.model.task import Task, TrainingSplit
+from isopleth.model.tasks import TASKS
 from isopleth.training.sampling import training_samples, validation_seeds
 
 Sample = dict[str, Any]

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from isopleth.config.train import Train
-from isopleth.tasks.base import Task
-from isopleth.tasks.batch import Batch
-from isopleth.tasks.losses import Loss
-from isopleth.tasks.own_terms import add_own_terms
+from isopleth.model.batch import Batch
+from isopleth.model.custom_terms import add_own_terms
+from isopleth.model.losses import Loss
+from isopleth.model.task import Task
 from isopleth.training.batches import send, stage
 from isopleth.training.memory import out_of_memory, samples_that_fit, splittable
 from isopleth.training.optimizer import Optimizer

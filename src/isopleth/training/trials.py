@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from isopleth.config.own import LossTerm, Own
+from isopleth.config.custom import LossTerm, Own
 from isopleth.config.run import Run
 from isopleth.config.train import Train
+from isopleth.custom import blaming_own
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
-from isopleth.own import blaming_own
-from isopleth.tasks.own_terms import OwnScore
-from isopleth.tasks.spec import TASKS
+from isopleth.model.custom_terms import OwnScore
+from isopleth.model.tasks import TASKS
 from isopleth.training.batches import stage
 from isopleth.training.optimizer import Optimizer
 from isopleth.training.precision import PRECISIONS

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isopleth.tasks.batch import Batch
+from isopleth.model.batch import Batch
 from isopleth.training.batches import send, stage
 from isopleth.training.prefetch import Prefetcher
 from isopleth.training.sampling import validation_seeds

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from isopleth.errors import IsoplethError
-from isopleth.tasks.saved import read_model
+from isopleth.model.saved import read_model
 
 log = logging.getLogger(__name__)
 

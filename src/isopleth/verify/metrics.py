@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from isopleth.config.custom import Own
 from isopleth.config.evaluation import Evaluation
-from isopleth.config.own import Own
+from isopleth.custom import blaming_own, load_own
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
-from isopleth.own import blaming_own, load_own
 from isopleth.verify import sums as summing
 from isopleth.verify.bootstrap import Sums
 from isopleth.verify.pair import Array, Pair, Truth

@@ -10,11 +10,11 @@ from typing import Any
 from isopleth.config.study import Config
 from isopleth.errors import IsoplethError
 from isopleth.verify.table import columns
-from isopleth.workflow.by_hand import prepared
 from isopleth.workflow.costs import GB, Cost, cost
 from isopleth.workflow.downloads import fetch
 from isopleth.workflow.execute import Job
 from isopleth.workflow.plan import Plan
+from isopleth.workflow.standalone import prepared
 from isopleth.workflow.trials import try_without_data
 from isopleth.workflow.volumes import Volume, volumes
 

@@ -18,7 +18,8 @@ from isopleth.workflow.syntax import essence, outline
 # These start, stop, show or file the work, or serve commands alone; torch is a library like any other.
 # The config's code counts member by member, below.
 _INERT = re.compile(
-    r"torch(\..*)?|isopleth(\.(allocator|cli|config|errors|files|gpus|own|progress|remote|observations\.table|tasks\.(parts|spec|\w+\.(new_data|spec))|training\."
+    r"torch(\..*)?|isopleth(\.(allocator|cli|config|errors|files|gpus|custom|progress|remote|"
+    r"assimilation\.observations\.table|model\.tasks|\w+\.new_data|training\."
     r"(compiling|curves|devices|journal|launch|memory|meter|notify|prefetch|signals|topology|tracking))(\..*)?)?"
 )
 _RESOLVING = ("layout", "load", "messages", "private", "study")  # they only give settings and paths

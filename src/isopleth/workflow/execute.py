@@ -24,8 +24,8 @@ from isopleth.config.study import Config, merged
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic, read_json, write_json
+from isopleth.model.tasks import TASKS
 from isopleth.shares import ALONE, PeriodShare, Shares
-from isopleth.tasks.spec import TASKS
 from isopleth.workflow.inputs import InputHashes
 from isopleth.workflow.locks import wait_for
 from isopleth.workflow.plan import secrets_variable

@@ -7,7 +7,7 @@ from isopleth.config.load import load_config
 from isopleth.config.splits import SplitName
 from isopleth.errors import IsoplethError, suggest
 from isopleth.training.samples import Samples
-from isopleth.workflow.by_hand import prepared
+from isopleth.workflow.standalone import prepared
 
 
 def samples(

@@ -14,7 +14,7 @@ from isopleth.config.sources import parent
 from isopleth.config.splits import SplitName
 from isopleth.config.study import Config
 from isopleth.errors import IsoplethError
-from isopleth.tasks.spec import TASKS
+from isopleth.model.tasks import TASKS
 from isopleth.workflow.receipts import as_it_ran
 from isopleth.workflow.trials import own_code
 from isopleth.workflow.upstream import Stage, Upstream
@@ -56,7 +56,7 @@ class Downstream(Upstream):
         return self._add(
             f"predict/{run.name}",
             run.model.prediction_settings() | self._splits("test"),
-            ["isopleth.inference.workflow:predict_model", *self._predicting(run)],
+            ["isopleth.model.split_predictions:predict_model", *self._predicting(run)],
             [*self._read_by(run), self._train(run)],
             [*predictions, *map(forecasts_from, predictions)],
             run=run,
@@ -73,7 +73,11 @@ class Downstream(Upstream):
             run.model.baseline_settings()
             | self._splits("train", "validation", *["test"] * keep)
             | {"keep": keep},
-            ["isopleth.inference.workflow:make_baselines", *spec.baselines.values(), *self._predicting(run)],
+            [
+                "isopleth.model.split_predictions:make_baselines",
+                *spec.baselines.values(),
+                *self._predicting(run),
+            ],
             [
                 *self._read_by(run),
                 *(self._fit(run, name) for name in spec.baselines_need),
@@ -146,13 +150,13 @@ class Downstream(Upstream):
 
     def _score(self, run: Run, split: SplitName) -> Stage:
         """Its baselines."""
-        run, code = self.runs[run.baselines], "isopleth.inference.scoring:score_baselines"
+        run, code = self.runs[run.baselines], "isopleth.model.split_scores:score_baselines"
         name = f"score/{run.name}" + f".on.{split}" * (split != "test")
         made = [self._baselines(run), *self._own_baselines(run)]
         return self._scoring(name, run, self._splits(split), code, made, split=split)
 
     def _validate(self, run: Run) -> Stage:
-        train, code = run.model.train, "isopleth.training.kept:validate"
+        train, code = run.model.train, "isopleth.training.checkpoint_scores:validate"
         steps = (
             train.model_dump(mode="json", include={"evaluate", "checkpoint_every"}) if _by_step(run) else {}
         )

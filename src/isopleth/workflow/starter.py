@@ -20,11 +20,11 @@ from isopleth.config.messages import checked
 from isopleth.config.observations import StationSource
 from isopleth.config.study import Config
 from isopleth.data.calendar import DAY, duration
+from isopleth.data.pairing import refuse_unpaired
 from isopleth.data.proposed_splits import propose_splits
 from isopleth.data.splits import dated
 from isopleth.data.variables import folded
 from isopleth.errors import IsoplethError, suggest
-from isopleth.feeds.pairing import refuse_unpaired
 from isopleth.ingest.given import holds_reports
 from isopleth.ingest.survey import Extent, survey_grids, survey_tables
 from isopleth.workflow.sizing import analysis_settings, downscaler_settings

@@ -7,8 +7,8 @@ from typing import Any
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.run import Run
 from isopleth.config.study import Config
-from isopleth.own import load_own
-from isopleth.tasks.spec import TASKS
+from isopleth.custom import load_own
+from isopleth.model.tasks import TASKS
 
 
 def own_code(run: Run) -> list[str]:
@@ -34,7 +34,7 @@ def try_own_code(run: Run) -> None:
         data = TASKS[run.model.task].load("data").before_training(run)
         _try_training(run, data.channels, data.tiles().shape)
         for name in run.model.baselines:
-            resolve_name("isopleth.inference.own_baselines:try_baseline")(data, name)
+            resolve_name("isopleth.model.custom_baselines:try_baseline")(data, name)
 
 
 def try_without_data(config: Config, volumes: Mapping[str, Any]) -> None:

@@ -7,14 +7,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from isopleth.assimilation.observations.table import OBSERVATION_TYPES, type_of
 from isopleth.config.private import PRIVATE
 from isopleth.config.run import Run
 from isopleth.config.sources import STATION_KINDS, parent
 from isopleth.config.study import Config
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError
-from isopleth.observations.table import OBSERVATION_TYPES, type_of
-from isopleth.tasks.spec import TASKS
+from isopleth.model.tasks import TASKS
 
 # For each kind of source that is no observation, the rule and the function that make its store.
 MAKERS = {
@@ -159,7 +159,7 @@ class Upstream:
         return self._add(
             f"fit/{run.name}.{name}",
             run.model.fit_settings() | self._splits("train", "validation"),
-            ["isopleth.tasks.fitting:fit_alone", TASKS[run.model.task].fits[name], *self._reading(run)],
+            ["isopleth.model.fitting:fit_alone", TASKS[run.model.task].fits[name], *self._reading(run)],
             [*self._read_by(run), *(self._fit(run, other) for other in run.model.fit_needs(name))],
             [run.fitted(name)],
             run=run,
@@ -176,7 +176,7 @@ class Upstream:
                 run.model.baseline_settings()
                 | self._splits("train", "validation")
                 | {name: own.model_dump()},
-                ["isopleth.inference.own_baselines:fit", own.path, *self._reading(run)],
+                ["isopleth.model.custom_baselines:fit", own.path, *self._reading(run)],
                 self._read_by(run),
                 [run.fitted(name)],
                 run=run,
@@ -203,7 +203,7 @@ class Upstream:
         return self._add(
             f"backgrounds/{run.name}.step{steps}",
             {},
-            ["isopleth.inference.backgrounds:make"],
+            ["isopleth.forecasting.backgrounds:make"],
             [*self._read_by(run), self._train(run)],
             [out := self.layout.backgrounds(run.name, steps)],
             run=run,

@@ -1,0 +1,231 @@
+"""What an analysis reads at each time, and the checks of a run's data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Self
+
+import numpy as np
+
+from isopleth.assimilation.observations.base import Backgrounds, Observations
+from isopleth.assimilation.observations.stations import StationReports
+from isopleth.assimilation.observations.table import OBSERVATION_TYPES, type_of
+from isopleth.assimilation.withholding import AtWithheld, WithheldStations, station_truth, withheld_stations
+from isopleth.config.assimilate import AssimilateConfig
+from isopleth.config.run import Run
+from isopleth.config.splits import SplitName
+from isopleth.data.grid import Grid
+from isopleth.data.pairing import refuse_other_units, refuse_unpaired
+from isopleth.data.series import StationSeries, read_or_missing
+from isopleth.data.splits import sample_times
+from isopleth.data.store import Store
+from isopleth.errors import IsoplethError
+from isopleth.forecasting.data import offsets
+from isopleth.model.predictor import Inputs, Predictor
+from isopleth.model.run_data import SPLITS, RunData, Withholding
+
+
+@dataclass
+class AnalysisFeed:
+    """Backgrounds with their observations.
+
+    `Inputs.extra` has each static field by name; `earlier` (time, history, channel, y, x), the backgrounds `history`
+    seconds before; and `previous`, those one `step` before. They are NaN where there is none.
+    """
+
+    backgrounds: Backgrounds
+    observations: dict[str, Observations]
+    static: dict[str, np.ndarray]
+    step: int
+    history: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __post_init__(self) -> None:
+        self.store, self.channels = self.backgrounds.store, self.backgrounds.channels
+        self.grid, self.calendar, self.times = self.store.grid, self.store.calendar, self.store.times
+
+    @property
+    def lags(self) -> np.ndarray:
+        """Seconds back to each of the earlier backgrounds, and last to the previous one."""
+        return np.append(self.history, self.step)
+
+    def inputs(self, times: np.ndarray) -> Inputs:
+        earlier = read_or_missing(self.store, times[:, None] - self.lags, self.channels)
+        return self.with_backgrounds(times, self.store.read(times, self.channels), earlier)
+
+    def with_backgrounds(self, times: np.ndarray, fields: np.ndarray, earlier: np.ndarray) -> Inputs:
+        """`earlier` are the backgrounds at each of `lags`."""
+        before, after = self.backgrounds.window
+        reach = int(self.history.max(initial=0)) + before, after
+        return Inputs(
+            times,
+            self.calendar,
+            self.grid,
+            fields,
+            {name: found.at(times, reach) for name, found in self.observations.items()},
+            self.static | {"earlier": earlier[:, :-1], "previous": earlier[:, -1]},
+            unknown=np.isnan(fields),
+        )
+
+    def refuse_misfits(self, key: str) -> None:
+        for found in self.observations.values():
+            found.refuse_misfits(self.backgrounds, key)
+
+
+class AnalysisData(RunData):
+    """Until a forecast model has `made` the backgrounds, the target stands in for them.
+
+    Without a target, the truth is the first source of stations, and its withheld ones are scored.
+    """
+
+    feed: AnalysisFeed
+    truth: Store | StationSeries  # type: ignore[assignment]
+    target: Store  # only if there is one
+
+    def __init__(self, run: Run, made: bool = True) -> None:
+        assert isinstance(run.model, AssimilateConfig)
+        self.run, self.config = run, run.model
+        if self.config.target:
+            self.truth = self.target = first = self.gridded("target")
+        elif self.config.background not in run.data:
+            raise IsoplethError(
+                f"{run.key}.background: without a `target`, it must be a source of your own forecasts."
+            )
+        else:
+            self.truth, first = station_truth(run, self.config.window), self.gridded("background")
+        self.grid, self.calendar = first.grid, first.calendar
+        self.step, store = offsets(first, 1)[0], self._backgrounds(made) if self.config.target else first
+        self.channels = self.bounded(
+            first.select([channel.name for channel in store.select(self.config.variables)]),
+            self.config.target or self.config.background,
+        )
+        refuse_other_units(store.channels, self.channels, f"{run.key}.background")
+        self.feed = AnalysisFeed(
+            Backgrounds(store, self.channels, self.config.window),
+            self.open_observations(self.config.observations, f"{run.key}.observations"),
+            self.static_fields(first),
+            self.step,
+            np.array(self.config.history, np.int64) * self.step,
+        )
+        self.feed.refuse_misfits(f"{run.key}.observations")
+
+    @classmethod
+    def before_training(cls, run: Run) -> Self:
+        return cls(run, made=False)
+
+    def terrain(self) -> dict[str, np.ndarray]:
+        return self.feed.static
+
+    @property
+    def terrain_domain(self) -> Grid:
+        return self.grid
+
+    def labelled_observations(self, inputs: Inputs) -> dict[str, Any]:
+        window = self.config.window
+        return {name: reports.labelled(inputs.times, window) for name, reports in inputs.observations.items()}
+
+    def withholding(self, inputs: Inputs) -> Withholding | None:
+        if self.config.target:
+            return None
+        remaining = replace(inputs, observations=self.without_withheld(inputs.observations))
+        return Withholding(remaining, self.withheld.points, self.withheld.channels)
+
+    def stations(self) -> StationReports:
+        found = self.feed.observations["stations"]
+        assert isinstance(found, StationReports)
+        return found
+
+    @cached_property
+    def withheld(self) -> WithheldStations:
+        assert isinstance(self.truth, StationSeries)
+        times = [self.times(split) for split in SPLITS]
+        return withheld_stations(self.run, self.truth, self.feed.backgrounds, times)
+
+    def is_withheld(self, number: np.ndarray) -> np.ndarray:
+        """Of stations by their number in a model's card, where the first source's come first."""
+        return np.isin(number, self.withheld.numbers)
+
+    def without_withheld(self, observations: Mapping[str, Any]) -> dict[str, Any]:
+        if self.config.target:
+            return dict(observations)
+        stations = observations["stations"]
+        blacklist = stations.blacklist | set(self.withheld.points.station)
+        return {**observations, "stations": replace(stations, blacklist=blacklist)}
+
+    def scored(self, predictor: Predictor) -> Predictor:
+        return (
+            predictor if self.config.target else AtWithheld(predictor, self.withheld, self.without_withheld)
+        )
+
+    def truth_blocks(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        if self.config.target:
+            return super().truth_blocks(times)
+        numbers, channels = self.withheld.numbers, self.withheld.channels
+        return ((part, values[..., numbers]) for part, values in self.truth.blocks(times, channels))
+
+    def _backgrounds(self, made: bool) -> Store:
+        name, key = self.config.background, f"{self.run.key}.background"
+        if name not in self.run.data:
+            return Store(self.run.store(name)) if made else self.target
+        store = self.gridded("background")
+        if not store.channels:
+            raise IsoplethError(f"{key}: {store.path} has no fields that change in time.")
+        if not store.grid.matches(self.grid):
+            raise IsoplethError(f"{key} has {store.grid}, but the target has {self.grid}.")
+        own = store.select(self.config.variables)
+        truth = self.target.select([channel.name for channel in own])
+        refuse_unpaired([(name, store, own), (self.config.truth(), self.target, truth)], key)
+        return store
+
+    def open_observations(self, names: list[str], key: str) -> dict[str, Observations]:
+        run, sources = self.run, dict[str, dict[Path, Any]]()
+        for name in names:
+            if not (kind := name in run.data and type_of(run.data[name].kind)):
+                raise IsoplethError(f"{key}: '{name}' is neither {' nor '.join(OBSERVATION_TYPES)}.")
+            sources.setdefault(kind, {})[run.store(name)] = run.data[name]
+        return {
+            name: resolve_name(known.observations).open(sources[name], key)
+            for name, known in OBSERVATION_TYPES.items()
+            if name in sources
+        }
+
+    def every_time(self, split: SplitName, steps: int = 0) -> np.ndarray:
+        """Times with a background and a truth, where its start and `steps` more times are in the split."""
+        splits, lead = self.run.splits, self.config.background_lead
+        every = splits.model_copy(update={split: getattr(splits, split).model_copy(update={"stride": 1})})
+        reach = [] if split == "test" else [self.step * k for k in (-lead, *range(1, steps + 1))]
+        if isinstance(self.truth, StationSeries):
+            times = sample_times(self.feed.store, every, split)
+            if not len(times := times[self.truth.covers(times)]):
+                raise IsoplethError(
+                    f"{self.run.key}.observations: '{self.config.truth()}' has no report at a time of the background "
+                    f"in splits.{split}. Check the table's `time_zone`, or raise `window_minutes`."
+                )
+            return times
+        times = np.intersect1d(sample_times(self.truth, every, split, reach=reach), self.feed.times)
+        if not len(times):
+            raise IsoplethError(
+                f"{self.run.key}.background has none of the target's times in splits.{split}. "
+                "Backgrounds must be indexed by the time at which they are valid."
+            )
+        return times
+
+    def times(self, split: SplitName, steps: int = 0) -> np.ndarray:
+        return self.every_time(split, steps)[:: getattr(self.run.splits, split).stride]
+
+    def check(self) -> None:
+        super().check()
+        config, key, shape = self.config, f"{self.run.key}.observations", self.tiles().shape
+        if min(shape) < 2:
+            raise IsoplethError(
+                f"{self.run.key}: a tile or a domain of {shape[0]}×{shape[1]} cells is too narrow to analyse."
+            )
+        if config.network.reads_points and "stations" not in self.feed.observations:
+            raise IsoplethError(f"{key} has no stations, which the {config.network.name} network needs.")
+        for split in SPLITS[:2]:
+            times = self.every_time(split, config.forecast_steps)
+            for found in self.feed.observations.values():
+                found.require(times, self.feed.backgrounds, key, f"splits.{split}")
+        if not config.target:
+            self.without_withheld(self.feed.observations)

@@ -1,0 +1,91 @@
+"""What the experiments on an assimilation model share: the methods, their scores, and the result file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from isopleth.assimilation.data import AnalysisData
+from isopleth.config.evaluation import Evaluation
+from isopleth.data.series import in_parts
+from isopleth.data.variables import Channel
+from isopleth.files import write_json
+from isopleth.model.fitting import load_baselines
+from isopleth.model.loaded import trained_model
+from isopleth.model.period import BLOCK_CELLS
+from isopleth.verify.bootstrap import Resampling
+from isopleth.verify.change import changes
+from isopleth.verify.metrics import RMSE
+from isopleth.verify.metrics_file import Record
+from isopleth.verify.score_sums import ScoreSums
+from isopleth.verify.scorer import Scorer
+
+FORMAT = 1
+TIMES_AT_ONCE = 8  # they also share one draw of the observations to withhold
+ERRORS = ("rmse", "bias")
+
+
+def open_methods(data: AnalysisData) -> dict[str, Any]:
+    """The trained model, `background`, and the classical methods that read observations."""
+    classical = {name: method for name, method in load_baselines(data).items() if name != "persistence"}
+    return {"model": trained_model(data.run), **classical}
+
+
+def parts_of(times: np.ndarray, data: AnalysisData) -> list[np.ndarray]:
+    return in_parts(times, 1, min(TIMES_AT_ONCE, BLOCK_CELLS // data.grid.area.size))
+
+
+def grid_scorer(data: AnalysisData) -> Scorer:
+    return Scorer(data.grid, data.calendar, data.channels, Evaluation(), only=ERRORS)
+
+
+def error_table(found: ScoreSums, settings: Evaluation, seed: int) -> list[Record]:
+    """Each method's RMSE and bias, and the model's relative change from it, with a paired 95% interval."""
+    resampling, model = Resampling.of(found.times, settings, seed), found.sums["model"]
+    compared = {
+        name: changes(RMSE, model, own, resampling) for name, own in found.sums.items() if name != "model"
+    }
+    return [
+        {"variable": channel.name, "method": method}
+        | {metric: found.value(method, metric)[k] for metric in ERRORS}
+        | {"units": channel.units, **dict.fromkeys(("change", "low", "high"))}
+        | ((method in compared and compared[method][k]) or {})
+        for k, channel in enumerate(found.channels)
+        for method in found.sums
+    ]
+
+
+def curves(
+    title: str, x_label: str, x: Sequence[float], rmse: Mapping[str, np.ndarray], channels: Sequence[Channel]
+) -> list[Record]:
+    """From each method's RMSE (x, channel), one chart for each variable, with its levels pooled."""
+    charts = []
+    for variable, units in {channel.variable: channel.units for channel in channels}.items():
+        levels = [channel.variable == variable for channel in channels]
+        series = {
+            method: {"x": list(x), "y": np.sqrt(np.square(values[:, levels]).mean(1))}
+            for method, values in rmse.items()
+        }
+        label = f"{variable}, all levels" if sum(levels) > 1 else variable
+        charts.append(
+            {"title": f"{title}: {label}", "x_label": x_label, "y_label": f"RMSE ({units})", "series": series}
+        )
+    return charts
+
+
+def write_result(out: Path, result: Record) -> None:
+    write_json(out / "result.json", {"format": FORMAT} | _strict(result))
+
+
+def _strict(value: Any) -> Any:
+    """Plain JSON, with null for what could not be measured."""
+    if isinstance(value, Mapping):
+        return {key: _strict(entry) for key, entry in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _strict(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_strict(entry) for entry in value]
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if np.isfinite(value) else None
+    return value

@@ -1,0 +1,115 @@
+"""Whether new data fits a trained model."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+
+from isopleth.assimilation.analyser import Analyser
+from isopleth.assimilation.data import AnalysisFeed
+from isopleth.assimilation.observations.base import Backgrounds, Observations
+from isopleth.assimilation.observations.table import OBSERVATION_TYPES
+from isopleth.config.splits import Period
+from isopleth.data.grid import Grid
+from isopleth.data.pairing import refuse_other_units
+from isopleth.data.series import at_times
+from isopleth.data.store import Store
+from isopleth.errors import IsoplethError
+from isopleth.forecasting.data import refuse_new_gaps, times_in
+from isopleth.ingest.given import Given, NewData
+from isopleth.model.input_checks import refuse_unfamiliar
+
+log = logging.getLogger(__name__)
+
+SPACING_TOLERANCE = 0.25
+
+
+def background_of(
+    model: Analyser, new: NewData, period: Period | None, first: bool = False
+) -> tuple[Store, np.ndarray]:
+    """The backgrounds, and the times to analyse: all in the period, or only the `first`. These are checked."""
+    store = new.main_input("background", model.card)
+    held = [channel.name for channel in store.channels]
+    if absent := [channel.name for channel in model.channels if channel.name not in held]:
+        raise IsoplethError(f"The background lacks {', '.join(absent)}, which the model reads.")
+    refuse_other_units(store.channels, model.channels, "The background")
+    times, masked = times_in(store, period)[: 1 if first else None], model.masked.cpu().numpy()
+    refuse_unfamiliar(model.card, model.scaling, at_times(store, times), new)
+    refuse_new_gaps(
+        store,
+        times,
+        model.channels,
+        masked if store.grid.matches(model.grid) else masked.max((1, 2), keepdims=True),
+    )
+    return store, times
+
+
+def refuse_unknown_times(model: Analyser, new: NewData, store: Store) -> None:
+    """For times whose backgrounds are yet to be made."""
+    refuse_unfamiliar(model.card, model.scaling, store, replace(new, extrapolate=True))
+
+
+def feed_on(model: Analyser, new: NewData, store: Store) -> AnalysisFeed:
+    card = model.card
+    static, backgrounds = (
+        _static_fields(card, store, new),
+        Backgrounds(store, model.channels, tuple(card["window"])),
+    )
+    observations = _observations(card["observations"], new, backgrounds)
+    feed = AnalysisFeed(backgrounds, observations, static, card["step"], model.history)
+    feed.refuse_misfits("The observations")
+    return feed
+
+
+def _static_fields(card: Mapping[str, Any], background: Store, new: NewData) -> dict[str, np.ndarray]:
+    """Those of another grid, if the model may go there. On its own grid it has its own."""
+    own, given = Grid.from_json(card["grid"]), background.grid
+    if given.matches(own):
+        return {}
+    differs = f"The background has {given}, and the model was trained on {own}."
+    if card["tied_to_grid"]:
+        raise IsoplethError(f"{differs} It has weights for each cell, so it works on that grid alone.")
+    sizes = [np.sqrt(np.median(grid.area)) / 1000 for grid in (given, own)]
+    if abs(np.log(sizes[0] / sizes[1])) > SPACING_TOLERANCE:
+        raise IsoplethError(f"{differs} It needs cells of about {sizes[1]:.3g} km, not {sizes[0]:.3g} km.")
+    if not new.other_grid:
+        raise IsoplethError(
+            f"{differs} Its skill there is unknown. To apply it all the same, pass --other-grid "
+            "(in Python, other_grid=True)."
+        )
+    if not card["static"]:
+        return {}
+    remedy = f"On another grid, add {', '.join(card['static'])} to the background's files."
+    try:
+        static = new.fields("static", new.given["background"], list(card["static"])).static
+    except IsoplethError as error:
+        raise IsoplethError(f"{error} {remedy}") from None
+    if card["static"].keys() - static.keys():
+        raise IsoplethError(f"{differs} {remedy}")
+    return static
+
+
+def _is_empty(item: Given) -> bool:
+    """A feed may write an hour without reports so."""
+    if empty := isinstance(item, str) and Path(item).is_file() and not Path(item).stat().st_size:
+        log.warning("%s is empty.", item)
+    return empty
+
+
+def _observations(settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> dict[str, Observations]:
+    left, found = [item for item in new.given["observations"] if not _is_empty(item)], {}
+    for name in settings:
+        kind = resolve_name(OBSERVATION_TYPES[name].observations)
+        if items := [item for item in left if kind.reads(item)]:
+            found[name] = kind.read(items, settings[name], new, on)
+            left = [item for item in left if not any(item is taken for taken in items)]
+    for item in left:
+        shown = item if isinstance(item, str) else f"The {type(item).__name__}"
+        raise IsoplethError(
+            f"{shown} holds nothing that the model can use: it reads {' and '.join(settings)}."
+        )
+    return found

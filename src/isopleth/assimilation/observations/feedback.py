@@ -1,0 +1,118 @@
+"""What became of each report: a row for each value, and sums by station."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from isopleth.assimilation.observations import quality_control as qc
+from isopleth.assimilation.observations.observer import Matches
+from isopleth.data.reports import Reports
+
+NUMBERS = ("value", "background", "analysis", "error", "bias")
+_COUNTS = (
+    len(qc.STATUS) + 1
+)  # then the number of values that were compared, and three sums of their departures
+
+
+def feedback_rows(reports: Reports, verdict: np.ndarray, **columns: np.ndarray) -> pd.DataFrame:
+    """A row for each value with a verdict. `columns` are (report, variable), or (report, 1); times are seconds."""
+    row, column = np.nonzero(verdict != qc.MISSING)
+    columns["value"] = np.where(np.isnan(reports.values), reports.rejected, reports.values)
+
+    def picked(name: str, kind: type = np.float32) -> np.ndarray:
+        return np.broadcast_to(columns.get(name, np.nan), verdict.shape)[row, column].astype(kind)
+
+    return pd.DataFrame(
+        {
+            "time": reports.time[row],
+            "station": reports.station[row],
+            "variable": np.array([channel.name for channel in reports.channels], object)[column],
+            **{name: picked(name) for name in NUMBERS[:4]},
+            "status": np.array(["", *qc.STATUS.values()], object)[verdict[row, column]],
+            "bias": picked("bias"),
+            "analysis_time": picked("analysis_time", float),
+            **{name: getattr(reports, name)[row] for name in ("latitude", "longitude", "height", "pressure")},
+        }
+    )
+
+
+class Feedback:
+    """Sums by station and variable over many calls. A `sink` is also given each call's rows."""
+
+    def __init__(self) -> None:
+        self.sink: Callable[[pd.DataFrame], None] | None = None
+        self.number: dict[str, int] = {}
+        self.place = np.zeros((0, 2))
+        self.sums: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros((0, _COUNTS + 4)))
+
+    def add(self, matches: Matches, times: np.ndarray, analysis: np.ndarray) -> None:
+        """Those of the first slots, whose `times` these are. `analysis` is like `matches.background`."""
+        reports, current = matches.reports, matches.slot < len(times)
+        verdict = matches.verdict * current[:, None]
+        if self.sink:
+            known = {name: getattr(matches, name) for name in ("background", "error", "bias")}
+            when = times[matches.slot * current, None]
+            self.sink(feedback_rows(reports, verdict, analysis=analysis, analysis_time=when, **known))
+        codes, names = pd.factorize(reports.station)
+        number = np.array([self.number.setdefault(name, len(self.number)) for name in names], int)[codes]
+        size = len(self.number)
+        self.place = np.pad(self.place, ((0, size - len(self.place)), (0, 0)))
+        self.place[number] = np.stack([reports.latitude, reports.longitude], -1)
+        compared = (verdict == qc.USED) | (verdict == qc.GROSS) | (verdict == qc.BUDDY)
+        before, after = (np.where(compared, reports.values - x, 0) for x in (matches.background, analysis))
+        for k, channel in enumerate(reports.channels):
+            counts = np.bincount(number * _COUNTS + verdict[:, k], minlength=size * _COUNTS).reshape(
+                size, _COUNTS
+            )
+            terms = (compared[:, k], before[:, k], before[:, k] ** 2, after[:, k] ** 2)
+            more = np.column_stack([counts, *(np.bincount(number, x, size) for x in terms)]).astype(float)
+            so_far = self.sums[channel.name, channel.units]
+            more[: len(so_far)] += so_far
+            self.sums[channel.name, channel.units] = more
+
+    def notes(self) -> dict[str, Any]:
+        """`feedback` has the values that were compared with a background, and `left_out` all that were not used."""
+        rows, left_out, stations = [], [], list(self.number)
+        for (variable, units), sums in self.sums.items():
+            for station, place, own in zip(stations, self.place.tolist(), sums.tolist(), strict=False):
+                count, bias, *squares = own[_COUNTS:]
+                if count:
+                    rows.append(
+                        {
+                            "station": station,
+                            "variable": variable,
+                            "latitude": place[0],
+                            "longitude": place[1],
+                        }
+                        | {"units": units, "reports": int(count), "used": int(own[qc.USED])}
+                        | {
+                            "gross": int(own[qc.GROSS]),
+                            "buddy": int(own[qc.BUDDY]),
+                            "background_bias": bias / count,
+                        }
+                        | {
+                            "background_rmse": (squares[0] / count) ** 0.5,
+                            "analysis_rmse": (squares[1] / count) ** 0.5,
+                        }
+                    )
+            for code, reason in qc.STATUS.items():
+                counts = +Counter(dict(zip(stations, sums[:, code].astype(int).tolist(), strict=False)))
+                if counts and code not in (qc.USED, qc.SUPERSEDED):
+                    left_out.append(
+                        {
+                            "variable": variable,
+                            "reason": reason,
+                            "reports": counts.total(),
+                            "stations": _named(counts),
+                        }
+                    )
+        rows.sort(key=lambda row: str(row["station"]))
+        return {key: found for key, found in {"feedback": rows, "left_out": left_out}.items() if found}
+
+
+def _named(counts: Counter[str]) -> str:
+    more = f" and {len(counts) - 5:,} more" if len(counts) > 5 else ""
+    return ", ".join(station for station, _ in counts.most_common(5)) + more

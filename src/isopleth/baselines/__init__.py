@@ -1,1 +1,0 @@
-"""Classical methods, behind the same predictor interface as the models."""

@@ -1,0 +1,1 @@
+"""Classical downscaling methods."""

@@ -1,0 +1,138 @@
+"""From a network's layers and random fields to the members of an ensemble."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from isopleth.data.domain import Points
+from isopleth.downscaling.lattice import Lattice
+from isopleth.downscaling.networks.cells import CellIndex
+from isopleth.downscaling.networks.conservation import MEMBERS_TRACE, conserve
+from isopleth.downscaling.networks.first_guess import FirstGuess
+from isopleth.downscaling.networks.noise import SCALES, GridNoise, StationNoise
+from isopleth.model.scaling import Scaling
+
+LAYERS = 3 + SCALES  # for each channel: a shift, a size, a skew, and each scale's share of the variance
+REMEMBERED_STEPS = 8
+_UNLIFTED = 1.4  # the root of rain that `lift` leaves as it is, and so about keeps the mean
+_MOST_MIXING = 2**22  # values; beyond them all cells share one correlation between channels
+
+
+class Generator(nn.Module):
+    """The network says how the guess may be wrong, and each member is one draw of that error.
+
+    Rain is corrected as a square root that may fall below zero, where it is dry. Its unit is a usual `amount`, or
+    if it is conserved the block's own, so a drizzle and a cloudburst teach the same thing.
+    """
+
+    amount: Tensor  # of each target, and of each input, if it is rain
+    input_amount: Tensor
+    contrast: Tensor  # of what `read` gives
+    mixing: Tensor  # square roots of the correlation between the channels' errors
+    texture: Tensor  # log of each scale's usual share of the variance
+    persistence: Tensor  # the correlation between errors one step apart
+    inflation: Tensor  # a factor on all the noise, and more noise of the largest scale
+    lift: Tensor  # added to the root of light rain, to make it as frequent as the truth's
+    relative: Tensor
+    input_rain: Tensor
+    bounds: Tensor
+
+    def __init__(self, guess: FirstGuess, lattice: Lattice, conserving: bool, local: bool) -> None:
+        super().__init__()
+        channels, inputs, cells = len(guess.twins), len(guess.contrast), lattice.longitude.size
+        self.factor, self.period = lattice.factor, lattice.inside.shape[1] * lattice.periodic
+        self.conserving, self.has_rain, self.reads_rain = (
+            conserving,
+            guess.target.has_rain,
+            guess.source.has_rain,
+        )
+        self.local = local and channels > 1 and channels**2 * lattice.inside.size <= _MOST_MIXING
+        self.noise = (
+            StationNoise(lattice, lattice.domain) if isinstance(lattice.domain, Points) else GridNoise()
+        )
+        for name, count in (("amount", channels), ("input_amount", inputs)):
+            self.register_buffer(name, torch.ones(count, 1, 1))
+        self.register_buffer("inflation", torch.eye(2)[0, :, None, None, None].repeat(1, channels, 1, 1))
+        self.register_buffer("lift", torch.zeros(channels, 1, 1))
+        self.register_buffer("contrast", torch.ones(inputs))
+        self.register_buffer("persistence", torch.zeros(channels, 1))
+        self.register_buffer("texture", torch.zeros(SCALES, channels, 1, 1))
+        mixing = (cells, 1, channels**2, self.factor**2) if self.local else (1, channels**2, 1, 1)
+        self.register_buffer("mixing", torch.zeros(mixing))
+        bounds = torch.tensor([channel.range for channel in guess.target.channels]).T[..., None, None]
+        # A temperature or a pressure never comes near zero, and rain keeps above it by itself.
+        self.bounded = any(
+            np.isfinite(c.range).any() and c.units not in ("K", "Pa") and not c.rain
+            for c in guess.target.channels
+        )
+        self.register_buffer("bounds", bounds.float(), persistent=False)
+        self.register_buffer("relative", guess.target.rain & guess.shared & conserving, persistent=False)
+        self.register_buffer("input_rain", guess.source.rain.clone(), persistent=False)
+
+    def read(self, coarse: Tensor, standard: Tensor) -> Tensor:
+        """The input as the network sees it. A logarithm of mm would show nothing of five minutes' rain."""
+        if not self.reads_rain:
+            return standard
+        return torch.where(
+            self.input_rain, (coarse.clamp(min=0) * (10 / self.input_amount)).log1p() / 2, standard
+        )
+
+    def unit(self, wanted: Tensor) -> Tensor:
+        if not self.conserving:
+            return self.amount
+        blocks = wanted.repeat_interleave(self.factor, -2).repeat_interleave(self.factor, -1)
+        return torch.where(self.relative, blocks.clamp(min=0), self.amount)
+
+    def latent(self, standard: Tensor, scaling: Scaling, wanted: Tensor) -> Tensor:
+        if not self.has_rain:
+            return standard
+        amounts = (standard * scaling.scale + scaling.centre).mul(scaling.rain).clamp(max=20).expm1()
+        amounts = amounts / (self.unit(wanted) + 1e-4 * self.amount)
+        root = amounts / (amounts.abs() + 0.1).sqrt()
+        return torch.where(
+            scaling.rain, torch.where(self.relative, root.clamp(-1, self.factor), root), standard
+        )
+
+    def errors(self, layers: Tensor, place: CellIndex, inputs: Mapping[str, Tensor]) -> Tensor:
+        """(sample, member, channel, y, x), from `layers` (sample, layer, channel, y, x) and the members' `keys`."""
+        keys, channels = inputs["keys"], layers.shape[2]
+        memory = self.persistence ** torch.arange(keys.shape[1], device=keys.device)
+        corners = inputs["corners"] * self.factor if "corners" in inputs else keys.new_zeros(1, 2)
+        shape = (layers.shape[3], layers.shape[4])
+        fields = self.noise(keys, memory / memory.norm(dim=1, keepdim=True), corners, shape, self.period)
+        shares = (self.texture + layers[:, 3:]).softmax(1) * self.inflation[0] ** 2 + 1e-12
+        amplitudes = [
+            *shares[:, :-1].sqrt()[:, :, None].unbind(1),
+            (shares[:, -1:] + self.inflation[1] ** 2).sqrt(),
+        ]
+        draws = amplitudes[0] * fields[0]
+        for amplitude, field in zip(amplitudes[1:], fields[1:], strict=True):
+            draws = torch.addcmul(draws, amplitude, field)
+        if channels > 1:
+            mixing = (place.field(self.mixing, self.factor) if self.local else self.mixing).unflatten(
+                1, (channels, -1)
+            )
+            sources = draws[:, :, :, None].unbind(2)
+            draws = mixing[:, None, :, 0] * sources[0]
+            for k in range(1, channels):
+                draws = torch.addcmul(draws, mixing[:, None, :, k], sources[k])
+        shift, size, skew = layers[:, None, :3].unbind(2)
+        size, skew = (3 * (size / 3).tanh()).exp(), 0.25 * skew.tanh()
+        return torch.addcmul(shift - size * skew, draws, torch.addcmul(size, size * skew, draws))
+
+    def forward(self, latent: Tensor, scaling: Scaling, wanted: Tensor, shares: Tensor | None) -> Tensor:
+        """Physical members, from the corrected guesses (sample, member, channel, y, x)."""
+        unit = self.unit(wanted).expand(len(latent), -1, -1, -1)[:, None]
+        parts = []
+        for k, (channel, values) in enumerate(zip(scaling.channels, latent.unbind(2), strict=True)):
+            if channel.rain:
+                lifted = torch.addcmul(self.lift[k], values, 1 - self.lift[k] / _UNLIFTED)
+                parts.append(lifted.relu().square() * unit[:, :, k])
+            else:
+                parts.append(torch.addcmul(scaling.centre[k], values, scaling.scale[k]))
+        members = torch.stack(parts, 2)
+        if shares is not None:
+            members = conserve(members, wanted[:, None], shares[:, None], scaling.rain, MEMBERS_TRACE)
+        return members.clamp(self.bounds[0], self.bounds[1]) if self.bounded else members

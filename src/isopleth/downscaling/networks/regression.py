@@ -1,0 +1,140 @@
+"""What the local ridge regression reads: each cell's neighbours, the time, and patterns of the whole input."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from isopleth.downscaling.networks.cells import distances, stencils
+
+_MOST_NEIGHBOURS = 128  # over all input channels
+_MOST_WEIGHTS = 2**26  # on a grid that needs more, only the nearest features are kept
+_FEWEST_FEATURES = 16
+_PATTERN_SIDE = 32  # a larger input is averaged to so many cells a side
+_TRAITS = [
+    ("channel", int),
+    ("step", int),
+    ("distance", float),
+    ("pattern", int),
+    ("timed", bool),
+    ("varies", bool),
+]
+
+
+@dataclass(frozen=True)
+class Design:
+    """`steps` are those of the input that are read, the time itself first. Format 1 is not `lean`."""
+
+    start: str
+    steps: tuple[int, ...]
+    patterns: int  # for each step
+    daily: bool
+    seasonal: bool
+    lean: bool = True
+
+
+class Patterns(nn.Module):
+    """The leading EOFs of the input, each cell standardised. Each has the root of its size as its spread."""
+
+    weights: Tensor
+    centre: Tensor
+    sizes: Tensor
+
+    def __init__(self, inputs: int, shape: tuple[int, int], design: Design) -> None:
+        super().__init__()
+        self.steps, self.shape = (
+            len(design.steps),
+            (min(shape[0], _PATTERN_SIDE), min(shape[1], _PATTERN_SIDE)),
+        )
+        self.register_buffer("centre", torch.zeros(inputs * math.prod(self.shape)))
+        self.register_buffer("weights", torch.zeros(len(self.centre), design.patterns))
+        self.register_buffer("sizes", torch.ones(design.patterns))
+
+    def pooled(self, standard: Tensor) -> Tensor:
+        return F.adaptive_avg_pool2d(standard, self.shape).reshape(len(standard), self.steps, -1)
+
+    def fit(self, pooled: Tensor) -> None:
+        """From (time, value) of the first step."""
+        centre, spread = pooled.mean(0), pooled.std(0, correction=0)
+        inverse = torch.where(spread > 1e-5, 1 / spread, 0)
+        _, sizes, directions = torch.linalg.svd(
+            (pooled - centre) * inverse / len(pooled) ** 0.5, full_matrices=False
+        )
+        count = min(int((sizes > 1e-4 * sizes[0]).sum()), len(self.sizes))
+        sizes, directions = sizes[:count], directions[:count]
+        directions = directions * directions.gather(1, directions.abs().argmax(1, keepdim=True)).sign()
+        self.centre.copy_(centre)
+        self.weights[:, :count] = directions.T * inverse[:, None] / (sizes * sizes[:1]).sqrt()
+        self.sizes[:count] = sizes / sizes[:1]
+
+    def forward(self, standard: Tensor) -> Tensor:
+        """(sample, step × pattern). They are summed in 64 bits, so that batches and threads do not change them."""
+        return (
+            ((self.pooled(standard) - self.centre).double() @ self.weights.double())
+            .flatten(1)
+            .to(standard.dtype)
+        )
+
+
+class LocalRegression(nn.Module):
+    """For each coarse cell, a linear map to its fine cells. `twins` are the targets' places among the inputs, or -1.
+
+    With `start: ridge` the features include the nearest neighbours times the first harmonics, since a coast answers
+    one gradient differently by day and by night. `traits` describes each feature.
+    """
+
+    weights: Tensor
+    near: Tensor
+    kept: Tensor
+
+    def __init__(self, inputs: int, twins: Sequence[int], factor: int, cells: int, design: Design) -> None:
+        super().__init__()
+        outputs, fields = len(twins) * factor**2, inputs * len(design.steps)
+        allowed = min(_MOST_NEIGHBOURS, 2**27 // (outputs * cells))
+        self.radius = max(r for r in range(1, 5) if r == 1 or fields * (2 * r + 1) ** 2 <= allowed)
+        apart, timed = distances(self.radius).tolist(), design.start == "ridge"
+        timed &= design.daily or design.seasonal or not design.lean
+        near = [k for k, far in enumerate(apart) if timed and far <= {1: 0.0, 2: 1.0}.get(self.radius, 1.5)]
+        day, year, read = design.daily, design.seasonal, [(s, c) for s in design.steps for c in range(inputs)]
+        # Each feature's input channel, step, distance and pattern (-1 for none), whether time multiplies it,
+        # and whether it ever differs from zero.
+        rows = [(c, step, far, -1, False, True) for step, c in read for far in apart]
+        rows += [
+            (c, step, apart[k], -1, True, used)
+            for step, c in read
+            for used in (day, day, year, year)
+            for k in near
+        ]
+        rows += [(-1, step, 0, k, False, True) for step in design.steps for k in range(design.patterns)]
+        rows += [
+            (-1, 0, 0, -1, False, used)
+            for used in (day, day, year, year, *[day, year] * 2, *[day and year] * 4, True)
+        ]
+        traits = np.array(rows, _TRAITS).view(np.recarray)
+        kept = np.arange(len(rows))
+        if design.lean:
+            other = (traits.channel >= 0) & ~np.isin(traits.channel, twins)
+            rank = traits.distance + 1.3 * (traits.channel < 0) + traits.pattern.clip(0) / 8
+            rank += 1.1 * other + 1.1 * traits.timed + np.abs(traits.step)
+            rank[-1], rank[~traits.varies] = -1, np.inf
+            most = max(_MOST_WEIGHTS // (outputs * cells), _FEWEST_FEATURES, len(twins) + 1)
+            kept = np.flatnonzero(rank < np.sort(np.append(rank, np.inf))[min(most, len(rank))])
+        self.traits, self.all = traits[kept], len(kept) == len(rows)
+        self.register_buffer("near", torch.tensor(near, dtype=torch.int64), persistent=False)
+        self.register_buffer("kept", torch.from_numpy(kept), persistent=False)
+        self.register_buffer("weights", torch.from_numpy(np.zeros((cells, len(kept), outputs), np.float32)))
+
+    def features(self, standard: Tensor, time: Tensor, contrast: Tensor, patterns: Tensor | None) -> Tensor:
+        """(cell, sample, feature), of fields with a margin of `radius`. The last feature is 1."""
+        around, time = stencils(standard, self.radius, contrast), time.flatten(2).permute(2, 0, 1)
+        timed = time[:, :, None, :, None] * around.index_select(-1, self.near)[..., None, :]
+        whole = [] if patterns is None else [patterns.expand(len(time), -1, -1)]
+        cos, sin = time[..., ::2], time[..., 1::2]
+        both = (time[..., :2, None] * time[..., None, 2:]).flatten(2)
+        harmonics = [time, cos**2 - sin**2, 2 * cos * sin, both, torch.ones_like(time[..., :1])]
+        found = torch.cat([around.flatten(2), timed.flatten(2), *whole, *harmonics], 2)
+        return found if self.all else found.gather(2, self.kept.expand(*found.shape[:2], -1))

@@ -1,1 +1,0 @@
-"""What each task reads: its inputs at every time, and their truth."""

@@ -1,0 +1,129 @@
+"""Several forecast steps on tiles, as terms of a loss."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from isopleth.data.store import Store
+from isopleth.data.tiles import crop
+from isopleth.forecasting.data import offsets
+from isopleth.forecasting.forecaster import ForecastModel, positions
+from isopleth.model.losses import Term
+from isopleth.model.scaling import Scaling
+
+RIM = 4  # cells; at most a quarter of the tile
+
+Tensors = dict[str, Tensor]
+
+
+class Rollout(nn.Module):
+    """Runs a model for `steps` from states that `scaling` has standardised, and gives each step in those units.
+
+    The boundary rule is a limited-area model's. Where a tile is cut from a larger domain, the model cannot
+    know what blows in, so after each step the rim along that cut is set to the truth, and it is never
+    scored. Edges of the domain itself are left to the model, as they are in a real forecast.
+    """
+
+    gain: Tensor
+    shift: Tensor
+    order: Tensor  # to the model's order of channels, and back
+
+    def __init__(
+        self,
+        stepper: ForecastModel,
+        truth: Store,
+        scaling: Scaling,
+        shape: tuple[int, int],
+        steps: int,
+        checkpointing: bool = False,
+    ) -> None:
+        super().__init__()
+        self.stepper, self.truth, self.shape, self.checkpointing = stepper, truth, shape, checkpointing
+        self.reach = offsets(truth, steps)
+        self.terms = {f"step{step}": 1 / steps for step in range(1, steps + 1)}
+        self.scaling, self.channels = copy.deepcopy(scaling), scaling.channels
+        self.usual = scaling.restore(0 * scaling.centre).numpy()  # stands in for what is missing
+
+        # Both scalings are affine in the same values, so one converts to the other without leaving them.
+        theirs, order = stepper.scaling, positions(stepper.scaling.channels, scaling.channels)
+        self.reordered = order != sorted(order)
+        self.register_buffer("order", torch.tensor([order, np.argsort(order).tolist()]), persistent=False)
+        self.register_buffer("gain", scaling.scale[order] / theirs.scale, persistent=False)
+        self.register_buffer(
+            "shift", (scaling.centre[order] - theirs.centre) / theirs.scale, persistent=False
+        )
+
+    def sample(self, times: np.ndarray, origins: np.ndarray) -> tuple[Tensors, Tensors, Tensors]:
+        """What a `Batch` needs for rollouts that start at `times`: inputs, targets and weights.
+
+        The targets are most of a batch, so they stay in physical units until they are `on_device`.
+        """
+        valid = times[:, None] + self.reach
+        later = self.truth.read_tiles(
+            valid.T.ravel(), np.tile(origins, (len(self.reach), 1)), self.shape, self.channels
+        )
+        rim = self._rim(origins)
+        area = torch.from_numpy(crop(self.truth.grid.weights[None], origins, self.shape) * ~rim).float()
+        inputs = {
+            "rollout_time": torch.from_numpy(self.truth.calendar.features(valid - self.reach[0])),
+            "rollout_origins": torch.tensor(origins),
+        }
+        targets, weights = {}, dict.fromkeys(self.terms, area)
+        for term, tiles in zip(self.terms, np.split(later, len(self.reach)), strict=True):
+            if np.isnan(tiles.max()):
+                weights[term] = area * torch.from_numpy(~(missing := np.isnan(tiles)))
+                np.copyto(tiles, self.usual, where=missing)
+            targets[term] = torch.from_numpy(tiles)
+        if self.shape != self.truth.grid.shape:
+            inputs["rollout_rim"] = torch.from_numpy(rim)
+            inputs |= {f"rollout_boundary{k}": targets[f"step{k}"] for k in range(1, len(self.reach))}
+        return inputs, targets, weights
+
+    def on_device(
+        self, terms: Mapping[str, Term], units: Callable[[Tensor], Tensor] = lambda x: x
+    ) -> dict[str, Term]:
+        """The same terms for `sample`'s targets, which they standardise and bring to the loss's `units`."""
+
+        def converted(term: Term) -> Term:
+            return replace(
+                term, score=lambda outputs, target: term.score(outputs, units(self.scaling(target)))
+            )
+
+        return {name: converted(term) for name, term in terms.items()}
+
+    def _rim(self, origins: np.ndarray) -> np.ndarray:
+        """True, in (tile, 1, y, x), at the cells near an edge that is not the domain's."""
+        grid, near = self.truth.grid, []
+        for start, size, whole, wraps in zip(
+            origins.T[:, :, None], self.shape, grid.shape, (False, grid.periodic), strict=True
+        ):
+            cells, width = np.arange(size), min(RIM, size // 4) * (size < whole)
+            first, last = (start > 0) | wraps, (start + size < whole) | wraps
+            near.append((first & (cells < width)) | (last & (cells >= size - width)))
+        return near[0][:, None, :, None] | near[1][:, None, None, :]
+
+    def forward(self, state: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
+        outputs = {}
+        for k, term in enumerate(self.terms):
+            if k and "rollout_rim" in inputs:
+                state = torch.where(
+                    inputs["rollout_rim"], self.scaling(inputs[f"rollout_boundary{k}"]), state
+                )
+            arguments = state, inputs["rollout_time"][:, k], inputs["rollout_origins"]
+            if self.checkpointing and torch.is_grad_enabled():
+                state = checkpoint(self._step, *arguments, use_reentrant=False, preserve_rng_state=False)
+            else:
+                state = self._step(*arguments)
+            outputs[term] = state
+        return outputs
+
+    def _step(self, state: Tensor, time: Tensor, origins: Tensor) -> Tensor:
+        if self.reordered:
+            state = state[:, self.order[0]]
+        state = (self.stepper(state * self.gain + self.shift, time, origins) - self.shift) / self.gain
+        return state[:, self.order[1]] if self.reordered else state

@@ -1,0 +1,189 @@
+"""A trained model on new data, through the same feed and the same writer as in the workflow."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import xarray as xr
+from pydantic import ValidationError
+
+from isopleth.config.inputs import expand, is_zarr
+from isopleth.config.splits import Period
+from isopleth.data.dataset import open_store
+from isopleth.data.domain import Domain, Points
+from isopleth.data.prediction import Prediction
+from isopleth.data.prediction_files import write_predictions
+from isopleth.data.prediction_tables import write_table
+from isopleth.data.time_axis import TimeAxis
+from isopleth.errors import IsoplethError, suggest
+from isopleth.files import overlaps, scratch_beside
+from isopleth.ingest.given import Given, NewData
+from isopleth.model.loaded import flushed_denormals, open_model
+from isopleth.model.period import predict_blocks
+from isopleth.model.predictor import Feed, Inputs
+from isopleth.model.saved import SavedModel
+from isopleth.remote import scrub
+
+log = logging.getLogger(__name__)
+
+Data: TypeAlias = Given | Sequence[Given] | None
+
+
+@dataclass(frozen=True)
+class Application:
+    """What the commands that apply a model, and their Python functions, have in common."""
+
+    model: Path | str | SavedModel
+    inputs: Mapping[str, Data]  # by role; `at` is the sites
+    settings: Mapping[str, Any] | None = None
+    network: str | None = None
+    tile: int | None = None
+    overwrite: bool = False
+    allowed: Mapping[str, bool] = field(default_factory=dict)  # as for `NewData`
+
+    def _given(self) -> dict[str, list[Given]]:
+        for role in (self.settings or {}).keys() - self.inputs.keys():
+            raise IsoplethError(
+                f"settings: '{role}' is not an input of this command. {suggest(role, self.inputs)}"
+            )
+        given: dict[str, list[Given]] = {role: [] for role in self.inputs}
+        for role, data in self.inputs.items():
+            for item in [data] if isinstance(data, Given) else data or []:
+                given[role] += expand([item]) if isinstance(item, str | Path) else [item]
+        return given
+
+    @contextmanager
+    def opened(self, task: str, out: Path, *more: Path) -> Iterator[tuple[SavedModel, NewData]]:
+        """The model and its inputs, once it is sure that `out` and any `more` outputs may be written."""
+        given, model = self._given(), self.model
+        if out.suffix not in (
+            ".nc",
+            ".nc4",
+            ".zarr",
+            *[".csv"] * bool(given.get("at") or task == "downscale"),
+        ):
+            raise IsoplethError(f"{out} must end in .nc for NetCDF or .zarr for Zarr, or in .csv with --at.")
+        if not isinstance(model, SavedModel):
+            model = open_model(Path(model), self.network)
+        files = [Path(item) for items in given.values() for item in items if isinstance(item, str)]
+        for output in (out, *more):
+            _check_output(output, self.overwrite, [*filter(None, [model.path]), *files])
+        if model.card["task"] != task:
+            raise IsoplethError(f"{model.path} was trained to {model.card['task']}, so it cannot {task}.")
+        model.tile, reading = self.tile, model.card.get("reading", {})
+        with (
+            scratch_beside(out) as scratch,
+            flushed_denormals(),
+            _warning_once(logging.getLogger("isopleth.ingest.gridded.timeline")),
+        ):  # beside it there is room for data of this size
+            try:
+                yield model, NewData(given, self.settings or {}, scratch, **self.allowed, reading=reading)
+            except IsoplethError as error:
+                raise IsoplethError(scrub(_with_names(str(error), scratch, given))) from None
+            except OSError as error:
+                raise IsoplethError(f"{out} was not written: {error.strerror or error}.") from None
+
+
+@contextmanager
+def _warning_once(logger: logging.Logger) -> Iterator[None]:
+    """Files are read once for each of their members and leads, and for each role."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
+
+
+def _check_output(out: Path, overwrite: bool, inputs: Sequence[Path]) -> None:
+    for path in inputs:
+        if overlaps(out, path):
+            raise IsoplethError(f"The output {out} would write over the input {path}. Choose another output.")
+    if out.exists() and not overwrite:
+        raise IsoplethError(f"{out} already exists. Pass --overwrite to replace it.")
+    if out.is_dir() and not (out.suffix == ".zarr" and is_zarr(out)):
+        raise IsoplethError(f"{out} is a folder that holds something else, so it is not replaced.")
+
+
+def _with_names(message: str, scratch: Path, inputs: Mapping[str, Sequence[Given]]) -> str:
+    """Name the user's files where a message names the scratch stores made of them."""
+    for role, items in inputs.items():
+        names = [item for item in items if isinstance(item, str)]
+        shown = f"{names[0]}{' and the other files' * (len(names) > 1)}" if names else f"the {role}"
+        message = shown.join(re.split(re.escape(str(scratch / role)) + r"(?:\.\w+)?", message))
+    return message
+
+
+@dataclass(frozen=True)
+class AtSites:
+    model: SavedModel
+    sites: Points
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        return self.model.predict_at(inputs, self.sites)
+
+    def notes(self) -> dict[str, Any]:
+        return self.model.notes()
+
+
+def write_output(out: Path, model: SavedModel, new: NewData, feed: Feed, times: np.ndarray) -> None:
+    """The model's predictions at `times`, on its own domain or at the user's sites."""
+    sites = new.sites(feed.grid)
+    blocks = predict_blocks(AtSites(model, sites) if sites else model, feed, times, f"Predicting {out.name}")
+    write_blocks(out, model, sites or feed.grid, feed.store.axis.at(times), blocks, attrs=model.origin())
+
+
+def write_blocks(
+    out: Path,
+    model: SavedModel,
+    domain: Domain,
+    axis: TimeAxis,
+    blocks: Iterable[Prediction],
+    **described: Any,
+) -> None:
+    """`described` is as for `write_predictions`."""
+    if out.suffix != ".csv":
+        write_predictions(out, axis, blocks, notes=model.notes, as_given=True, **described)
+    elif isinstance(domain, Points):
+        write_table(out, axis, blocks, described.get("coords"))
+    else:
+        raise IsoplethError(f"{out} can hold only points. Name them with --at, or write .nc or .zarr.")
+    log.info("Wrote %s: %d times on %s.", out, len(axis.times), domain)
+
+
+def as_result(stored: xr.Dataset) -> xr.Dataset:
+    """Free of the store's encoding but for the time's units, which its bounds must share when it is saved."""
+    result = stored.drop_encoding()
+    result.time.encoding = {key: value for key, value in stored.time.encoding.items() if key == "units"}
+    result.attrs.pop("isopleth", None)
+    return result
+
+
+def in_memory(write: Callable[[Path], None]) -> xr.Dataset:
+    """What a command would write, as a Dataset."""
+    with tempfile.TemporaryDirectory(prefix="isopleth-") as folder:
+        write(out := Path(folder) / "out.zarr")
+        return as_result(open_store(out).load())
+
+
+def period_of(ends: Sequence[Any] | None) -> Period | None:
+    if ends is None:
+        return None
+    if isinstance(ends, str) or len(ends) != 2:
+        raise IsoplethError("period: give a start and an end.")
+    try:
+        return Period(start=ends[0], end=ends[1])
+    except ValidationError as error:
+        raise IsoplethError(f"--period: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None

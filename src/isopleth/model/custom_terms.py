@@ -1,0 +1,52 @@
+"""Terms of the loss that a user has written."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from isopleth.config.custom import LossTerm
+from isopleth.custom import blaming_own, load_own
+from isopleth.data.variables import Channel
+from isopleth.errors import IsoplethError
+from isopleth.model.losses import Term, predicted_mean
+from isopleth.model.task import Task
+
+
+class OwnScore(nn.Module):
+    """The user's function or module. It must keep the samples apart, or the ranks' shares would change it."""
+
+    def __init__(self, term: LossTerm, channels: Sequence[Channel]) -> None:
+        super().__init__()
+        own = load_own(term.path, "loss term")
+        with blaming_own(term.path, "loss term"):
+            function: Any = own(**term.options) if inspect.isclass(own) else partial(own, **term.options)
+            takes = inspect.signature(getattr(function, "forward", function)).parameters
+        self.function, self.path = function, term.path
+        self.more = {"channels": [channel.name for channel in channels]} if "channels" in takes else {}
+
+    def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """Scores that broadcast to the target's shape."""
+        found, whole = self.function(prediction, target, **self.more), tuple(target.shape)
+        shape = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
+        if shape not in (whole, whole[:2], whole[:1]):
+            raise IsoplethError(
+                f"The loss term {self.path} gave {shape or 'one number'}. It must give a tensor of shape {whole}, "
+                f"which is (sample, channel, y, x), or else {whole[:2]} or {whole[:1]}: no mean over the samples."
+            )
+        return found.reshape(*shape, *[1] * (len(whole) - len(shape)))
+
+
+def add_own_terms(task: Task, terms: Mapping[str, LossTerm]) -> None:
+    def scored(score: OwnScore, physical: bool, outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
+        pair = predicted_mean(outputs).to(target.dtype), target
+        return score(*map(task.physical, pair) if physical else pair)
+
+    for name, term in terms.items():
+        score = OwnScore(term, task.model.channels).requires_grad_(False).eval()
+        task.frozen = [*task.frozen, score]
+        task.loss.add(
+            f"own/{name}", Term(term.weight, "mean", partial(scored, score, term.physical), fills=True)
+        )

@@ -1,0 +1,47 @@
+"""Fitting a run's classical methods once, and loading them."""
+
+from pkgutil import resolve_name
+
+from isopleth.config.run import Run
+from isopleth.data.fitted import Fitted
+from isopleth.files import remove
+from isopleth.model.baseline import Baseline
+from isopleth.model.run_data import RunData
+from isopleth.model.tasks import TASKS
+
+
+def open_data(run: Run) -> RunData:
+    return TASKS[run.model.task].load("data")(run)
+
+
+def fit(data: RunData, name: str) -> None:
+    """Fit and save one of the task's fits or baselines. One that does not apply leaves no file."""
+    spec, path = TASKS[data.run.model.task], data.run.fitted(name)
+    remove(path)
+    if fitted := resolve_name({**spec.baselines, **spec.fits}[name]).fit(data):
+        fitted.save(path, task=data.run.model.task, method=name)
+
+
+def load_fit(run: Run, name: str) -> Fitted:
+    return resolve_name(TASKS[run.model.task].fits[name]).load(run.fitted(name))
+
+
+def fit_alone(run: Run, name: str) -> None:
+    fit(open_data(run), name)
+
+
+def fit_baselines(data: RunData) -> dict[str, Baseline]:
+    spec = TASKS[data.run.model.task]
+    for name in spec.baselines:
+        if name not in spec.fits:
+            fit(data, name)
+    return load_baselines(data)
+
+
+def load_baseline(data: RunData, name: str) -> Baseline:
+    return resolve_name(TASKS[data.run.model.task].baselines[name]).load(data.run.fitted(name)).attach(data)
+
+
+def load_baselines(data: RunData) -> dict[str, Baseline]:
+    names = TASKS[data.run.model.task].baselines
+    return {name: load_baseline(data, name) for name in names if data.run.fitted(name).exists()}

@@ -1,0 +1,143 @@
+"""A trained model as one safetensors file: weights, statistics and static fields, and a JSON card."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from isopleth.config.model import Network
+from isopleth.custom import load_own
+from isopleth.data.domain import Points
+from isopleth.data.heights import at_stations
+from isopleth.data.prediction import Prediction
+from isopleth.data.regrid import bilinear
+from isopleth.data.tensors import Damaged, read_tensors, write_tensors
+from isopleth.data.variables import Channel, channels_from_json
+from isopleth.errors import IsoplethError
+from isopleth.files import sha256
+from isopleth.ingest.given import NewData
+from isopleth.model.predictor import Feed, Inputs
+from isopleth.model.tasks import TASKS
+
+
+class SavedModel(nn.Module):
+    """A network with all that turns physical fields into its inputs and back.
+
+    A subclass builds itself from `card` alone, and keeps its arrays in buffers. Every card has `task`,
+    `network` (that section of the config), `channels` and `grid` (both of the output), and `tied_to_grid`.
+    """
+
+    path: Path | None = None  # the file that it was loaded from, and that file's hash
+    sha256 = ""
+    tile: int | None = None  # large domains are predicted in tiles of about so many cells a side
+
+    def __init__(self, card: dict[str, Any]) -> None:
+        super().__init__()
+        self.card = card
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return channels_from_json(self.card["channels"])
+
+    @staticmethod
+    def migrated(card: dict[str, Any]) -> dict[str, Any]:
+        """A card of an earlier format, in today's form."""
+        return card
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        raise NotImplementedError
+
+    def height(self, inputs: Inputs) -> np.ndarray | None:
+        """The terrain under the output, if the model knows it."""
+        return None
+
+    def predict_at(self, inputs: Inputs, sites: Points) -> Prediction:
+        """Interpolated to the sites, and corrected for their height above the model's terrain."""
+        found = self.predict(inputs)
+        values = at_stations(found.values, found.channels, inputs.grid, self.height(inputs), sites)
+        spread = None if found.spread is None else bilinear(inputs.grid, sites)(found.spread)
+        return replace(found, domain=sites, values=values, spread=spread)
+
+    def origin(self) -> dict[str, str]:
+        """Global attributes that tie an output to the model that made it."""
+        source = f"Isopleth {metadata.version('isopleth')}"
+        described = {
+            "title": "Predictions of a trained model",
+            "source": source,
+            "history": f"Predicted by {source}",
+        }
+        return described | {"model_sha256": self.sha256}
+
+    def notes(self) -> dict[str, Any]:
+        return {}
+
+    def feed(self, new: NewData) -> Feed:
+        """Inputs from new data. Refuses what does not fit."""
+        raise NotImplementedError
+
+    def export(self, path: Path, state: Mapping[str, Tensor] | None = None, **provenance: Any) -> None:
+        """Write the model, or another `state` of it, such as a checkpoint's."""
+        state = self.state_dict() if state is None else state
+        arrays = {name: value.detach().cpu().numpy() for name, value in state.items()}
+        write_tensors(path, self.card | {"provenance": provenance}, arrays)
+
+
+def build_network(network: Network, **shape: Any) -> nn.Module:
+    """Build a network from its settings and from what the task says of its inputs and outputs."""
+    return load_own(network.target, "network")(**shape, **network.arguments())
+
+
+def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """A model file's card and tensors."""
+    if not path.is_file():
+        raise IsoplethError(f"The model file {path} does not exist.")
+    try:
+        card, arrays = read_tensors(path)
+    except Damaged as error:
+        raise IsoplethError(f"{error}, so it is not a whole model file. Copy it again.") from None
+    return card, {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def load_model(path: Path, network: str | None = None) -> SavedModel:
+    """A trained model, frozen. A file never chooses code to run: a custom `network` is the caller's to name."""
+    card, state = read_model(path)
+    if card.get("task") not in TASKS:
+        raise IsoplethError(f"{path} is a model for the unknown task '{card.get('task')}'.")
+    model = _classical(path, card) if "fitted" in card else _trained(path, card, state, network)
+    model.path, model.sha256 = path, sha256(path)
+    return model.eval().requires_grad_(False)
+
+
+def _classical(path: Path, header: dict[str, Any]) -> SavedModel:
+    """The file names its method, which is looked up in the task's table."""
+    spec, name = TASKS[header["task"]], str(header.get("method"))
+    if not spec.classical or name not in spec.baselines:
+        raise IsoplethError(
+            f"{path} holds the fit '{name}', which is no model. Only a downscaler's baselines are."
+        )
+    return spec.load("classical")(resolve_name(spec.baselines[name]).load(path), header)
+
+
+def _trained(path: Path, card: dict[str, Any], state: dict[str, Tensor], network: str | None) -> SavedModel:
+    if card["network"]["name"] == "custom":
+        if network is None:
+            raise IsoplethError(
+                f"{path} needs the custom network {card['network']['path']}. "
+                "If you trust that code, name it with --network (in Python, network=)."
+            )
+        card["network"]["path"] = network
+    kind = TASKS[card["task"]].load("model")
+    with torch.random.fork_rng(devices=[]):
+        model = kind(kind.migrated(card))
+    try:
+        model.load_state_dict(state)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise IsoplethError(f"The weights in {path} do not fit the network as it is now. {cause}") from None
+    return model

@@ -1,0 +1,86 @@
+"""The table of tasks. Parts are named and not imported, so that planning a workflow needs no torch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+CLIMATOLOGY = {"climatology": "isopleth.forecasting.baselines:ClimateForecast"}
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """A task's parts, each as `module:name`. Its config is the member of `AnyModel` with the same `task`."""
+
+    data: str  # run -> its `RunData`
+    check: str  # run, and all the runs -> None, or a refusal of what training or scoring would fail on
+    training: str  # run -> its `Task`
+    model: str  # card -> its `SavedModel`
+    fits: Mapping[str, str]  # `Fitted` classes that more than one stage reads, so each has a stage of its own
+    baselines: Mapping[str, str]  # `Baseline` classes; each may load the fits below, and those before it
+    baselines_need: tuple[str, ...]
+    onward: str | None = None  # run -> None, or a `Predictor` of forecasts from the predictions
+    classical: str | None = None  # (a loaded baseline, its file's header) -> a `SavedModel`, if it can be one
+
+    def load(self, part: Literal["data", "check", "training", "model", "classical"]) -> Any:
+        return resolve_name(getattr(self, part))
+
+
+TASKS = {
+    "assimilate": TaskSpec(
+        data="isopleth.assimilation.data:AnalysisData",
+        check="isopleth.assimilation.check:check",
+        training="isopleth.assimilation.samples:Assimilation",
+        model="isopleth.assimilation.model:AnalysisModel",
+        fits=CLIMATOLOGY
+        | {
+            "background_errors": "isopleth.assimilation.baselines.background_errors:BackgroundErrors",
+            "first_guess": "isopleth.assimilation.baselines.methods:AnalysisFirstGuess",
+        },
+        baselines={
+            "background": "isopleth.assimilation.baselines.methods:Background",
+            "persistence": "isopleth.assimilation.baselines.methods:EarlierState",
+            "regression": "isopleth.assimilation.baselines.methods:RadianceRegression",
+            "oi": "isopleth.assimilation.baselines.methods:OptimalInterpolation",
+            "regression_oi": "isopleth.assimilation.baselines.methods:RegressionThenInterpolation",
+            "mos_oi": "isopleth.assimilation.baselines.methods:RegressionThenCovariance",
+        },
+        baselines_need=("background_errors", "first_guess"),
+        onward="isopleth.forecasting.frozen:forecaster",
+    ),
+    "downscale": TaskSpec(
+        data="isopleth.downscaling.data:DownscalingData",
+        check="isopleth.downscaling.data:check",
+        training="isopleth.downscaling.samples:Downscaling",
+        model="isopleth.downscaling.model:Downscaler",
+        fits=CLIMATOLOGY
+        | {
+            "interpolation": "isopleth.downscaling.baselines.ridge:SmoothInterpolation",
+            "plain_ridge": "isopleth.downscaling.baselines.ridge:PlainRidge",
+            "ridge": "isopleth.downscaling.baselines.ridge:Ridge",
+        },
+        baselines={
+            "bilinear": "isopleth.downscaling.baselines.bias_correction:Bilinear",
+            "lapse_rate": "isopleth.downscaling.baselines.bias_correction:LapseRate",
+            "pixel_bias": "isopleth.downscaling.baselines.bias_correction:PixelBias",
+            "quantile_mapping": "isopleth.downscaling.baselines.bias_correction:QuantileMapping",
+            "ridge": "isopleth.downscaling.baselines.ridge:Ridge",
+            "quantile_delta_mapping": "isopleth.downscaling.baselines.quantile_delta:QuantileDeltaMapping",
+            "analogues": "isopleth.downscaling.baselines.classical_ensembles:Analogues",
+            "regression": "isopleth.downscaling.baselines.noisy_regression:NoisyRegression",
+            "mixture": "isopleth.downscaling.baselines.noisy_regression:Mixture",
+            "cascade": "isopleth.downscaling.baselines.classical_ensembles:Cascade",
+        },
+        classical="isopleth.downscaling.base:ClassicalDownscaler",
+        baselines_need=("ridge",),
+    ),
+    "forecast": TaskSpec(
+        data="isopleth.forecasting.data:ForecastData",
+        check="isopleth.forecasting.data:check",
+        training="isopleth.forecasting.samples:Forecasting",
+        model="isopleth.forecasting.model:LearnedForecast",
+        fits=CLIMATOLOGY,
+        baselines={"persistence": "isopleth.forecasting.baselines:Persistence"} | CLIMATOLOGY,
+        baselines_need=("climatology",),
+    ),
+}

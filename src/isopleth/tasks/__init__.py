@@ -1,1 +1,0 @@
-"""What a sample is, and what a model predicts from it."""

@@ -1,0 +1,100 @@
+"""Stages and a training outside Snakemake, with the same stores as the workflow's."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from isopleth.config.load import load_config
+from isopleth.config.study import Config
+from isopleth.errors import IsoplethError, suggest
+from isopleth.model.tasks import TASKS
+from isopleth.workflow.downloads import fetch
+from isopleth.workflow.execute import Job
+from isopleth.workflow.locks import claim_results, lock_results, wait_for
+from isopleth.workflow.plan import Plan
+
+
+def _main_model(config: Config) -> str:
+    """The only model, or else the first that assimilates, or else the first that downscales."""
+    for task in TASKS:
+        for name, model in config.models.items():
+            if model.task == task:
+                return name
+    raise IsoplethError("The config has no models.")
+
+
+def run_alone(plan: Path, stage: str) -> None:
+    """Run a stage in a process that does not take itself for one of this job's ranks."""
+    of_ranks = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "MASTER_", "TORCHELASTIC_", "SLURM_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(of_ranks)}
+    command, refusal = [sys.executable, "-m", "isopleth", "stage", str(plan), stage], ""
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as job:
+        for line in job.stderr or ():
+            if refusal or line.startswith("Error: "):
+                refusal += line
+            else:
+                sys.stderr.write(line)
+    if job.returncode:
+        raise IsoplethError(
+            refusal.removeprefix("Error: ").strip() or f"The stage {stage} failed, as shown above."
+        )
+
+
+@contextmanager
+def prepared(
+    config: Config, stage: str, files: Sequence[Path] = (), overrides: dict[str, Any] | None = None
+) -> Iterator[Plan]:
+    """Build what a stage reads, which no job replaces within the block. `files` and `overrides` gave the config."""
+    root = config.layout.root
+    with ExitStack() as reading:
+        # Under torchrun every rank comes here. The first builds what is stale, and the others find it done.
+        with ExitStack() as building:
+            wait_for(root, "the stores", building)
+            fetch(config.downloads, config.data_dir)
+            plan = Plan(config)
+            *before, _ = plan.stages[stage].chain
+            if stale := [name for name in before if name in plan.why]:
+                lock_results(root, building)
+                claim_results(plan, files, overrides or {})
+                written = plan.write()
+                for name in stale:
+                    run_alone(written, name)
+            for name in before:
+                wait_for(root, name, reading, fcntl.LOCK_SH)
+        yield plan
+
+
+def train_by_hand(
+    file: Path,
+    overrides: dict[str, Any],
+    name: str | None,
+    steps: int | None,
+    forecast_steps: int | None,
+    folder: Path | None,
+) -> None:
+    config = load_config(file, overrides)
+    name, root = name or _main_model(config), config.layout.root
+    if name not in config.models:
+        raise IsoplethError(f"--model: the config has no model '{name}'. {suggest(name, config.models)}")
+    changes: dict[str, Any] = {"train": {"steps": steps}} if steps else {}
+    if forecast_steps is not None:
+        if config.models[name].task != "assimilate":
+            raise IsoplethError(f"--forecast-steps applies to assimilation, and {name} has another task.")
+        changes["forecast_steps"] = forecast_steps
+    config = config.changed({"models": {name: changes}})
+    folder = (folder or root / "by-hand" / name).absolute()
+    if folder.resolve().parent == config.layout.model_dir(name).parent.resolve():
+        raise IsoplethError(
+            f"--output-dir: {folder.parent} is for the workflow's models. Choose another folder."
+        )
+
+    with prepared(config, f"train/{name}", [file], overrides) as plan:
+        training = plan.stages[f"train/{name}"]
+        Job.check([stage.arguments["run"] for stage in training.chain.values() if stage.rule == "train"])
+        run = training.arguments["run"].model_copy(update={"output_dir": folder})
+        Job(config, training.name, plan.code[training.name]).train(run)
