@@ -43,7 +43,10 @@ def station_truth(run: Run, window: Window) -> StationSeries:
 def withheld_stations(
     run: Run, truth: StationSeries, on: Backgrounds, times: Sequence[np.ndarray]
 ) -> WithheldStations:
-    """`times` are those of the three splits. A share is drawn from the stations that report in the last two."""
+    """`times` are those of the splits. A share is drawn from the stations that report in validation.
+
+    The test period has no say, since it can change without a new training.
+    """
     assert isinstance(run.model, AssimilateConfig)
     key, wanted, stations = f"{run.key}.withhold", run.model.withhold, truth.domain
     names = {channel.name for channel in truth.channels}
@@ -57,8 +60,9 @@ def withheld_stations(
     placed = np.isfinite(
         at_stations(background, channels, on.store.grid, np.zeros(on.store.grid.shape), stations)
     )
-    train, validation, test = (
-        np.isfinite(truth.read(some_of(own, SAMPLED_TIMES), channels)).any(0) & placed.any(0) for own in times
+    train, validation = (
+        np.isfinite(truth.read(some_of(own, SAMPLED_TIMES), channels)).any(0) & placed.any(0)
+        for own in times[:2]
     )
     if isinstance(wanted, list):
         known = {station_key(name): k for k, name in enumerate(stations.station)}
@@ -70,10 +74,10 @@ def withheld_stations(
             raise IsoplethError(f"{key}: '{name}' is no station of '{run.model.truth()}' in the grid.")
         numbers = np.unique([known[station_key(name)] for name in wanted])
     else:
-        candidates = np.flatnonzero(validation.any(0) & test.any(0) & placed.any(0).all(0))
+        candidates = np.flatnonzero(validation.any(0) & placed.any(0).all(0))
         drawn = np.random.default_rng(0).permutation(candidates)
         # Each channel gets a station that reports it, even if few do.
-        first = [k for own in validation & test for k in drawn[own[drawn]][:1]]
+        first = [k for own in validation for k in drawn[own[drawn]][:1]]
         numbers = np.sort(
             list(dict.fromkeys([*first, *drawn]))[: max(round(wanted * len(drawn)), len(set(first)))]
         )
@@ -81,7 +85,7 @@ def withheld_stations(
     if left < FEWEST - 1 or not len(numbers) or not validation[:, numbers].any():
         raise IsoplethError(
             f"{key}: learning without a `target` needs {FEWEST - 1} stations in the grid to train on, and one more "
-            f"that reports in splits.validation and splits.test. '{run.model.truth()}' has {left} and {len(numbers)}."
+            f"that reports in splits.validation. '{run.model.truth()}' has {left} and {len(numbers)}."
         )
     return WithheldStations(
         numbers, Points(*(column[numbers] for column in vars(stations).values())), channels

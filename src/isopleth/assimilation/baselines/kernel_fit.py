@@ -48,8 +48,11 @@ def fit_kernels(
         return fit
     seen, eye = values.isfinite() & usable[:, None], torch.eye(values.shape[-1])
     values, pairs = torch.where(seen, values, 0), usable[:, :, None] & usable[:, None]
-    fit = KernelFit(*(x.clone().requires_grad_(name in free) for name, x in fit._asdict().items()))
-    first, counted = fit.log_length.detach().clone(), usable.view_as(fit.log_noise)
+    # L-BFGS flattens its parameters as views, so they must be contiguous.
+    fit = KernelFit(*(x.clone(memory_format=torch.contiguous_format) for x in fit))
+    for name in free:
+        getattr(fit, name).requires_grad_()
+    first, counted = fit.log_length.detach().clone(), usable.reshape(fit.log_noise.shape)
 
     def model() -> Tensor:
         return torch.where(pairs, _covariance(fit, position, height), eye)
