@@ -1,4 +1,4 @@
-"""The one exception that Isopleth raises on purpose."""
+"""The exceptions that Isopleth raises on purpose."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,19 @@ from collections.abc import Iterable
 
 class IsoplethError(Exception):
     """Raised for bad input. Its message names the cause and the remedy, and is all that the command line prints."""
+
+
+class MissingSettingError(IsoplethError):
+    """Files leave unsaid what a setting of their source must say.
+
+    `key` names the setting, such as `stamp` or `units.t2m`. With the `example` of an answer, `isopleth init` reads on
+    to find its other questions. It is never taken for the user's answer.
+    """
+
+    def __init__(self, message: str, key: str = "", example: object = None) -> None:
+        super().__init__(message)
+        self.key = key
+        self.example = example
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
