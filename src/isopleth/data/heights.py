@@ -9,7 +9,6 @@ from isopleth.data.grid import Grid
 from isopleth.data.regrid import bilinear
 from isopleth.data.variables import Channel
 
-LAPSE_RATES = {"t2m": 0.0065, "d2m": 0.002}  # K lost with each metre of height
 SCALE_HEIGHT = 8400.0  # m, of pressure near the ground in the standard atmosphere
 
 
@@ -18,9 +17,9 @@ def raised(values: np.ndarray, channel: Channel, metres: np.ndarray) -> np.ndarr
 
     Without a height, a temperature is taken as it is, and a surface pressure means nothing.
     """
-    if channel.variable == "sp":
+    if channel.meaning == "sp":
         return values * np.exp(-metres / SCALE_HEIGHT)
-    return values - LAPSE_RATES.get(channel.variable, 0.0) * np.nan_to_num(metres)
+    return values - channel.lapse_rate * np.nan_to_num(metres)
 
 
 def at_stations(
@@ -28,5 +27,7 @@ def at_stations(
 ) -> np.ndarray:
     """What fields (..., channel, y, x) say at each station: (..., channel, station), NaN outside the grid."""
     sample = bilinear(grid, points)
-    values, metres = sample(fields), points.height - (np.nan if orog is None else sample(orog))
+    values = sample(fields)
+    terrain = np.nan if orog is None else sample(orog)
+    metres = points.height - terrain
     return np.stack([raised(values[..., k, :], channel, metres) for k, channel in enumerate(channels)], -2)

@@ -1,138 +1,40 @@
-"""What each quantity is, the variables that have short names, and channels: a variable at a level."""
+"""Channels: a variable at a level, with its units and the interval that a value covers."""
 
-import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from math import inf
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from isopleth.config.intervals import Method
+from isopleth.data.cell_methods import format_cell_methods
+from isopleth.data.vocabulary import (
+    ALIASES,
+    STANDARD_NAMES,
+    UNBOUNDED,
+    UPPER_AIR,
+    VARIABLES,
+    Quantity,
+    Range,
+    quantity,
+)
 
-Range = tuple[float, float]
-
-
-class Quantity(NamedTuple):
-    units: str  # of the ranges; empty where they hold in any units
-    range: Range = (-inf, inf)  # what physics allows, to which predictions keep
-    possible: Range = (-inf, inf)  # wider than anything in sound files; ingest refuses what lies beyond
-    kind: Literal["scalar", "angle", "east", "north"] = "scalar"
-
-
-_POSITIVE = (0, inf)
-# By CF standard name, as a pattern. The first that fits holds.
-QUANTITIES = {
-    "air_temperature": Quantity("K", _POSITIVE, (120, 380)),
-    "dew_point_temperature": Quantity("K", _POSITIVE, (120, 330)),
-    "air_pressure_at_(mean_)?sea_level": Quantity("Pa", _POSITIVE, (70_000, 120_000)),
-    "surface_air_pressure": Quantity("Pa", _POSITIVE, (20_000, 120_000)),
-    "relative_humidity": Quantity("%", (0, 100), (-50, 300)),
-    "specific_humidity|humidity_mixing_ratio": Quantity("kg kg-1", (0, 1), (-0.01, 0.1)),
-    "surface_altitude": Quantity("m", possible=(-11_100, 9_000)),
-    "eastward_wind": Quantity("m s-1", possible=(-300, 300), kind="east"),
-    "northward_wind": Quantity("m s-1", possible=(-300, 300), kind="north"),
-    "wind_speed(_of_gust)?": Quantity("m s-1", _POSITIVE, (-300, 300)),
-    "tendency_of_.*|.*_anomaly|change_over_time_.*|difference_.*": Quantity(""),
-    ".*eastward_.*": Quantity("", kind="east"),
-    ".*northward_.*": Quantity("", kind="north"),
-    ".*_(from|to)_direction.*|direction_of_.*_velocity": Quantity("degree", (0, 360), (-360, 720), "angle"),
-    "land_(area_fraction|binary_mask)": Quantity("1", (0, 1), (-0.01, 1.01)),
-    ".*area_fraction.*": Quantity("1", (0, 1), (-0.1, 1.1)),
-    ".*(binary_mask|albedo)|volume_fraction_of_.*": Quantity("1", (0, 1)),
-    ".*(precipitation|rainfall|snowfall)_(amount|flux|rate)|.*runoff_(amount|flux)": Quantity("", _POSITIVE),
-    ".*surface_snow_(amount|thickness)|sea_ice_thickness|.*_content_of_.*|.*moisture_content.*": Quantity(
-        "", _POSITIVE
-    ),
-    ".*(downwelling|upwelling|incoming|outgoing)_(short|long)wave_flux.*": Quantity("", _POSITIVE),
-    "(mass|mole|number)_(concentration|fraction)_of_.*|.*mixing_ratio|.*optical_thickness.*": Quantity(
-        "", _POSITIVE
-    ),
-    ".*_speed|.*wave_(significant_height|.*period.*)|visibility_in_air|duration_of_sunshine": Quantity(
-        "", _POSITIVE
-    ),
-    "atmosphere_(boundary_layer_thickness|convective_available_potential_energy)": Quantity("", _POSITIVE),
-    "water_volume_transport_in_river_channel|.*salinity|water_vapor_partial_pressure.*": Quantity(
-        "", _POSITIVE
-    ),
+# Names that show a field without a pressure level to lie elsewhere than near the ground: `t850`, `t_80m`,
+# `t_tropopause`, `r_sigma_0.995`.
+_ALOFT = re.compile(r"\d{3}|[2-9]\d_?m|trop|cloud|hybrid|sigma|theta|layer|maxwind|isotherm|vorticity|top$")
+_NEAR_SURFACE = {
+    "air_temperature": "t2m",
+    "dew_point_temperature": "d2m",
+    "relative_humidity": "r2",
+    "specific_humidity": "huss",
+    "surface_air_pressure": "sp",
+    "air_pressure_at_mean_sea_level": "msl",
+    "air_pressure_at_sea_level": "msl",
 }
-
-# What producers' short names stand for, where their files give no standard name. Such fields keep their names.
-_SHORT_NAMES = {
-    "air_temperature": "tmax tmin tx tn tg tmean tavg mx2t mn2t mx2t3 mn2t3 mx2t6 mn2t6 t2mmax t2mmin t2mmean",
-    "relative_humidity": "hurs hursmax hursmin hur rh rh2 rh2m rhum relhum relhum_2m hu relative_humidity",
-    "specific_humidity": "huss sh2 qv2m qv_2m spfh shum",
-    "wind_speed": "ws wspd si100 sfcwindmax windspeed wind_speed",
-    "wind_speed_of_gust": "gust fg10 i10fg 10fg vmax_10m wsgsmax wind_gust",
-    "eastward_wind": "u100 u200 u10n u2m u50m ua100m",
-    "northward_wind": "v100 v200 v10n v2m v50m va100m",
-    "wind_from_direction": "wdir wdir100 winddir wind_dir wind_direction dd_10m dwi",
-    "sea_surface_wave_from_direction": "mwd mdww mdts dirpw wvdir swdir",
-    "sea_surface_wave_significant_height": "swh shww shts htsgw",
-    "cloud_area_fraction": "tcc lcc mcc hcc clt clct tcdc cldtot cldfra cloud_cover total_cloud_cover",
-    "sea_ice_area_fraction": "siconc icec seaice",
-    "surface_snow_area_fraction": "snowc snc",
-    "surface_albedo": "fal albedo asn",
-    "surface_snow_amount": "sd sdwe swe snw weasd",
-    "surface_snow_thickness": "sde snd snowh snod snow_depth",
-    "precipitation_flux": "prate tprate mtpr avg_tprate prectot prectotcorr",
-    "surface_downwelling_shortwave_flux_in_air": "ssrd fdir rsds swdown dswrf sdswrf swgdn srad msdwswrf",
-    "surface_downwelling_longwave_flux_in_air": "strd rlds glw dlwrf sdlwrf msdwlwrf",
-    "toa_incoming_shortwave_flux": "tisr rsdt",
-    "atmosphere_mass_content_of_water_vapor": "tcwv tcw pwat prw tqv",
-    "volume_fraction_of_condensed_water_in_soil": "swvl1 swvl2 swvl3 swvl4 soilw smois",
-    "mass_concentration_of_pm2p5_ambient_aerosol_particles_in_air": "pm2p5 pm25",
-    "mass_concentration_of_pm10_ambient_aerosol_particles_in_air": "pm10",
-    "atmosphere_boundary_layer_thickness": "blh pblh hpbl zmla",
-    "atmosphere_convective_available_potential_energy": "cape",
-    "visibility_in_air": "vis visibility",
-    "duration_of_sunshine": "sund",
-    "water_volume_transport_in_river_channel": "dis06 dis24 discharge",
-}
-STANDARD_NAMES = {name: standard for standard, names in _SHORT_NAMES.items() for name in names.split()}
-
-
-@functools.cache
-def quantity(standard_name: str | None) -> Quantity:
-    fitting = (known for pattern, known in QUANTITIES.items() if re.fullmatch(pattern, standard_name or ""))
-    return (
-        Quantity("") if " " in (standard_name or "") else next(fitting, Quantity(""))
-    )  # a modifier follows a space
-
-
-class Variable(NamedTuple):
-    units: str
-    long_name: str
-    standard_name: str | None = None
-    method: Method | None = None  # where the name implies one
-    possible: Range | None = None  # where that is narrower than the quantity's
-
-
-_SCREEN = (160, 350)
-VARIABLES = {
-    "z": Variable("m2 s-2", "Geopotential", "geopotential"),
-    "t": Variable("K", "Temperature", "air_temperature"),
-    "u": Variable("m s-1", "Eastward wind", "eastward_wind"),
-    "v": Variable("m s-1", "Northward wind", "northward_wind"),
-    "r": Variable("%", "Relative humidity", "relative_humidity"),
-    "q": Variable("kg kg-1", "Specific humidity", "specific_humidity"),
-    "t2m": Variable("K", "2 m temperature", "air_temperature", possible=_SCREEN),
-    "d2m": Variable("K", "2 m dew point", "dew_point_temperature"),
-    "u10": Variable("m s-1", "10 m eastward wind", "eastward_wind"),
-    "v10": Variable("m s-1", "10 m northward wind", "northward_wind"),
-    "si10": Variable("m s-1", "10 m wind speed", "wind_speed"),
-    "msl": Variable("Pa", "Mean sea level pressure", "air_pressure_at_mean_sea_level"),
-    "sp": Variable("Pa", "Surface pressure", "surface_air_pressure"),
-    "tp": Variable("mm", "Precipitation", "lwe_thickness_of_precipitation_amount", "sum", (-0.1, 50_000)),
-    "orog": Variable("m", "Terrain height", "surface_altitude"),
-    "lsm": Variable("1", "Land fraction", "land_area_fraction"),
-    "r2": Variable("%", "2 m relative humidity", "relative_humidity"),
-    "wdir10": Variable("degree", "10 m wind direction", "wind_from_direction"),
-    "tasmax": Variable("K", "Maximum 2 m temperature", "air_temperature", "maximum", _SCREEN),
-    "tasmin": Variable("K", "Minimum 2 m temperature", "air_temperature", "minimum", _SCREEN),
-    "ptend": Variable("Pa", "Change of pressure over 3 h"),
-}
+_EXTREMES: dict[Method | None, str] = {"maximum": "tasmax", "minimum": "tasmin"}
+_ON_REQUEST = {spelling: name for name, known in VARIABLES.items() for spelling in known.on_request.split()}
 
 
 @dataclass(frozen=True)
@@ -151,9 +53,8 @@ class Channel:
     period: int | None = field(default=None, compare=False)  # seconds
     standard_name: str | None = field(default=None, compare=False)
     component: Literal["sin", "cos"] | None = None  # of an angle, which is held as these two
-    ceiling: float | None = field(
-        default=None, compare=False
-    )  # of training's, where that passes the quantity's
+    # The most that training saw, where that passes the quantity's range.
+    ceiling: float | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, variable: str, level: float | None = None, method: Method | None = None) -> "Channel":
@@ -166,8 +67,50 @@ class Channel:
         """`t850`, `t2m` or `wdir10_sin`. The wind at 10 hPa is `u_10`, since `u10` is the wind at 10 m."""
         name = self.variable
         if self.level is not None:
-            name += "_" * (f"{name}{self.level:g}" in VARIABLES) + f"{self.level:g}"
-        return f"{name}_{self.component}" if self.component else name
+            name = f"{self.variable}{self.level:g}"
+            if name in VARIABLES:
+                name = f"{self.variable}_{self.level:g}"
+        if self.component:
+            return f"{name}_{self.component}"
+        return name
+
+    @property
+    def meaning(self) -> str:
+        """The variable that it is, whatever it is called: `r2` for `hurs`, `t2m` for `tg`, `tasmax` for `tx`.
+
+        Near the ground, air temperature is `t2m`, `tasmax` or `tasmin`, the dew point `d2m`, relative humidity `r2`
+        and specific humidity `huss`. A field that is not known to be another variable gives its own name.
+        """
+        if self.variable in VARIABLES or not self.near_surface:
+            return self.variable
+        spelling = self.variable.lower()
+        named = ALIASES.get(spelling) or _ON_REQUEST.get(spelling)
+        if named in UPPER_AIR or (named and VARIABLES[named].standard_name != self._standard_name):
+            named = None
+        meaning = named or _NEAR_SURFACE.get(self._standard_name or "")
+        if meaning is None:
+            return self.variable
+        if meaning in _EXTREMES.values():
+            return meaning
+        for method, extreme in _EXTREMES.items():
+            if self.method == method or re.search(f"{extreme[3:]}(imum)?($|_)", spelling):
+                return extreme if meaning == "t2m" else self.variable
+        return meaning
+
+    @property
+    def near_surface(self) -> bool:
+        """Whether it lies at or near the ground, and so follows the terrain."""
+        if self.level is not None or self.variable in UPPER_AIR:
+            return False
+        return not _ALOFT.search(self.variable.lower())
+
+    @property
+    def lapse_rate(self) -> float:
+        """What it loses with each metre that the ground is higher, in its own units. Only temperatures have one."""
+        if not self.near_surface or not quantity(self._standard_name).lapse_rate:
+            return 0.0
+        low, high = self._in_own_units((0, self.quantity.lapse_rate)) or (0.0, 0.0)
+        return round(high - low, 12)
 
     @property
     def over_interval(self) -> bool:
@@ -182,36 +125,56 @@ class Channel:
     def quantity(self) -> Quantity:
         return quantity(self.attrs.get("standard_name") or STANDARD_NAMES.get(self.variable.lower()))
 
-    def _in_own_units(self, ends: Range) -> Range | None:
-        from isopleth.data.units import conversion
+    @property
+    def _standard_name(self) -> str | None:
+        """Ingest stores an empty one where a description belies the name, as for a `tg` that is the ground's."""
+        if self.standard_name is not None and self.variable not in VARIABLES:
+            return self.standard_name
+        known = VARIABLES.get(ALIASES.get(self.variable.lower(), self.variable))
+        return known.standard_name if known else STANDARD_NAMES.get(self.variable.lower())
 
-        line = conversion(self.quantity.units, self.units) if self.quantity.units else (1.0, 0.0)
-        return line and (ends[0] * line[0] + line[1], ends[1] * line[0] + line[1])
+    def _in_own_units(self, ends: Range) -> Range | None:
+        """A range in the quantity's units, converted. None if the units do not convert."""
+        from isopleth.data.units import conversion  # UDUNITS is slow to load
+
+        if not self.quantity.units:
+            return ends
+        line = conversion(self.quantity.units, self.units)
+        if line is None:
+            return None
+        scale, offset = line
+        return ends[0] * scale + offset, ends[1] * scale + offset
 
     @property
     def range(self) -> Range:
         """The least and the most that it can be, in its own units."""
-        if self.component or self.rain:
-            return (-1.0, 1.0) if self.component else (0.0, inf)
-        ends = self._in_own_units(self.quantity.range) or (-inf, inf)
-        return ends[0], inf if self.method == "sum" else self.ceiling or ends[1]
+        if self.component:
+            return -1.0, 1.0
+        if self.rain:
+            return 0.0, inf
+        low, high = self._in_own_units(self.quantity.range) or UNBOUNDED
+        if self.method == "sum":
+            return low, inf
+        return low, self.ceiling or high
 
     @property
     def possible(self) -> Range:
         """What sound files may hold: `range` with room for noise, or less where records give tighter limits."""
         known = VARIABLES.get("tp" if self.rain else self.variable)
-        return (known and known.possible) or self._in_own_units(self.quantity.possible) or (-inf, inf)
+        if known and known.possible:
+            return known.possible
+        return self._in_own_units(self.quantity.possible) or UNBOUNDED
 
     @property
     def attrs(self) -> dict[str, str]:
         """CF attributes."""
         known = VARIABLES.get(self.variable)
         attrs = {"units": self.units, "long_name": known.long_name if known else self.variable}
-        if standard_name := self.standard_name or (known and known.standard_name):
+        standard_name = self.standard_name or (known and known.standard_name)
+        if standard_name:
             attrs["standard_name"] = standard_name
         if self.method:
-            period = f" (comment: over the last {self.period} s)" if self.period else ""
-            attrs["cell_methods"] = f"time: {self.method}{period}"
+            attrs["cell_methods"] = format_cell_methods(self.method, self.period)
         return attrs
 
     def components(self) -> tuple["Channel", ...]:
@@ -221,34 +184,62 @@ class Channel:
         return replace(self, units="1", component="sin"), replace(self, units="1", component="cos")
 
 
+def named_like(channels: Sequence[Channel], others: Sequence[Channel]) -> tuple[Channel, ...]:
+    """`channels`, each renamed to what `others` call the same variable: the stations' `r2` to the grid's `hurs`.
+
+    A name that both sides use is left alone, and so is a channel with several counterparts. Units do not change.
+    """
+    shared = set(variables_of(channels)) & set(variables_of(others))
+
+    def names_of(meaning: str, side: Sequence[Channel]) -> list[str]:
+        return variables_of([c for c in side if c.meaning == meaning and c.variable not in shared])
+
+    renamed = []
+    for channel in channels:
+        counterparts = names_of(channel.meaning, others)
+        if len(counterparts) == 1 and names_of(channel.meaning, channels) == [channel.variable]:
+            channel = replace(
+                channel, variable=counterparts[0], standard_name=channel.attrs.get("standard_name")
+            )
+        renamed.append(channel)
+    return tuple(renamed)
+
+
 def split_angles(
     values: np.ndarray, channels: Sequence[Channel], axis: int = 1
 ) -> tuple[np.ndarray, tuple[Channel, ...]]:
     """Each angle in degrees becomes its sine and cosine. Channels lie along `axis`."""
     pairs = [(k, part) for k, channel in enumerate(channels) for part in channel.components()]
     split = np.take(values, [k for k, _ in pairs], axis)
-    for field_, (k, part) in zip(np.moveaxis(split[..., None], axis % values.ndim, 0), pairs, strict=True):
+    by_channel = np.moveaxis(split[..., None], axis % values.ndim, 0)
+    for degrees, (k, part) in zip(by_channel, pairs, strict=True):
         if part != channels[k]:
-            field_[...] = (np.sin if part.component == "sin" else np.cos)(np.radians(field_))
+            function = np.sin if part.component == "sin" else np.cos
+            degrees[...] = function(np.radians(degrees))
     return split, tuple(part for _, part in pairs)
 
 
 def folded(channels: Iterable[Channel]) -> tuple[Channel, ...]:
     """The channels as users see them: an angle in place of its sine, and no cosine."""
-    kept = (channel for channel in channels if channel.component != "cos")
-    return tuple(replace(c, units="degree", component=None) if c.component else c for c in kept)
+    shown = []
+    for channel in channels:
+        if channel.component == "sin":
+            shown.append(replace(channel, units="degree", component=None))
+        elif channel.component is None:
+            shown.append(channel)
+    return tuple(shown)
 
 
 def fold_angles(
     values: np.ndarray, channels: Sequence[Channel], axis: int = 1
 ) -> tuple[np.ndarray, tuple[Channel, ...]]:
     """Each sine and cosine, of any length, becomes an angle from 0 to 360°. Channels lie along `axis`."""
-    kept = [k for k, channel in enumerate(channels) if channel.component != "cos"]
-    if len(kept) == len(channels):
+    shown = [k for k, channel in enumerate(channels) if channel.component != "cos"]
+    if len(shown) == len(channels):
         return values, tuple(channels)
     values = np.moveaxis(values, axis, 0)
-    out = values[kept]
-    for position, k in enumerate(kept):
+    out = values[shown]
+    for position, k in enumerate(shown):
         if channels[k].component:
             cosine = values[list(channels).index(replace(channels[k], component="cos"))]
             out[position] = np.degrees(np.arctan2(values[k], cosine)) % 360

@@ -9,7 +9,8 @@ from isopleth.config.grids import GridSource
 from isopleth.config.intervals import MONTH, Method
 from isopleth.data.calendar import YEAR
 from isopleth.data.units import conversion
-from isopleth.data.variables import STANDARD_NAMES, VARIABLES, Channel, quantity
+from isopleth.data.variables import Channel
+from isopleth.data.vocabulary import ALIASES, STANDARD_NAMES, UPPER_AIR, VARIABLES, quantity
 from isopleth.errors import IsoplethError, suggest
 from isopleth.ingest.gridded import producers
 from isopleth.ingest.gridded.file_variables import FileVariable
@@ -21,7 +22,7 @@ from isopleth.ingest.gridded.names import (
     is_difference,
     is_other_thing,
 )
-from isopleth.ingest.gridded.producers import ALIASES, PRECIPITATION, RADIATION, UPPER_AIR
+from isopleth.ingest.gridded.producers import PRECIPITATION, RADIATION
 
 _AXES = ("time", "time_bounds", "level", "latitude", "longitude", "y", "x", "crs")
 _DEGREES = r"(?i)(°|deg(ree)?s?)(?![ _]?[cfk]\b)(\W|_|$)"

@@ -8,7 +8,7 @@ import numpy as np
 
 from isopleth.config.intervals import MONTH, Method, Stamp, seconds_in
 from isopleth.data.calendar import DAY, HOUR, Calendar, commonest, in_months
-from isopleth.data.variables import VARIABLES
+from isopleth.data.vocabulary import VARIABLES
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded import accumulations
 from isopleth.ingest.gridded.fields import Field

@@ -10,11 +10,11 @@ import numpy as np
 from isopleth.config.grids import GridSource
 from isopleth.config.intervals import Method
 from isopleth.data.units import conversion
-from isopleth.data.variables import VARIABLES
+from isopleth.data.vocabulary import ALIASES, UPPER_AIR, VARIABLES
 from isopleth.errors import IsoplethError, suggest
 from isopleth.ingest.gridded import producers
 from isopleth.ingest.gridded.file_variables import FileVariable
-from isopleth.ingest.gridded.producers import ALIASES, INVARIANT, UPPER_AIR
+from isopleth.ingest.gridded.producers import INVARIANT
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +62,21 @@ def _without_level(variable: FileVariable, name: str, strength: int) -> tuple[st
     return name if own == name else None, strength
 
 
+def _upper_air_name(variable: FileVariable) -> str | None:
+    """The short name of a field whose own name carries its level, as CORDEX's `zg500`, or its kind of level."""
+    spelling = variable.name.lower()
+    with_level = re.fullmatch(r"(\D+?)_?(\d+)(hpa|mb)?", spelling)
+    converted = re.fullmatch(producers.CONVERTED_NAME, spelling)
+    if with_level and variable.levels == (float(with_level[2]),):
+        stem = with_level[1]
+    elif converted:
+        stem = converted[1].replace("-", "_")
+    else:
+        return None
+    name = ALIASES.get(stem) or producers.GRIB_ABBREVIATIONS.get(stem.replace("_", ""))
+    return name if name in UPPER_AIR else None
+
+
 def _meaning(variable: FileVariable) -> tuple[str, int]:
     """A variable's short name, and the strength of the evidence: 3 for that very name, down to 0 for none."""
     own, extreme = (
@@ -69,9 +84,8 @@ def _meaning(variable: FileVariable) -> tuple[str, int]:
         EXTREMES.get(variable.method or "") or EXTREMES.get(implied_method(variable) or ""),
     )
     name, strength = ALIASES.get(own), 2
-    level = re.fullmatch(r"(\D+?)_?(\d+)(hpa|mb)?", own)
-    if name is None and level and variable.levels == (float(level[2]),):  # CORDEX's zg500
-        name = ALIASES.get(level[1]) if ALIASES.get(level[1]) in UPPER_AIR else None
+    if name is None and variable.levels:
+        name = _upper_air_name(variable)
     # A daily maximum, and `t850` without its level, have the standard name of the plain field.
     if name is None and not (extreme or variable.elsewhere or re.search(r"max|min|\d\d\d", own)):
         standard = variable.standard_name
@@ -111,7 +125,7 @@ def short_names(variables: list[FileVariable]) -> dict[FileVariable, str]:
 
 def _on_request(wanted: str, names: dict[FileVariable, str], every: str | None) -> list[FileVariable]:
     """A producer's own name for what is wanted; or, for a day's extreme, the temperatures to take it of."""
-    for spelling in producers.ON_REQUEST.get(wanted, "").split():
+    for spelling in VARIABLES[wanted].on_request.split():
         if found := [v for v in names if v.name.lower() == spelling and not (v.levels or is_difference(v))]:
             return [variable for variable in found if not is_other_thing(variable, "t") or wanted == "tp"]
     return [

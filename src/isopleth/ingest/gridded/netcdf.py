@@ -4,14 +4,14 @@ import dataclasses
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from isopleth.config.grids import GridSource
-from isopleth.config.intervals import Method
 from isopleth.data.calendar import DAY
+from isopleth.data.cell_methods import parse_cell_methods
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded import axes, limits, producers, wrf
 from isopleth.ingest.gridded.file_variables import FileVariable, Mesh
@@ -26,12 +26,6 @@ from isopleth.ingest.netcdf_files import without_invalid
 
 AHEAD_BYTES = 2**28  # of one variable
 _NOTHING = np.zeros(0)
-_CELL_METHOD = re.compile(r"\b(?:\w*time|day|t): ?(?:\w+: )*(\w+)", re.IGNORECASE)
-_METHODS: dict[str, Method] = {name: name for name in get_args(Method)} | {
-    "max": "maximum",
-    "min": "minimum",
-    "average": "mean",
-}
 
 # Coordinates that careless writers leave among the data variables.
 _COORDINATES = {"lat", "lon", "latitude", "longitude", "xlat", "xlong", "nav_lat", "nav_lon", "valid_time"}
@@ -175,27 +169,26 @@ class NetcdfReader:
             bounds is not None or (daily and (origins is None or (origins == times).all()))
         ):
             method = None  # daily means keep the attributes of the instants that they were made from
-        text = str(array.attrs.get("cell_methods", ""))
-        stated = _CELL_METHOD.findall(text)
-        if stated:
-            method = _METHODS.get(stated[-1])
-            if stated[0] != stated[-1] or method is None:  # such as a month's mean of each day's maximum
-                variable = dataclasses.replace(variable, long_name=f"{variable.long_name}; daily {stated[0]}")
+        stated = parse_cell_methods(str(array.attrs.get("cell_methods", "")))
+        if stated.words:
+            method = stated.method
+            first = stated.words[0]
+            if first != stated.words[-1] or method is None:  # such as a month's mean of each day's maximum
+                variable = dataclasses.replace(variable, long_name=f"{variable.long_name}; daily {first}")
         elif method is None:
             method = self.producer.method
         if origins is not None and (
             array.attrs.get("since_start") or re.search(producers.SINCE_START, variable.name)
         ):
             method, bounds = "sum", np.stack([origins, times], 1)
-        period = re.search(r"over the last (\d+) s", text)
-        if method == "point" or (period and bounds is not None and (bounds[:, 1] == times).all()):
+        if method == "point" or (stated.period and bounds is not None and (bounds[:, 1] == times).all()):
             bounds = None  # they are those of its neighbours
         converted = array.attrs.get("GRIB_stepType") == "avg" and "GRIB_centre=ecmf" not in self.about
         return dataclasses.replace(
             variable,
             units=units,
             method=method,
-            period=int(period[1]) if period else None,
+            period=stated.period,
             stamp=self.producer.stamp,
             calendar=records.calendar,
             times=times,

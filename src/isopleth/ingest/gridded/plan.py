@@ -12,7 +12,8 @@ from isopleth.config.intervals import Method
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.time_axis import TimeAxis
-from isopleth.data.variables import VARIABLES, Channel
+from isopleth.data.variables import Channel
+from isopleth.data.vocabulary import ALIASES, VARIABLES
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded import limits
@@ -22,7 +23,7 @@ from isopleth.ingest.gridded.inputs import InputFiles
 from isopleth.ingest.gridded.ledger import Ledger
 from isopleth.ingest.gridded.merging import Layer, Merger, differences
 from isopleth.ingest.gridded.plausible import check_possible
-from isopleth.ingest.gridded.producers import ALIASES, INVARIANT
+from isopleth.ingest.gridded.producers import INVARIANT
 from isopleth.ingest.gridded.timeline import Timeline
 from isopleth.ingest.gridded.vectors import Rotation, rotations
 

@@ -5,53 +5,10 @@ from typing import NamedTuple
 
 from isopleth.config.intervals import Method, Stamp
 
-
-def _by_spelling(table: dict[str, str]) -> dict[str, str]:
-    return {spelling: name for name, spellings in table.items() for spelling in (name, *spellings.split())}
-
-
-# Names and standard names, in lower case, that are stored under a short name.
-ALIASES = _by_spelling(
-    {
-        "z": "geopotential geopotential_height gh zg hgt",
-        "t": "temperature air_temperature ta air temp",
-        "u": "u_component_of_wind eastward_wind x_wind grid_eastward_wind ua uwnd",
-        "v": "v_component_of_wind northward_wind y_wind grid_northward_wind va vwnd",
-        "r": "relative_humidity hur rhum rh",
-        "q": "specific_humidity hus shum",
-        "t2m": "2m_temperature 2t var_2t tas t2 t_2m tmp2m",
-        "d2m": "2m_dewpoint_temperature 2d var_2d tdps dew_point_temperature",
-        "u10": "10m_u_component_of_wind 10u var_10u uas u10m u_10m",
-        "v10": "10m_v_component_of_wind 10v var_10v vas v10m v_10m",
-        "si10": "10m_wind_speed 10si sfcwind",
-        "msl": "mean_sea_level_pressure air_pressure_at_mean_sea_level air_pressure_at_sea_level psl prmsl mslp slp",
-        "sp": "surface_pressure surface_air_pressure ps psfc",
-        "tp": "total_precipitation total_precipitation_6hr precipitation precipitation_amount precipitation_flux "
-        "lwe_thickness_of_precipitation_amount lwe_precipitation_rate pr precip prcp apcp tot_prec rr rainfall",
-        "orog": "surface_altitude geopotential_at_surface surface_geopotential orography elevation hsurf",
-        "lsm": "land_sea_mask land_binary_mask land_area_fraction sftlf landmask",
-        "r2": "2r",
-        "wdir10": "10wdir",
-        "tasmax": "",
-        "tasmin": "",
-    }
-)
-# Fields that keep their own names unless `variables` asks for the short one. The earlier is preferred.
-ON_REQUEST = {
-    "t2m": "tg tmean tavg t2mmean air_temperature_2m tmp_2maboveground",
-    "tasmax": "tx tmax tmmx t2mmax tmax_2m mx2t mx2t3 mx2t6",
-    "tasmin": "tn tmin tmmn t2mmin tmin_2m mn2t mn2t3 mn2t6",
-    "d2m": "t2mdew td_2m dpt_2maboveground",
-    "r2": "hurs hu rh2 rh2m relhum_2m relative_humidity_2m rh_2maboveground",
-    "u10": "x_wind_10m ugrd_10maboveground",
-    "v10": "y_wind_10m vgrd_10maboveground",
-    "si10": "sp_10m wind_speed_10m wind_10maboveground",
-    "wdir10": "dd_10m wind_direction_10m wdir_10maboveground",
-    "msl": "pmsl mslma mslet prmsl_meansealevel",
-    "tp": "prate_avg prate tprate avg_tprate mtpr prectotcorr prectot precipitationcal apcp_surface ppt pre rain",
-    "orog": "hgt_m hgt_surface altitude dem topo elev band_1",
-}
-UPPER_AIR = ("z", "t", "u", "v", "r", "q")
+# How NCL, NCAR's archive, THREDDS and wgrib2 name a GRIB field on pressure levels, as in JRA-55, CFSR and GFS:
+# `HGT_GDS0_ISBL`, `HGT_P0_L100_GLL0`, `HGT_L100`, `Geopotential_height_isobaric`, `HGT_500mb`.
+CONVERTED_NAME = r"(.+?)[_-](gds\d+_isbl.*|(p\d+_)?l100(_.*)?|isobaric.*|prl|pres-.*|\d+mb)"
+GRIB_ABBREVIATIONS = {"tmp": "t", "ugrd": "u", "vgrd": "v", "spfh": "q", "rh": "r"}  # without underscores
 
 # Names that producers use for other things too, and the words in a description that show it.
 VAGUE = "t ta temp temperature air u v z hgt elevation ps pr rr precip precipitation rainfall tg tx tn"

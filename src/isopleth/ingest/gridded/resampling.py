@@ -5,7 +5,7 @@ import numpy as np
 from isopleth.config.grids import GridSource
 from isopleth.config.intervals import Method, Stamp, seconds_in
 from isopleth.data.calendar import DAY, HOUR, commonest, duration, in_months
-from isopleth.data.variables import VARIABLES
+from isopleth.data.vocabulary import VARIABLES
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded.accumulations import CONVENTIONS, Increments, increments
 from isopleth.ingest.gridded.intervals import RecordSeries
