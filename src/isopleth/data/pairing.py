@@ -14,6 +14,22 @@ CLEARLY = 0.6  # a shift is suspected if it leaves less than this share of the m
 _VALUES, _PATTERNS = 2**22, 10
 
 
+class UnequalStepsError(IsoplethError):
+    """Two sources have different steps, and the longer one's values cannot be paired with the shorter one's."""
+
+
+class UnstampedError(IsoplethError):
+    """A source does not say where a value's time lies in its interval."""
+
+
+class ShiftedError(IsoplethError):
+    """A target agrees clearly better with its input `steps` later."""
+
+    def __init__(self, message: str, steps: int = 0) -> None:
+        super().__init__(message)
+        self.steps = steps
+
+
 def interval(channel: Channel, step: int | None) -> str:
     """In words: `the mean over 1 d`, `an instant`."""
     if not channel.over_interval:
@@ -40,7 +56,7 @@ def refuse_unpaired(sides: Sequence[tuple[str, Series, Sequence[Channel]]], what
             remedy = f"Give '{short_name}' the same step with `every`, and say what to take over it with `aggregate`."
             if not channel.method:
                 remedy += f" If they are instants, give '{long_name}' `cell_methods: {{{channel.variable}: point}}`."
-            raise IsoplethError(
+            raise UnequalStepsError(
                 f"{what}: {channel.name} of '{long_name}' is {interval(channel, long.step)}, and "
                 f"'{short_name}' has a step of {duration(short.step)}. {remedy}"
             )
@@ -55,7 +71,7 @@ def refuse_unpaired(sides: Sequence[tuple[str, Series, Sequence[Channel]]], what
     ]
     elsewhere = not np.isin(first.times[:400] % DAY, second.times[:400] % DAY).any()
     if daily and short.step == long.step and unplaced and (first.stamp or second.stamp or elsewhere):
-        raise IsoplethError(
+        raise UnstampedError(
             f"{what}: the files of '{unplaced[0]}' do not say where a value's time lies in its interval, so the two "
             "cannot be paired. Give that source `stamp`: start, middle or end."
         )
@@ -91,10 +107,11 @@ def refuse_shifted(
         else:
             misfit = {shift: 1 - np.square(x.T @ y).sum() for shift, x in patterns.items()}
         if misfit and misfit[best := min(misfit, key=misfit.__getitem__)] < CLEARLY * misfit[0] - 1e-4:
-            raise IsoplethError(
+            raise ShiftedError(
                 f"{key}: the target's {channel.name} agrees clearly better with the input one step "
                 f"{'later' if best > 0 else 'earlier'}. If their times are stamped differently, give the sources "
-                f"`stamp`, or set {key}.shift to {best}. If they are right as they are, set it to 0."
+                f"`stamp`, or set {key}.shift to {best}. If they are right as they are, set it to 0.",
+                best,
             )
 
 

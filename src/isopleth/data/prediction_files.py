@@ -26,6 +26,7 @@ from isopleth.files import atomic
 _CHUNK_BYTES = 2**20
 _SUFFIXES = {"values": "", "spread": "_spread"}
 _LEAD_ATTRS = {"standard_name": "forecast_period", "units": "hours"}
+_START_ATTRS = {"standard_name": "forecast_reference_time", "long_name": "Start of the forecast"}
 _DEGREES = {"grid_mapping_name": "latitude_longitude"}
 _MEMBER_ATTRS = {"standard_name": "realization", "units": "1"}
 
@@ -63,7 +64,15 @@ def _zarr_arrays(frame: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
 def _netcdf_arrays(frame: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
     import netCDF4
 
-    frame.to_netcdf(path, engine="netcdf4", encoding={name: {"_FillValue": None} for name in frame.variables})
+    frame = frame.copy()
+    encoding: dict[Any, dict[str, Any]] = {name: {"_FillValue": None} for name in frame.variables}
+    for places in {"station", "area"} & set(frame.dims):
+        # CDO skips variables along an axis of strings, and takes one more axis only as a vertical one.
+        encoding[places]["dtype"] = "S1"
+        further = [dim for dim in ("lead_hours", "member", "level") if dim in frame.dims]
+        if len(further) == 1:
+            frame[further[0]].attrs["axis"] = "Z"
+    frame.to_netcdf(path, engine="netcdf4", encoding=encoding)
     with netCDF4.Dataset(path, "a") as file:
 
         def create(name: str, dims: tuple[str, ...], chunks: tuple[int, ...], attrs: dict[str, Any]) -> Any:
@@ -78,7 +87,7 @@ def _netcdf_arrays(frame: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]
 
 def _frame(first: Prediction, axis: TimeAxis, as_given: bool, members: int | None) -> xr.Dataset:
     """The coordinates. Times are float64, which CF allows everywhere and which holds every second exactly."""
-    coords = {
+    coords: dict[str, Any] = {
         name: (dims, np.asarray(x, np.float64), *rest)
         for name, (dims, x, *rest) in axis.coords(first.channels, as_given).items()
     }
@@ -87,6 +96,8 @@ def _frame(first: Prediction, axis: TimeAxis, as_given: bool, members: int | Non
         coords["level"] = ("level", levels, LEVEL_ATTRS)
     if first.lead_hours:
         coords["lead_hours"] = ("lead_hours", list(first.lead_hours), _LEAD_ATTRS)
+        dims, starts, attrs = coords["time"]
+        coords["time"] = (dims, starts, attrs | _START_ATTRS)
     if members:
         coords["member"] = ("member", np.arange(members, dtype=np.int32), _MEMBER_ATTRS)
     return xr.Dataset(coords=coords)

@@ -23,6 +23,7 @@ from isopleth.ingest.gridded.netcdf import NetcdfReader
 from isopleth.ingest.gridded.opening import open_input
 from isopleth.ingest.gridded.plausible import clean
 from isopleth.ingest.gridded.times import spelled_dates
+from isopleth.ingest.negative_rain import is_undershoot
 from isopleth.progress import track
 from isopleth.remote import Remote, public
 
@@ -142,6 +143,8 @@ class InputFiles:
         variable, cutout = field.variable, self.cutouts[field.variable.mesh]
         with blaming(variable.file):
             values = self._reader(variable.file).read(variable, records, levels, cutout.window)
+        if self.source.origin == "forecast" and field.channel.rain:
+            values = np.where(is_undershoot(values * field.scale), 0, values)
         # On such levels as a cloud's top, producers write codes of their own where there is none.
         values = clean(field, values, drop=self.source.impossible == "drop" or variable.elsewhere)
         if field.component:

@@ -25,6 +25,7 @@ _LEAD_NAMES = (
     "lead",
     "lead_hours",
 )
+_BESIDE_A_START = ("prediction_timedelta", "lead_hours")  # WeatherBench's layout, and ours
 
 
 @dataclass(frozen=True)
@@ -135,6 +136,13 @@ def _named(coords: dict[str, xr.Variable], standard_name: str, names: tuple[str,
     return next(iter(found + [n for n in coords if n.lower() in names]), None)
 
 
+def is_start(name: str, time: xr.Variable, lead: str) -> bool:
+    """Whether the only time beside one selected lead is the forecast's start, as it was before the selection."""
+    if name == "valid_time":
+        return False
+    return lead in _BESIDE_A_START or time.attrs.get("standard_name") != "time"
+
+
 def _whole_intervals(starts: np.ndarray, ends: np.ndarray, calendar: Calendar) -> np.ndarray:
     """Some bounds name the last second, hour or day within an interval. These are the first seconds after it."""
     ends = ends + (ends % 60 == 59)
@@ -216,6 +224,10 @@ def find_records(
     valid = given if given in dated else next(iter(others), None)
     if valid and lead and not set(coords[lead].dims) <= set(dated[valid].dims):
         origin, valid = valid, None  # a time that does not vary with the lead is the forecast's start
+    elif (
+        valid and lead and not (origin or given or coords[lead].ndim) and is_start(valid, dated[valid], lead)
+    ):
+        origin, valid = valid, None
 
     name = valid or origin or ""
     times, calendar = _dates(name, dated[name], dated[name].attrs)
