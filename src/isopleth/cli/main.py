@@ -54,6 +54,7 @@ app.command()(study.accept)
 app.command()(study.compare)
 app.command()(study.schema)
 app.command()(study.stage)
+app.command(hidden=True)(study.serve_stages)
 
 
 def main() -> None:

@@ -151,6 +151,23 @@ def schema() -> None:
 
 def stage(plan: Path, name: str, threads: Annotated[int | None, Option(min=1)] = None) -> None:
     """Run one stage of a written plan. Snakemake's rules call this."""
+    from isopleth.workflow.forks import run_forked
+
+    status = run_forked(plan, name, threads)
+    if status is not None:
+        raise typer.Exit(status)
+    _run_stage(plan, name, threads)
+
+
+def serve_stages(descriptor: int) -> None:
+    """Fork a process for each stage that is asked for on a socket. A local run starts this."""
+    from isopleth.workflow.forks import serve
+
+    request = serve(descriptor)
+    _run_stage(Path(request.plan), request.name, request.threads)
+
+
+def _run_stage(plan: Path, name: str, threads: int | None) -> None:
     from isopleth.workflow.execute import execute
 
     logging.basicConfig(format=f"{name.replace('/', ' ')}: %(kind)s%(message)s", force=True)

@@ -31,6 +31,14 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
+def _imports(stage: Stage) -> list[str]:
+    """The modules of Isopleth and its libraries that a stage's job is sure to import."""
+    modules = [entry.partition(":")[0] for entry in stage.modules if entry.startswith("isopleth.")]
+    if stage.rule == "train":
+        modules += ["torch._dynamo", "isopleth.training.curves"]
+    return ["isopleth.workflow.execute", *modules]
+
+
 class Plan:
     """`why` has the stale stages. Experiments that only `diagnostics` asks for stay in while they are up to date."""
 
@@ -129,6 +137,7 @@ class Plan:
                 "config": shown,
                 "without": self.without,
                 "code": self.code,
+                "imports": {name: _imports(stage) for name, stage in self.stages.items()},
                 "jobs": {name: count for name in self.stages if (count := self.jobs(name)) > 1},
                 "unread": sorted(self.files.unread),
             },

@@ -1,5 +1,6 @@
 """What the Snakefile and its rules call."""
 
+import atexit
 import os
 import shlex
 import sys
@@ -26,6 +27,7 @@ from isopleth.workflow import SHIPPED, SNAKEFILE
 from isopleth.workflow.display import Display
 from isopleth.workflow.downloads import fetch
 from isopleth.workflow.executor import mend
+from isopleth.workflow.forks import fork_server
 from isopleth.workflow.locks import claim_results, lock_results
 from isopleth.workflow.plan import NEW, Plan, plan_file
 from isopleth.workflow.receipts import receipt_file
@@ -99,6 +101,9 @@ class Study:
         if running:
             lock_results(self.config.layout.root, self.held)
             fetch(self.config.downloads, self.config.data_dir)
+            if workflow.local_exec:
+                self.held.enter_context(fork_server())
+                atexit.register(self.held.close)
             if workflow.executor_plugin.name == "slurm":
                 mend(workflow.executor_settings, self.layout.root, self._request)
         elif self.display:

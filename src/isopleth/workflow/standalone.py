@@ -15,6 +15,7 @@ from isopleth.errors import IsoplethError, suggest
 from isopleth.model.tasks import TASKS
 from isopleth.workflow.downloads import fetch
 from isopleth.workflow.execute import Job
+from isopleth.workflow.forks import fork_server
 from isopleth.workflow.locks import claim_results, lock_results, wait_for
 from isopleth.workflow.plan import Plan
 
@@ -62,6 +63,7 @@ def prepared(
                 lock_results(root, building)
                 claim_results(plan, files, overrides or {})
                 written = plan.write()
+                building.enter_context(fork_server())
                 for name in stale:
                     run_alone(written, name)
             for name in before:
