@@ -1,8 +1,13 @@
+import pickle
+
 import numpy as np
 import pytest
 
 from isopleth.data.cell_methods import format_cell_methods, parse_cell_methods
 from isopleth.data.heights import raised
+from isopleth.data.report_store import ReportStore, write_reports
+from isopleth.data.reports import Reports
+from isopleth.data.series import StationSeries
 from isopleth.data.variables import Channel, named_like
 
 AIR = "air_temperature"
@@ -76,3 +81,18 @@ def test_cell_methods(text, method, first):
 
 def test_cell_methods_keep_their_period():
     assert parse_cell_methods(format_cell_methods("sum", 3600)) == (("sum",), 3600)
+
+
+def test_stored_reports_are_read_under_the_names_and_units_of_the_grid(tmp_path):
+    one = np.ones(1)
+    values = np.array([[80, 280]], np.float32)
+    channels = (Channel.of("r2"), Channel.of("t2m"))
+    reports = Reports(np.zeros(1, int), np.array(["a"], object), one, one, one, values, values / 10, channels)
+    write_reports(tmp_path / "reports.zarr", [reports])
+    grid = (Channel("hurs", units="1"), Channel.of("t2m"))
+    store = pickle.loads(pickle.dumps(ReportStore(tmp_path / "reports.zarr").named_like(grid)))
+    read = store.between(0, 0)
+    assert store.channels == read.channels == grid
+    np.testing.assert_allclose([*read.values, *read.errors], [[0.8, 280], [0.08, 28]], rtol=1e-6)
+    series = StationSeries(reports).named_like(grid)
+    assert series.read(np.zeros(1, int), grid[:1]) == pytest.approx(0.8)

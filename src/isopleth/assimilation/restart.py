@@ -15,6 +15,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.reports import PER_REPORT, PER_VALUE, Reports
 from isopleth.data.series import in_parts
 from isopleth.data.variables import Channel
+from isopleth.data.writer import COLUMN_CODECS
 from isopleth.model.period import BLOCK_CELLS
 
 GROUP, ARRAY = "restart", "safetensors"
@@ -48,7 +49,7 @@ class Restart(Fitted):
         content = np.fromfile(file, np.uint8)
         if out.suffix == ".zarr":
             group = zarr.open_group(out / GROUP, mode="w", zarr_format=3)
-            group.create_array(ARRAY, data=content, dimension_names=("byte",))
+            group.create_array(ARRAY, data=content, dimension_names=("byte",), compressors=COLUMN_CODECS)
         else:
             xr.Dataset({ARRAY: ("byte", content)}).to_netcdf(out, "a", group=GROUP, engine="netcdf4")
 

@@ -1,4 +1,4 @@
-"""Zarr arrays through tensorstore, on which a lost chunk is an error and never the fill value."""
+"""Zarr arrays through tensorstore, on which a lost or damaged chunk is an error and never the fill value."""
 
 from __future__ import annotations
 
@@ -47,6 +47,20 @@ def open_array(path: Path) -> ts.TensorStore:
     return ts.open(spec, context=_threads()).result()
 
 
+def damaged(store: Path, cause: object) -> IsoplethError:
+    return IsoplethError(f"{store} is damaged; make it again. ({cause})")
+
+
+@contextmanager
+def refusing_damage(store: Path) -> Iterator[None]:
+    """Name the store when a chunk is lost or fails its checksum, for which Zarr's libraries have no one error."""
+    try:
+        yield
+    except (KeyError, OSError, RuntimeError, ValueError) as error:
+        cause = str(error).split(" [")[0]  # tensorstore adds its source lines in brackets
+        raise damaged(store, cause) from None
+
+
 def _forked() -> bool:
     return bool(_started_by) and _started_by != [os.getpid()]
 
@@ -74,27 +88,22 @@ class ArrayReader:
             raise ValueError(f"{self.path.name} has lost a chunk")
         return array
 
-    @contextmanager
-    def _refusing_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, RuntimeError) as error:
-            cause = str(error).split(" [")[0]
-            raise IsoplethError(f"{self.path.parent} is damaged; make it again. ({cause})") from None
-
     def read(self, key: Any = ...) -> np.ndarray:
         """Each array in `key` indexes its own axis."""
-        with self._refusing_damage():
-            return self._plain.oindex[key] if _forked() else self._fast.oindex[key].read().result()
+        with refusing_damage(self.path.parent):
+            if _forked():
+                return self._plain.oindex[key]
+            return self._fast.oindex[key].read().result()
 
     def read_into(self, parts: Sequence[tuple[np.ndarray, Any]]) -> None:
         """Fill each of some arrays from its key, all at once."""
         import tensorstore as ts
 
-        with self._refusing_damage():
+        with refusing_damage(self.path.parent):
             if _forked():
                 for out, key in parts:
-                    out[...] = self._plain[key]
+                    out[...] = self._plain.oindex[key]
                 return
-            for pending in [ts.array(out, copy=False).write(self._fast[key]) for out, key in parts]:
-                pending.result()
+            reads = [ts.array(out, copy=False).write(self._fast.oindex[key]) for out, key in parts]
+            for read in reads:
+                read.result()

@@ -8,6 +8,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from isopleth.data.arrays import refusing_damage
 from isopleth.data.calendar import UNITS
 from isopleth.data.prediction import Prediction
 from isopleth.data.store import Store, read_header
@@ -20,21 +21,40 @@ def by_variable(channels: Sequence[Channel]) -> tuple[list[float], dict[str, np.
     """All levels, and each variable's channel: one index, or one a level with -1 where it has none."""
     levels = sorted({channel.level for channel in channels if channel.level is not None})
     position = {(channel.variable, channel.level): k for k, channel in reversed(list(enumerate(channels)))}
-    return levels, {
-        channel.variable: np.array(
-            position[channel.variable, None]
-            if channel.level is None
-            else [position.get((channel.variable, level), -1) for level in levels]
-        )
-        for channel in channels
-    }
+    indices = {}
+    for channel in channels:
+        if channel.level is None:
+            indices[channel.variable] = np.array(position[channel.variable, None])
+        else:
+            indices[channel.variable] = np.array(
+                [position.get((channel.variable, level), -1) for level in levels]
+            )
+    return levels, indices
+
+
+class _CheckedVariable(BackendArray):
+    """A lazy variable of a store that xarray opened, which names the store if a chunk is damaged."""
+
+    def __init__(self, path: Path, variable: xr.Variable) -> None:
+        self.path = path
+        self.variable = variable
+        self.shape = variable.shape
+        self.dtype = variable.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple) -> np.ndarray:
+        with refusing_damage(self.path):
+            return self.variable[key].values
 
 
 class _LazyVariable(BackendArray):
     """One variable of a store's `fields`, read only where it is indexed."""
 
     def __init__(self, store: Store, index: np.ndarray) -> None:
-        self.store, self.index = store, index  # of an angle, its sine: the cosine is the next channel
+        self.store = store
+        self.index = index  # of an angle, its sine: the cosine is the next channel
         self.shape = (len(store.times), *index.shape, *store.grid.shape)
         self.dtype = np.dtype(np.float32)
 
@@ -50,30 +70,45 @@ class _LazyVariable(BackendArray):
         def read(channels: np.ndarray) -> np.ndarray:
             return self.store.fields.read(tuple(map(np.atleast_1d, (time, channels, y, x))))
 
-        values, held = read(first), self.store.channels[self.index.max() :]
-        if held[0].component:
-            values = fold_angles(np.stack([values, read(first + 1)]), held[:2], 0)[0][0]
+        values = read(first)
+        sine_and_cosine = self.store.channels[self.index.max() :][:2]
+        if sine_and_cosine[0].component:
+            values = fold_angles(np.stack([values, read(first + 1)]), sine_and_cosine, 0)[0][0]
         values[:, index < 0] = np.nan
         return values.reshape([size for axis in axes for size in axis.shape])
 
 
-def to_dataset(found: Prediction) -> xr.Dataset:
+def to_dataset(prediction: Prediction) -> xr.Dataset:
     """Values in memory, in the form of `open_store`. An interval stands at its end."""
-    found, domain = found.folded(), found.domain
-    levels, variables = by_variable(found.channels)
+    prediction = prediction.folded()
+    domain = prediction.domain
+    levels, variables = by_variable(prediction.channels)
     labels = {
-        "time": found.calendar.dates(found.times),
-        "lead_hours": found.lead_hours,
-        "member": found.members,
+        "time": prediction.calendar.dates(prediction.times),
+        "lead_hours": prediction.lead_hours,
+        "member": prediction.members,
     }
     leading = {name: np.array(values) for name, values in labels.items() if values is not None}
-    dataset = xr.Dataset(coords=domain.coords() | leading | ({"level": levels} if levels else {}))
+    dataset = xr.Dataset(coords=domain.coords() | leading)
+    if levels:
+        dataset.coords["level"] = levels
     for name, index in variables.items():
-        values = np.take(found.values, index, 3)
+        values = np.take(prediction.values, index, 3)
         values[:, :, :, index < 0] = np.nan
         dims = (*leading, *["level"] * index.ndim, *domain.dims)
         shape = [dataset.sizes[dim] for dim in dims]
-        dataset[name] = (dims, values.reshape(shape), found.channels[index.max()].attrs)
+        dataset[name] = (dims, values.reshape(shape), prediction.channels[index.max()].attrs)
+    return dataset
+
+
+def _open_plain_zarr(path: Path) -> xr.Dataset:
+    """Reports or a prediction, whose arrays are already one a variable."""
+    with refusing_damage(path):
+        dataset = xr.open_zarr(path, chunks=None, decode_timedelta=False)
+    for name, variable in dataset.variables.items():
+        if name not in dataset.indexes:  # those are loaded
+            checked = _CheckedVariable(path, variable.copy(deep=False))
+            variable.data = indexing.MemoryCachedArray(indexing.LazilyIndexedArray(checked))
     return dataset
 
 
@@ -87,7 +122,7 @@ def open_store(path: Path | str) -> xr.Dataset:
     """
     path = Path(path)
     if read_header(path)["kind"] != "grid":
-        return xr.open_zarr(path, chunks=None, decode_timedelta=False)
+        return _open_plain_zarr(path)
     store = Store(path)
     mapping = {"grid_mapping": "crs"} if store.grid.crs else {}
     dataset = xr.Dataset(coords=store.grid.coords(), attrs={"origin": store.origin})
@@ -96,15 +131,15 @@ def open_store(path: Path | str) -> xr.Dataset:
         dataset.coords["time"] = store.calendar.dates(store.labels)
     if store.bounds is not None:
         dataset.coords["time_bounds"] = ("time", "bounds"), store.calendar.dates(store.bounds)
-        dataset.time.attrs["bounds"], dataset.time.encoding["units"] = "time_bounds", UNITS
+        dataset.time.attrs["bounds"] = "time_bounds"
+        dataset.time.encoding["units"] = UNITS
     if levels:
         dataset.coords["level"] = ("level", levels, LEVEL_ATTRS)
     for name, index in variables.items():
         dims = ("time", *["level"] * index.ndim, *store.grid.dims)
         lazy = indexing.LazilyIndexedArray(_LazyVariable(store, index))
         dataset[name] = xr.Variable(dims, lazy, folded([store.channels[index.max()]])[0].attrs | mapping)
-    for values, channel in zip(
-        *fold_angles(np.array([*store.static.values()]), store.static_channels, 0), strict=True
-    ):
+    static, static_channels = fold_angles(np.array([*store.static.values()]), store.static_channels, 0)
+    for values, channel in zip(static, static_channels, strict=True):
         dataset[channel.name] = (store.grid.dims, values, channel.attrs | mapping)
     return dataset

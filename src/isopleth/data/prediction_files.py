@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from isopleth.data.arrays import open_array
+from isopleth.data.arrays import ArrayReader, open_array
 from isopleth.data.calendar import Calendar
 from isopleth.data.dataset import LEVEL_ATTRS, by_variable
 from isopleth.data.domain import domain_from_json
@@ -19,7 +19,7 @@ from isopleth.data.prediction import LEFT_MISSING, Prediction
 from isopleth.data.store import FORMAT, read_header
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel, channels_from_json, channels_to_json
-from isopleth.data.writer import COMPRESSOR, seal
+from isopleth.data.writer import FIELD_CODECS, seal, write_frame
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
 
@@ -47,11 +47,11 @@ def _attrs(channel: Channel, output: str, has_spread: bool, frame: xr.Dataset) -
 
 @contextmanager
 def _zarr_arrays(frame: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]]:
-    frame.to_zarr(path, zarr_format=3, consolidated=False, write_empty_chunks=True)
+    write_frame(frame, path)
 
     def create(name: str, dims: tuple[str, ...], chunks: tuple[int, ...], attrs: dict[str, Any]) -> Any:
         shape = tuple(frame.sizes[dim] for dim in dims)
-        options: dict[str, Any] = {"compressors": COMPRESSOR, "fill_value": np.nan, "attributes": attrs}
+        options: dict[str, Any] = {"compressors": FIELD_CODECS, "fill_value": np.nan, "attributes": attrs}
         zarr.create_array(
             path / name, shape=shape, dtype="f4", chunks=chunks, dimension_names=dims, **options
         )
@@ -195,10 +195,7 @@ class PredictionStore:
         self.counts = {name: self._read(name) for name in header.get("counts", [])}
 
     def _read(self, name: str, rows: Any = ...) -> np.ndarray:
-        try:
-            return open_array(self.path / name)[rows].read().result()
-        except ValueError:
-            raise IsoplethError(f"{self.path} has lost part of {name}; predict again.") from None
+        return ArrayReader(self.path / name).read(rows)
 
     def read(self, times: np.ndarray) -> Prediction:
         rows = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)

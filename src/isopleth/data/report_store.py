@@ -1,6 +1,6 @@
 """The store of station reports: Zarr 3, with one array a column along `report`, written and read by period."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,13 @@ import pandas as pd
 import zarr
 
 from isopleth.config.intervals import Stamp
+from isopleth.data.arrays import refusing_damage
 from isopleth.data.calendar import Calendar
 from isopleth.data.domain import Points
-from isopleth.data.reports import PER_REPORT, Reports
+from isopleth.data.reports import PER_REPORT, Reports, channels_like
 from isopleth.data.store import FORMAT, read_header
-from isopleth.data.variables import channels_from_json, channels_to_json
-from isopleth.data.writer import seal
+from isopleth.data.variables import Channel, channels_from_json, channels_to_json
+from isopleth.data.writer import COLUMN_CODECS, seal
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
 
@@ -41,6 +42,7 @@ def _create(group: zarr.Group, name: str, like: np.ndarray, dim: str, attrs: dic
         chunks=(CHUNK,),
         dtype=str if like.dtype == object else like.dtype,
         fill_value=np.nan if like.dtype.kind == "f" else None,
+        compressors=COLUMN_CODECS,
         dimension_names=(dim,),
         attributes=attrs,
         config={"write_empty_chunks": True},
@@ -70,7 +72,9 @@ def write_reports(path: Path, blocks: Iterable[Reports]) -> None:
     with atomic(path) as scratch:
         root = zarr.open_group(scratch, mode="w", zarr_format=3)
         arrays: dict[str, zarr.Array] = {}
-        written, stations, counts = 0, None, []
+        written = 0
+        stations = None
+        counts = []
         for block in blocks:
             for name, values, attrs, needed in _columns(block):
                 if needed and name not in arrays:
@@ -88,9 +92,8 @@ def write_reports(path: Path, blocks: Iterable[Reports]) -> None:
         index = root.create_group("index")
         for name, column in (*stations.items(), ("time", by_time.index), ("count", by_time)):
             values = column.to_numpy(object if name == "station" else None)
-            _create(index, name, values, "time" if name in ("time", "count") else "station", {}).append(
-                values
-            )
+            dim = "time" if name in ("time", "count") else "station"
+            _create(index, name, values, dim, {}).append(values)
         root.attrs["coordinates"] = " ".join(name for name in PER_REPORT if name in arrays)
         header = {
             "format": FORMAT,
@@ -106,20 +109,27 @@ def write_reports(path: Path, blocks: Iterable[Reports]) -> None:
 class ReportStore:
     """Reads a store of reports by period. Never fork after reading."""
 
-    def __init__(self, path: Path | str) -> None:
+    def __init__(self, path: Path | str, like: Sequence[Channel] = ()) -> None:
         self.path = Path(path)
         self.header = read_header(self.path)
         if self.header["kind"] != "stations":
             raise IsoplethError(f"{path} holds gridded data, where station reports are needed.")
-        self.channels = channels_from_json(self.header["channels"])
+        self._like = tuple(like)
+        self._stored_channels = channels_from_json(self.header["channels"])
+        self.channels = channels_like(self._stored_channels, like)
         self.calendar = Calendar(self.header["calendar"])
         self.origin: str = self.header["origin"]
         self.notes: dict[str, Any] = self.header["notes"]
-        self._root = zarr.open_group(self.path, mode="r")
+        with refusing_damage(self.path):
+            self._root = zarr.open_group(self.path, mode="r")
         self._chunk = lru_cache(HELD_CHUNKS)(self._read_chunk)
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return type(self), (self.path,)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path, self._like)
+
+    def named_like(self, others: Sequence[Channel]) -> "ReportStore":
+        """The same store, whose reports are read as `Reports.named_like` gives them."""
+        return ReportStore(self.path, others)
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -170,19 +180,22 @@ class ReportStore:
 
     def between(self, first: int, last: int) -> Reports:
         """The reports from one time to another, both included, in arrays of the caller's own."""
-        start, stop = self._starts[
-            [np.searchsorted(self.times, first), np.searchsorted(self.times, last, "right")]
-        ]
-        chunks = range(start // CHUNK, max(start, stop - 1) // CHUNK + 1)
-        parts = [
-            self._chunk(k).take(slice(max(start - k * CHUNK, 0), max(stop - k * CHUNK, 0))) for k in chunks
-        ]
-        return Reports.merged(parts) if len(parts) > 1 else parts[0].take(np.arange(len(parts[0])))
+        start = self._starts[np.searchsorted(self.times, first)]
+        stop = self._starts[np.searchsorted(self.times, last, "right")]
+        parts = []
+        for k in range(start // CHUNK, max(start, stop - 1) // CHUNK + 1):
+            rows = slice(max(start - k * CHUNK, 0), max(stop - k * CHUNK, 0))
+            parts.append(self._chunk(k).take(rows))
+        if len(parts) > 1:
+            return Reports.merged(parts)
+        return parts[0].take(np.arange(len(parts[0])))  # a copy, since the chunk is cached
 
     def blocks(self) -> Iterator[Reports]:
         """All reports in pieces of bounded size, for one pass. No time is split between two."""
+        if not len(self):
+            return
         firsts = np.unique(self._starts[:-1] // CHUNK, return_index=True)[1]
-        for times in np.split(self.times, firsts[1:]) if len(self) else []:
+        for times in np.split(self.times, firsts[1:]):
             yield self.between(times[0], times[-1])
 
     def _read_chunk(self, k: int) -> Reports:
@@ -193,23 +206,26 @@ class ReportStore:
         }
         for field, suffix in _SUFFIXES.items():
             columns[field] = np.full((len(columns["time"]), len(self.channels)), np.nan, np.float32)
-            for place, channel in enumerate(self.channels):
+            for place, channel in enumerate(self._stored_channels):
                 if field != "rejected" or channel.name + suffix in self._root:
                     columns[field][:, place] = self._read(channel.name + suffix, rows)
-        return Reports(
-            **columns, channels=self.channels, calendar=self.calendar, origin=self.origin, notes=self.notes
+        reports = Reports(
+            **columns,
+            channels=self._stored_channels,
+            calendar=self.calendar,
+            origin=self.origin,
+            notes=self.notes,
         )
+        return reports.named_like(self._like)
 
     def _read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         """A lost chunk is an error here, where zarr would give the fill value."""
-        try:
+        with refusing_damage(self.path):
             array: Any = self._root[name]
             start, stop, _ = rows.indices(array.shape[0])
             for k in range(start // array.chunks[0], -(-stop // array.chunks[0])):
                 (self.path / name / "c" / str(k)).stat()
             values = array[rows]
-        except (KeyError, OSError, RuntimeError, ValueError) as error:
-            raise IsoplethError(f"{self.path} is damaged; make it again. ({error})") from None
         if values.dtype.kind in "OTU":  # one object for each identifier, not one for each report
             codes, names = pd.factorize(values.astype(object))
             return names[codes]

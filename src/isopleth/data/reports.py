@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from isopleth.data.calendar import Calendar
-from isopleth.data.variables import Channel
+from isopleth.data.units import conversion
+from isopleth.data.variables import Channel, named_like
 from isopleth.errors import IsoplethError
 
 PER_REPORT = ("time", "station", "latitude", "longitude", "height", "pressure", "aloft")
@@ -20,6 +21,17 @@ def station_key(identifier: str) -> str:
     """What all spellings of an identifier share. Spreadsheets turn 07005 into 7005 or 7005.0."""
     digits = re.fullmatch(r"0*(\d+)(?:\.0)?", identifier)
     return digits[1] if digits else identifier.casefold()
+
+
+def channels_like(channels: Sequence[Channel], others: Sequence[Channel]) -> tuple[Channel, ...]:
+    """The channels of `Reports.named_like`. One that is renamed takes its counterpart's units, if they convert."""
+    units = {other.variable: other.units for other in others}
+    converted = []
+    for old, new in zip(channels, named_like(channels, others), strict=True):
+        if new.variable != old.variable and conversion(old.units, units[new.variable]):
+            new = replace(new, units=units[new.variable])
+        converted.append(new)
+    return tuple(converted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +87,21 @@ class Reports:
             name: np.hstack([getattr(self, name), gap])[:, picked] for name in PER_VALUE
         }
         return replace(self, channels=tuple(channels), **columns)
+
+    def named_like(self, others: Sequence[Channel]) -> "Reports":
+        """The same reports, with the names and units that `others` give the same variables: `r2` as `hurs`."""
+        channels = channels_like(self.channels, others)
+        if channels == self.channels:
+            return self
+        lines = [conversion(old.units, new.units) for old, new in zip(self.channels, channels, strict=True)]
+        scale, offset = np.array(lines, np.float32).T
+        return replace(
+            self,
+            channels=channels,
+            values=self.values * scale + offset,
+            errors=self.errors * scale,
+            rejected=self.rejected * scale + offset,
+        )
 
     @classmethod
     def merged(cls, tables: Sequence["Reports"]) -> "Reports":

@@ -47,19 +47,31 @@ class StationSeries:
     """At each time, each station's nearest surface value in the `window`. A station is where it last was."""
 
     def __init__(self, reports: Reports | ReportStore, window: Window = (0, 0)) -> None:
-        self.reports, self.window = reports, window
-        self.calendar, self.channels, self.origin = reports.calendar, reports.channels, reports.origin
+        self.reports = reports
+        self.window = window
+        self.calendar = reports.calendar
+        self.channels = reports.channels
+        self.origin = reports.origin
         self.stamp: Stamp | None = None
         if isinstance(reports, ReportStore):
-            self.path, self.times, self.stamp = reports.path, reports.times, reports.stamp
+            self.path = reports.path
+            self.times = reports.times
+            self.stamp = reports.stamp
             self.domain = reports.stations
         else:
             last = len(reports) - 1 - np.unique(reports.station[::-1], return_index=True)[1]
             self.times = np.unique(reports.time)
             self.domain = Points(
-                *(getattr(reports, name)[last] for name in ("station", "latitude", "longitude", "height"))
+                reports.station[last], reports.latitude[last], reports.longitude[last], reports.height[last]
             )
         self.step = self.calendar.step(self.times)
+
+    def named_like(self, others: Sequence[Channel]) -> "StationSeries":
+        """The same series, with the names and units that `others` give the same variables."""
+        series = copy.copy(self)
+        series.reports = self.reports.named_like(others)
+        series.channels = series.reports.channels
+        return series
 
     @property
     def axis(self) -> TimeAxis:
@@ -72,16 +84,18 @@ class StationSeries:
 
     def read(self, times: np.ndarray, channels: Sequence[Channel] | None = None) -> np.ndarray:
         """(time, channel, station), NaN where there is no report."""
-        names, stations = [channel.name for channel in self.channels], pd.Index(self.domain.station)
+        names = [channel.name for channel in self.channels]
+        stations = pd.Index(self.domain.station)
         columns = [names.index(channel.name) for channel in channels or self.channels]
         values = np.full((len(times), len(columns), len(stations)), np.nan, np.float32)
         for fields, time in zip(values, times, strict=True):
-            found = self.reports.between(time - self.window[0], time + self.window[1])
-            found = found.take(np.argsort(np.abs(found.time - time), kind="stable")[::-1])
-            number = stations.get_indexer(found.station)
-            for field, reported in zip(fields, found.values[:, columns].T, strict=True):
-                given = ~np.isnan(reported) & ~found.aloft & (number >= 0)
-                field[number[given]] = reported[given]
+            reports = self.reports.between(time - self.window[0], time + self.window[1])
+            nearest_last = np.argsort(np.abs(reports.time - time), kind="stable")[::-1]
+            reports = reports.take(nearest_last)
+            number = stations.get_indexer(reports.station)
+            for field, reported in zip(fields, reports.values[:, columns].T, strict=True):
+                usable = ~np.isnan(reported) & ~reports.aloft & (number >= 0)
+                field[number[usable]] = reported[usable]
         return values
 
     def blocks(
@@ -92,9 +106,9 @@ class StationSeries:
 
 
 def open_series(path: Path, window: Window = (0, 0)) -> Store | StationSeries:
-    return (
-        StationSeries(ReportStore(path), window) if read_header(path)["kind"] == "stations" else Store(path)
-    )
+    if read_header(path)["kind"] == "stations":
+        return StationSeries(ReportStore(path), window)
+    return Store(path)
 
 
 def covered(series: Series, times: np.ndarray) -> np.ndarray:
@@ -116,27 +130,32 @@ def read_or_missing(
     size = (*times.shape, len(channels or store.channels), *shape)
     if not held.any():
         return np.full(size, np.nan, np.float32)
-    found = store.read_tiles(times[held], origins[held.nonzero()[0]], shape, channels)
+    tiles = store.read_tiles(times[held], origins[held.nonzero()[0]], shape, channels)
     if held.all():
-        return found.reshape(size)
+        return tiles.reshape(size)
     values = np.empty(size, np.float32)
-    values[held], values[~held] = found, np.nan
+    values[held] = tiles
+    values[~held] = np.nan
     return values
 
 
 def shifted(store: Store, steps: int) -> Store:
     """The same store, with all its times so many steps earlier."""
     moved = copy.copy(store)
-    for name in ("times", "labels", "bounds") if steps and store.step else ():
-        if (times := getattr(store, name)) is not None:
-            setattr(moved, name, store.calendar.shift(times, store.step or 0, -steps))
+    if steps and store.step:
+        moved.times = store.calendar.shift(store.times, store.step, -steps)
+        moved.labels = store.calendar.shift(store.labels, store.step, -steps)
+        if store.bounds is not None:
+            moved.bounds = store.calendar.shift(store.bounds, store.step, -steps)
     return moved
 
 
 def at_times(store: Store, times: np.ndarray) -> Store:
     """The same store, showing these times. Only those that it really has can be read."""
     view = copy.copy(store)
-    view.times, view.labels, view.bounds = times, store.axis.at(times).shown(store.channels, True), None
+    view.times = times
+    view.labels = store.axis.at(times).shown(store.channels, True)
+    view.bounds = None
     view.index = store.index  # type: ignore[method-assign]
     return view
 
@@ -154,4 +173,6 @@ def in_parts(times: np.ndarray, size: int, most: int) -> list[np.ndarray]:
 
 def some_of(times: np.ndarray, most: int) -> np.ndarray:
     """At most so many times, drawn with a fixed seed: a stride could meet only one hour of the day."""
-    return times if len(times) <= most else np.sort(np.random.default_rng(0).choice(times, most, False))
+    if len(times) <= most:
+        return times
+    return np.sort(np.random.default_rng(0).choice(times, most, False))

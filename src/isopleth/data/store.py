@@ -1,7 +1,8 @@
 """The store of gridded data: Zarr 3, with `fields(time, channel, y, x)` in tiles and `static(static_channel, y, x)`."""
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from isopleth.config.intervals import Stamp
-from isopleth.data.arrays import ArrayReader
+from isopleth.data.arrays import ArrayReader, damaged, refusing_damage
 from isopleth.data.calendar import DAY, Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel, channels_from_json
+from isopleth.digests import digest
 from isopleth.errors import IsoplethError, check_format, suggest
 from isopleth.files import read_json
 
@@ -22,13 +24,23 @@ HELD_BYTES = 256 * 2**20  # a store up to this size is read once and kept in mem
 BLOCK_BYTES = 32 * 2**20  # what a pass over a store holds at once
 
 
+def header_checksum(header: Mapping[str, Any]) -> str:
+    """Zarr's checksums cover the chunks alone, and the header holds the grid and the channels."""
+    content = {key: value for key, value in header.items() if key != "checksum"}
+    return digest(json.loads(json.dumps(content)))
+
+
 def read_header(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     """What Isopleth recorded about a Zarr folder. It is written last, so only a finished folder has it."""
     if not path.exists():
         raise IsoplethError(f"{path} does not exist.")
-    root = path / "zarr.json"
-    header = read_json(root).get("attributes", {}).get("isopleth", {}) if root.is_file() else {}
+    header = {}
+    if (path / "zarr.json").is_file():
+        with refusing_damage(path):
+            header = read_json(path / "zarr.json").get("attributes", {}).get("isopleth", {})
     check_format(header.get("format"), newest, path)
+    if "checksum" in header and header.pop("checksum") != header_checksum(header):
+        raise damaged(path, "its header does not match its checksum")
     return header
 
 
@@ -49,9 +61,8 @@ class Store:
         self.calendar = Calendar(self.header["calendar"])
         self.channels = channels_from_json(self.header["channels"])
         self.static_channels = channels_from_json(self.header["static"])
-        self.step: int | None = self.header[
-            "step"
-        ]  # seconds between times, gaps aside; or a multiple of MONTH
+        # Seconds between times, gaps aside; or a multiple of MONTH.
+        self.step: int | None = self.header["step"]
         summed = any(channel.method == "sum" for channel in self.channels) and (self.step or DAY) < DAY
         self.stamp: Stamp | None = self.header.get("stamp", "end" if summed else None)  # format 1 has none
         self.origin: str = self.header["origin"]  # real, simulated, coarsened or forecast
@@ -74,8 +85,9 @@ class Store:
     @property
     def axis(self) -> TimeAxis:
         """For writing results at these times. A store with sums does not show the user's own stamps."""
-        own = self.stamp == "end" or not np.array_equal(self.labels, self.times)
-        return TimeAxis(self.calendar, self.times, self.step, self.stamp, self.labels if own else None)
+        shows_stamps = self.stamp == "end" or not np.array_equal(self.labels, self.times)
+        labels = self.labels if shows_stamps else None
+        return TimeAxis(self.calendar, self.times, self.step, self.stamp, labels)
 
     @cached_property
     def static(self) -> dict[str, np.ndarray]:
@@ -92,22 +104,28 @@ class Store:
         """The channels that variables (`t`: every level) or channel names (`t850`) stand for; all by default."""
         chosen: list[Channel] = []
         for name in names or []:
-            found = [
-                channel
-                for channel in self.channels
-                if name
-                in (channel.variable, channel.name, channel.name.removesuffix(f"_{channel.component}"))
-            ]
-            if not found:
-                known = {channel.variable for channel in self.channels}
-                raise IsoplethError(f"{self.path} has no variable '{name}'. {suggest(name, known)}")
-            chosen += found
+            matching = [channel for channel in self.channels if name in _names_of(channel)]
+            if not matching:
+                variables = {channel.variable for channel in self.channels}
+                raise IsoplethError(f"{self.path} has no variable '{name}'. {suggest(name, variables)}")
+            chosen += matching
         return tuple(dict.fromkeys(chosen)) or self.channels
 
-    def _channel_index(self, channels: Sequence[Channel] | None) -> Any:
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {channel.name: position for position, channel in enumerate(self.channels)}
+
+    def _channel_index(self, channels: Sequence[Channel] | None) -> slice | np.ndarray:
+        """Where channels lie along the store's axis: a slice if they are consecutive, which is read fastest."""
         if channels is None or tuple(channels) == self.channels:
             return slice(None)
-        return [self.channels.index(self.select([channel.name])[0]) for channel in channels]
+        positions = []
+        for channel in channels:
+            name = channel.name if channel.name in self._positions else self.select([channel.name])[0].name
+            positions.append(self._positions[name])
+        if positions and positions == list(range(positions[0], positions[-1] + 1)):
+            return slice(positions[0], positions[-1] + 1)
+        return np.array(positions, np.int64)
 
     def index(self, times: np.ndarray) -> np.ndarray:
         """Positions of times along the store's axis."""
@@ -119,18 +137,23 @@ class Store:
 
     def read(self, times: np.ndarray, channels: Sequence[Channel] | None = None) -> np.ndarray:
         """Whole fields, (time, channel, y, x), in an array of the caller's own."""
-        index, held = self.index(times), self._held
-        values = held[index] if held is not None else self.fields.read(index)
-        return values[:, self._channel_index(channels)]
+        rows = self.index(times)
+        chosen = self._channel_index(channels)
+        if self._held is None:
+            return self.fields.read((rows, chosen))
+        if isinstance(chosen, slice):
+            return self._held[rows, chosen]
+        return self._held[np.ix_(rows, chosen)]
 
     def blocks(
         self, times: np.ndarray, channels: Sequence[Channel] | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """(times, fields) in pieces of bounded size, for one pass over many times."""
-        length = max(1, BLOCK_BYTES // (4 * len(self.channels) * int(np.prod(self.grid.shape))))
+        length = max(1, BLOCK_BYTES // (4 * len(self.channels) * math.prod(self.grid.shape)))
+        chosen = self._channel_index(channels)
         for start in range(0, len(times), length):
             part = times[start : start + length]
-            yield part, self.fields.read(self.index(part))[:, self._channel_index(channels)]
+            yield part, self.fields.read((self.index(part), chosen))
 
     def read_tiles(
         self,
@@ -142,22 +165,37 @@ class Store:
         """One tile a time, from its (row, column): (tile, channel, *shape). Columns wrap on a periodic grid."""
         if tuple(shape) == self.grid.shape and not np.any(origins):
             return self.read(times, channels)
-        (height, width), columns = shape, self.grid.shape[1]
-        tiles = np.empty((len(times), len(self.channels), height, width), np.float32)
-        held, pending = self._held, []
+        height, width = shape
+        chosen = self._channel_index(channels)
+        count = len(self.channels if channels is None else channels)
+        tiles = np.empty((len(times), count, height, width), np.float32)
+        parts = []
         for tile, time, (row, column) in zip(
             tiles, self.index(times), np.asarray(origins).tolist(), strict=True
         ):
-            done = 0
-            while done < width:
-                start = (column + done) % columns if self.grid.periodic else column
-                length = min(width - done, columns - start) if self.grid.periodic else width
-                part = np.s_[int(time), :, row : row + height, start : start + length]
-                if held is not None:
-                    tile[..., done : done + length] = held[part]
-                else:
-                    pending.append((tile[..., done : done + length], part))
-                done += length
-        if pending:
-            self.fields.read_into(pending)
-        return tiles[:, self._channel_index(channels)]
+            for in_tile, in_grid in self._column_runs(column, width):
+                parts.append((tile[..., in_tile], (int(time), chosen, slice(row, row + height), in_grid)))
+        if self._held is None:
+            self.fields.read_into(parts)
+        else:
+            for out, key in parts:
+                out[...] = self._held[key]
+        return tiles
+
+    def _column_runs(self, column: int, width: int) -> Iterator[tuple[slice, slice]]:
+        """A tile's columns and the grid's, in runs that end at the seam of a periodic grid."""
+        if not self.grid.periodic:
+            yield slice(0, width), slice(column, column + width)
+            return
+        columns = self.grid.shape[1]
+        done = 0
+        while done < width:
+            start = (column + done) % columns
+            length = min(width - done, columns - start)
+            yield slice(done, done + length), slice(start, start + length)
+            done += length
+
+
+def _names_of(channel: Channel) -> tuple[str, ...]:
+    """The names that select a channel: `wdir`, `wdir850_sin` and `wdir850`."""
+    return channel.variable, channel.name, channel.name.removesuffix(f"_{channel.component}")

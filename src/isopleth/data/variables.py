@@ -55,6 +55,7 @@ class Channel:
     component: Literal["sin", "cos"] | None = None  # of an angle, which is held as these two
     # The most that training saw, where that passes the quantity's range.
     ceiling: float | None = field(default=None, compare=False)
+    categorical: bool = field(default=False, compare=False)  # class codes, as of land use, which have no mean
 
     @classmethod
     def of(cls, variable: str, level: float | None = None, method: Method | None = None) -> "Channel":
@@ -170,6 +171,8 @@ class Channel:
         """CF attributes."""
         known = VARIABLES.get(self.variable)
         attrs = {"units": self.units, "long_name": known.long_name if known else self.variable}
+        if self.categorical:
+            attrs["long_name"] += " (class codes)"
         standard_name = self.standard_name or (known and known.standard_name)
         if standard_name:
             attrs["standard_name"] = standard_name

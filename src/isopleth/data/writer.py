@@ -1,5 +1,6 @@
 """Writing a store."""
 
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,41 +9,53 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, ZstdCodec
 
 from isopleth.config.intervals import Stamp
 from isopleth.data.arrays import open_array
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
-from isopleth.data.store import BLOCK_BYTES, FORMAT
+from isopleth.data.store import BLOCK_BYTES, FORMAT, header_checksum
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel, channels_to_json
 from isopleth.files import atomic, read_json
 
 TILE = 32
 CHUNK_BYTES = 2**17  # below this, a chunk of a small grid takes several times
+SHARD_BYTES = BLOCK_BYTES // 4
 # Large blocks keep each byte plane of the floats in one long run, which decodes faster. This codec leaves the noisy
 # planes as they are: tiles are read 30% faster than with LZ4, for up to a quarter more disk.
 COMPRESSOR = BloscCodec(cname="blosclz", clevel=1, shuffle="shuffle", blocksize=2**19)
+# Every chunk ends in a checksum, so that a flipped bit is an error and never other values.
+FIELD_CODECS = (COMPRESSOR, Crc32cCodec())
+COLUMN_CODECS = (ZstdCodec(), Crc32cCodec())
 
 
 def chunking(
     channels: int, shape: tuple[int, int], tile: int = TILE
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Shapes of a chunk (all channels of a tile) and of a shard (the whole grid at consecutive times)."""
-    cell = tuple(size if size <= 2 * tile else tile for size in shape)
-    whole = tuple(-(-size // side) * side for size, side in zip(shape, cell, strict=True))
-    times = max(1, CHUNK_BYTES // (4 * channels * cell[0] * cell[1]))
-    chunks = max(1, BLOCK_BYTES // 4 // (4 * times * channels * whole[0] * whole[1]))
-    return (times, channels, *cell), (times * chunks, channels, *whole)
+    rows, columns = (size if size <= 2 * tile else tile for size in shape)
+    padded_rows = math.ceil(shape[0] / rows) * rows
+    padded_columns = math.ceil(shape[1] / columns) * columns
+    times = max(1, CHUNK_BYTES // (4 * channels * rows * columns))
+    chunks = max(1, SHARD_BYTES // (4 * times * channels * padded_rows * padded_columns))
+    return (times, channels, rows, columns), (times * chunks, channels, padded_rows, padded_columns)
 
 
 def seal(path: Path, header: Mapping[str, Any]) -> None:
     """Mark a Zarr folder as finished: give it its header, and consolidate its metadata."""
-    zarr.open_group(path, mode="r+", use_consolidated=False).attrs["isopleth"] = dict(header)
+    root = zarr.open_group(path, mode="r+", use_consolidated=False)
+    root.attrs["isopleth"] = {**header, "checksum": header_checksum(header)}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Consolidated metadata|Object at \.")
         zarr.consolidate_metadata(path)
+
+
+def write_frame(frame: xr.Dataset, path: Path) -> None:
+    """Start a Zarr folder with its coordinates and other small arrays."""
+    encoding = {name: {"compressors": COLUMN_CODECS} for name in frame.variables}
+    frame.to_zarr(path, zarr_format=3, consolidated=False, write_empty_chunks=True, encoding=encoding)
 
 
 def lay_out(
@@ -61,12 +74,10 @@ def lay_out(
         frame.coords["static_channel"] = np.array([channel.name for channel in static], dtype=object)
     if channels:
         frame = frame.assign_coords(axis.coords(channels))
-        frame.coords["cell_methods"] = (
-            "channel",
-            np.array([c.attrs.get("cell_methods", "") for c in channels], object),
-        )
+        cell_methods = [channel.attrs.get("cell_methods", "") for channel in channels]
+        frame.coords["cell_methods"] = ("channel", np.array(cell_methods, object))
         frame.coords["channel"] = np.array([channel.name for channel in channels], dtype=object)
-    frame.to_zarr(path, zarr_format=3, consolidated=False, write_empty_chunks=True)
+    write_frame(frame, path)
     if channels:
         chunks, shards = chunking(len(channels), grid.shape, tile)
         zarr.create_array(
@@ -75,7 +86,7 @@ def lay_out(
             dtype="float32",
             chunks=chunks,
             shards=shards,
-            compressors=COMPRESSOR,
+            compressors=FIELD_CODECS,
             fill_value=np.nan,
             dimension_names=("time", "channel", *grid.dims),
         )
@@ -119,18 +130,26 @@ def write_store(
         seal(scratch, header | {"origin": origin, "notes": dict(notes or {})})
 
 
+def times_a_file(array: Path) -> int:
+    """The length of an array's shards, or of its chunks if it has none, along its first axis."""
+    return read_json(array / "zarr.json")["chunk_grid"]["configuration"]["chunk_shape"][0]
+
+
 def fill(path: Path, blocks: Iterable[np.ndarray]) -> None:
     """Fill an array along its first axis, writing each shard once."""
     array = open_array(path)
-    shard = read_json(path / "zarr.json")["chunk_grid"]["configuration"]["chunk_shape"][0]
-    written, waiting = 0, []
+    shard = times_a_file(path)
+    written = 0
+    waiting: list[np.ndarray] = []
     for block in blocks:
         waiting.append(np.array(block, np.float32))
-        held = sum(map(len, waiting))
-        ready = held if written + held >= array.shape[0] else held // shard * shard
+        ready = sum(map(len, waiting))
+        if written + ready < array.shape[0]:
+            ready -= ready % shard
         if ready:
             values = np.concatenate(waiting)
             array[written : written + ready].write(values[:ready]).result()
-            written, waiting = written + ready, [values[ready:]]
+            written += ready
+            waiting = [values[ready:]]
     if written != array.shape[0]:
         raise ValueError(f"{path} got {written} of its {array.shape[0]} times")
