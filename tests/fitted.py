@@ -55,7 +55,7 @@ def plain(oi, std, length_km):
     analyser, state = oi.analyser, oi.state
     lengths = {name[6:]: [length_km] for name in state if name.endswith(".length")}
     card = copy.deepcopy(oi.card)
-    card["observations"]["stations"]["networks"] = []
+    card.observations["stations"]["networks"] = []
     ones = np.ones_like(state["start.gain"])
     std = std / (analyser.error * analyser.scaling.scale).numpy() + 0 * state["start.std"]
     return oi.model_copy(update={"card": card}).changed(

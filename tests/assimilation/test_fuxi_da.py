@@ -81,7 +81,7 @@ def test_one_step_with_the_published_settings(tmp_path, request):
     run = load_config(path, small).runs()["analysis"]
     task, train = prepare(run), run.model.train
     assert (len(task.model.channels), len(task.loss.terms), train.steps) == (70, 12, 6000)
-    assert task.model.start is task.model.network.detail is None and not task.model.card["departures"]
+    assert task.model.start is task.model.network.detail is None and not task.model.card.departures
     assert task.model.satellite.size == 8 * (15 + 1)  # each frame also has a mask
     loss = task.loss.float()
     optimizer = Optimizer(task.model, train, PRECISIONS["fp32"])

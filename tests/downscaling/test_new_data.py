@@ -23,7 +23,7 @@ def test_geoan_moves_to_another_domain(world):
         world.task(network=GEOAN, conserve=True).model,
         Grid(np.arange(-30, -20, 0.5), np.arange(100, 114, 0.5)),
     )
-    assert not model.card["tied_to_grid"]
+    assert not model.card.tied_to_grid
     sources = elsewhere(world, grid)
     feed = model.feed(new_data(**sources))
     assert feed.grid.matches(grid)
@@ -40,7 +40,7 @@ def test_geoan_moves_to_another_domain(world):
 def test_a_tied_model_reads_its_cells_out_of_a_larger_input_and_no_others(world):
     task = world.task(noise=0.1)
     model, old, times = task.model, world.coarse.grid, task.times["validation"][:3]
-    assert model.card["tied_to_grid"]
+    assert model.card.tied_to_grid
     fields = dict(
         zip(["t2m", "msl", "tp"], world.coarse.read(world.coarse.times).swapaxes(0, 1), strict=True)
     )

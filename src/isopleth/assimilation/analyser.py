@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from isopleth.assimilation.blending import blended_tiles
+from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.context import Context
 from isopleth.assimilation.networks.features import Situation
 from isopleth.assimilation.networks.kriging import Kriging
@@ -27,7 +28,7 @@ from isopleth.data.heights import at_stations
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import bilinear
 from isopleth.data.series import in_parts
-from isopleth.data.variables import Channel, channels_from_json
+from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.model.predictor import Inputs
 from isopleth.model.scaling import Scaling, without_autocast
@@ -59,40 +60,38 @@ class Analyser(nn.Module):
     channels: tuple[Channel, ...] = ()
     tile: int | None = None
 
-    def __init__(self, card: dict[str, Any]) -> None:
+    def __init__(self, card: AnalysisCard) -> None:
         nn.Module.__init__(self)
-        self.card, self.channels = card, channels_from_json(card["channels"])
-        self.grid, self.history = Grid.from_json(card["grid"]), np.array(card["history"], np.int64)
-        self.cycles = Cycles(card.get("daily", True), card["seasons"])
+        self.card, self.channels = card, card.channels
+        self.grid, self.history = Grid.from_json(card.grid), np.array(card.history, np.int64)
+        self.cycles = Cycles(card.daily, card.seasons)
         self.scaling, channels = Scaling(self.channels), len(self.channels)
-        self.register_buffer("static", torch.zeros(len(card["static"]), *self.grid.shape))
+        self.register_buffer("static", torch.zeros(len(card.static), *self.grid.shape))
         self.register_buffer("masked", torch.ones(channels, *self.grid.shape, dtype=torch.bool))
         for name in ("error", "calibration", "blind_spread", "blind_gain"):
             self.register_buffer(name, torch.ones(channels, 1, 1))
-        for name in card["observations"].keys() - OBSERVATION_TYPES.keys():
+        for name in card.observations.keys() - OBSERVATION_TYPES.keys():
             raise IsoplethError(f"The model reads observations of the unknown type '{name}'.")
         self.encoders: dict[str, Encoder] = {}
-        for name in (name for name in OBSERVATION_TYPES if name in card["observations"]):
-            arguments = card["observations"][name], self.channels, 1 + len(self.history), card["departures"]
+        for name in (name for name in OBSERVATION_TYPES if name in card.observations):
+            arguments = card.observations[name], self.channels, 1 + len(self.history), card.departures
             self.encoders[name] = resolve_name(OBSERVATION_TYPES[name].encoder)(*arguments)
             self.add_module(name, self.encoders[name])
         stations = self.encoders.get("stations")
         self.reporting = [stations] if isinstance(stations, StationEncoder) else []  # a list is no submodule
         observed = [k for own in self.reporting for k in own.observer.observed]
-        analysed = [card["target"] or k in observed for k in range(channels)]
+        analysed = [card.target or k in observed for k in range(channels)]
         self.register_buffer("analysed", torch.tensor(analysed)[:, None, None], persistent=False)
 
-        self.shape: dict[str, Any] = {"channels": channels, "context": len(card["static"]) + CLOCK}
+        self.shape: dict[str, Any] = {"channels": channels, "context": len(card.static) + CLOCK}
         self.shape |= {"predictors": sum(e.predictors for e in self.encoders.values()), "observed": observed}
         self.start: MosOi | Kriging | None = None
-        if card["start"] is not None and card["target"]:
-            self.start = MosOi(
-                **self.shape, shape=self.grid.shape, periodic=self.grid.periodic, **card["start"]
-            )
-        elif card["start"] is not None:
-            self.start = Kriging(**self.shape, **card["start"])
+        if card.start is not None and card.target:
+            self.start = MosOi(**self.shape, shape=self.grid.shape, periodic=self.grid.periodic, **card.start)
+        elif card.start is not None:
+            self.start = Kriging(**self.shape, **card.start)
         self.solvers = ["start"] * (self.start is not None)  # the submodules that interpolate stations
-        self.pointwise = not card["target"]  # it gives values at any place, and not only maps
+        self.pointwise = not card.target  # it gives values at any place, and not only maps
         self._context: Context | None = None
 
     def standardised(self, inputs: Tensors) -> Tensor:
@@ -101,14 +100,14 @@ class Analyser(nn.Module):
 
     def situation(self, inputs: Tensors) -> Situation:
         state, context = self.scaling(inputs["background"]), inputs["context"]
-        tendency = (
-            state - self.scaling(inputs["previous"] if self.card["tendency"] else state + torch.nan)
-        ) * (self.scaling.scale / self.scaling.step_scale)
+        tendency = (state - self.scaling(inputs["previous"] if self.card.tendency else state + torch.nan)) * (
+            self.scaling.scale / self.scaling.step_scale
+        )
         images = [encoder for encoder in self.encoders.values() if encoder.predictors]
         known = tendency.isfinite().flatten(1).any(1)
         seen = torch.stack([torch.zeros_like(known), *(encoder.seen(inputs) for encoder in images)]).any(0)
         terrain = torch.zeros_like(context[:, :1])
-        for k, (name, (mean, std)) in enumerate(sorted(self.card["static"].items())):
+        for k, (name, (mean, std)) in enumerate(sorted(self.card.static.items())):
             if name == "orog":
                 terrain = (context[:, k : k + 1] * std + mean) / 1000
         return Situation(
@@ -168,9 +167,9 @@ class Analyser(nn.Module):
     def context(self, grid: Grid, extra: Mapping[str, np.ndarray]) -> Context:
         """Its own static fields on its own grid; on another, those in `extra`."""
         if self._context is None or self._context.grid is not grid:
-            own = dict(zip(sorted(self.card["static"]), self.static.cpu().numpy(), strict=True))
+            own = dict(zip(sorted(self.card.static), self.static.cpu().numpy(), strict=True))
             static = own if grid.matches(self.grid) else extra
-            self._context = Context(grid, static, self.card["static"], self.cycles)
+            self._context = Context(grid, static, self.card.static, self.cycles)
         return self._context
 
     def planned(self, arrays: Arrays) -> Arrays:
@@ -211,7 +210,7 @@ class Analyser(nn.Module):
                 fields.append(earlier[k, lag])
             slots[k, 1 + lag] = slot_at[time]
         scene = Scene(np.array(times), np.stack(fields), inputs.grid, self.height(inputs))
-        observations = {} if self.card["control"] else inputs.observations
+        observations = {} if self.card.control else inputs.observations
         return (
             {name: e.compare(observations.get(name), scene) for name, e in self.encoders.items()},
             slots,
@@ -277,7 +276,7 @@ class Analyser(nn.Module):
         if found.spread is None:
             return replace(found, domain=sites, values=values)
         spread = bilinear(inputs.grid, sites)(found.spread) + 0 * values
-        for observer in (own.observer for own in self.reporting if self.card["target"]):
+        for observer in (own.observer for own in self.reporting if self.card.target):
             spread[..., observer.observed, :] = np.hypot(
                 spread[..., observer.observed, :], observer.site_error()[:, None]
             )

@@ -19,7 +19,7 @@ from isopleth.config.splits import Period
 from isopleth.data.series import span_of
 from isopleth.ingest.stations.stage import read_blacklist
 from isopleth.model.apply import Application, Data, in_memory, period_of, write_output
-from isopleth.model.saved import SavedModel
+from isopleth.model.loaded import ModelSource
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def write_analyses(application: Application, operation: Operation, out: Path) ->
 
 
 def assimilate(
-    model: Path | str | SavedModel,
+    model: ModelSource,
     background: Data,
     observations: Data,
     *,

@@ -10,36 +10,36 @@ from torch import Tensor
 
 from isopleth.assimilation.analyser import Analyser, Arrays, as_tensors
 from isopleth.assimilation.baselines.background_errors import BackgroundErrors
+from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.observations.augmentation import Augmentation
 from isopleth.assimilation.observations.encoder import Scene, Tiles
 from isopleth.config.splits import SplitName
 from isopleth.data.climatology import Cycles
 from isopleth.data.series import NEVER, in_parts, read_or_missing, some_of
-from isopleth.data.variables import channels_to_json
 
 BLOCK_CELLS = 2**15
 
 Hidden = Callable[[int, np.ndarray], np.ndarray]
 
 
-def plain_card(data: AnalysisData, errors: BackgroundErrors, start: dict[str, Any] | None) -> dict[str, Any]:
+def plain_card(data: AnalysisData, errors: BackgroundErrors, start: dict[str, Any] | None) -> AnalysisCard:
     """The card of a classical method, which a model's adds to."""
     cycles = Cycles.of(data.calendar, data.times("train"))
-    return {
-        "channels": channels_to_json(data.channels),
-        "grid": data.grid.to_json(),
-        "static": {name: _standard(field) for name, field in data.feed.static.items()},
-        "daily": cycles.daily,
-        "seasons": cycles.seasonal,
-        "history": [],
-        "observations": {name: operator.settings for name, operator in errors.operators.items()},
-        "departures": True,
-        "control": False,
-        "target": bool(data.config.target),
-        "start": start,
-        "tendency": True,
-    }
+    return AnalysisCard(
+        channels=data.channels,
+        grid=data.grid.to_json(),
+        static={name: _standard(field) for name, field in data.feed.static.items()},
+        daily=cycles.daily,
+        seasons=cycles.seasonal,
+        history=[],
+        observations={name: operator.settings for name, operator in errors.operators.items()},
+        departures=True,
+        control=False,
+        target=bool(data.config.target),
+        start=start,
+        tendency=True,
+    )
 
 
 def _standard(field: np.ndarray) -> list[float]:
@@ -92,7 +92,7 @@ class AnalysisSamples:
         backgrounds = read_or_missing(feed.store, times, feed.channels, origins, shape)
         arrays = self.context.tiles(now, feed.calendar, origins, shape)
         arrays |= {"background": backgrounds[:, 0], "earlier": backgrounds[:, 1:]}
-        if analyser.card["tendency"]:
+        if analyser.card.tendency:
             before = now - feed.step
             before[(known[np.searchsorted(known, before)] != before) | [c.lone for c in changes]] = NEVER
             arrays["previous"] = read_or_missing(feed.store, before, feed.channels, origins, shape)
@@ -107,7 +107,7 @@ class AnalysisSamples:
             scene = Scene(times[read], fields, feed.grid, self.context.orog, corners, self.held[name])
             found = (
                 None
-                if (analyser.card["control"] and not hidden) or name in without
+                if (analyser.card.control and not hidden) or name in without
                 else self.observations[split][name]
             )
             arrays |= encoder.compare(found, scene).tiles(

@@ -28,7 +28,7 @@ def validation_factors(
     errors. Without a target, all stations are hidden in turn: the few withheld ones would give a noisy factor.
     """
     times, sums = samples.data.times("validation"), []
-    times = some_of(times, most if analyser.card["target"] else HIDDEN_SAMPLES)
+    times = some_of(times, most if analyser.card.target else HIDDEN_SAMPLES)
     for now in in_parts(times, math.prod(tiles.shape), CELLS_AT_ONCE):
         origins, found = (
             np.stack([tiles.draw(np.random.default_rng(time % 2**63)) for time in now.tolist()]),
@@ -37,7 +37,7 @@ def validation_factors(
         for kept in (1, 0):
             changes = [Augmentation(kept, rng=np.random.default_rng(time % 2**63)) for time in now.tolist()]
             hidden = (
-                None if analyser.card["target"] else lambda k, number, own=changes: own[k].hides(len(number))
+                None if analyser.card.target else lambda k, number, own=changes: own[k].hides(len(number))
             )
             inputs = as_tensors(samples.arrays("validation", now, origins, tiles.shape, changes, hidden))
             wanted, weights = (x.to(analyser.error) for x in samples.wanted(inputs, now, origins))
@@ -61,7 +61,7 @@ def validation_factors(
         return torch.where(below > 0, above / below, 1)
 
     gain = ratio(agreement - 2 * by_sample[3].square().sum(0).sqrt(), increments).clamp(0, 1)
-    if analyser.card["control"] or not analyser.card.get("network"):
+    if analyser.card.control or not analyser.card.network:
         gain = torch.ones_like(gain)
     calibration = ratio(errors, spreads).clamp(min=1e-12).sqrt()
     blind = (

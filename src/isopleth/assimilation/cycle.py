@@ -33,9 +33,8 @@ from isopleth.forecasting.forecaster import Forecaster
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.ingest.given import NewData
 from isopleth.model.apply import Application, Data, as_result, in_memory, period_of
-from isopleth.model.loaded import open_model
+from isopleth.model.loaded import ModelSource, open_model
 from isopleth.model.predictor import Inputs
-from isopleth.model.saved import SavedModel
 from isopleth.progress import track
 
 log = logging.getLogger(__name__)
@@ -45,20 +44,22 @@ LONGEST_GAP = 120  # steps without a report, beyond which a cycle's end must be 
 
 @dataclass(frozen=True)
 class ForecastChoice:
-    model: Path | str | SavedModel
+    model: ModelSource
     network: str | None = None
 
     def open(self, analysis: AnalysisModel, grid: Grid) -> tuple[Forecaster, str]:
         """One step of the analysis's channels, and the hash of its file."""
-        model, step, channels = self.model, analysis.card["step"], analysis.channels
-        if not isinstance(model, SavedModel) and (path := Path(model)).suffix == ".pt2":
+        step = analysis.card.step
+        channels = analysis.channels
+        if isinstance(self.model, str | Path) and Path(self.model).suffix == ".pt2":
+            path = Path(self.model)
             exported = Exported(path, channels, step, analysis.scaling, None)
             exported.try_on(grid.shape, "the domain")
             return Forecaster(exported, channels, 1), sha256(path)
-        model = model if isinstance(model, SavedModel) else open_model(Path(model), self.network)
+        model = open_model(self.model, self.network)
         if not isinstance(model, LearnedForecast):
             raise IsoplethError(
-                f"--forecast: {model.path} was trained to {model.card['task']}, so it cannot forecast."
+                f"--forecast: {model.path} was trained to {model.card.task}, so it cannot forecast."
             )
         require_same(model.path, [channel.name for channel in model.channels], model.step, channels, step)
         if not model.grid.matches(grid):
@@ -155,16 +156,12 @@ def write_cycle(application: Application, forecast: ForecastChoice, operation: O
     if isinstance(forecast.model, Path | str):  # as an input, no output may replace it
         application = replace(application, inputs={**application.inputs, "forecast": forecast.model})
     with operation.opened(application, out) as (model, new):
-        new, step = _starting_from(restart, new) if restart else new, model.card["step"]
+        new, step = _starting_from(restart, new) if restart else new, model.card.step
         store, times = background_of(model, new, None if restart else period, first=True)
         if period:
             times = np.arange(times[0], max(span_of(store.calendar, period)[1], times[0]) + 1, step)
         feed = feed_on(model, new, at_times(store, times))
-        if (
-            "satellite" in feed.observations
-            and model.card["observations"]["satellite"]["source"]
-            and not period
-        ):
+        if "satellite" in feed.observations and model.card.observations["satellite"]["source"] and not period:
             raise IsoplethError(
                 "A cycle that reads a satellite's own files must be told where to stop, with --period."
             )
@@ -212,8 +209,8 @@ def write_cycle(application: Application, forecast: ForecastChoice, operation: O
 
 
 def cycle(
-    model: Path | str | SavedModel,
-    forecast: Path | str | SavedModel,
+    model: ModelSource,
+    forecast: ModelSource,
     background: Data,
     observations: Data,
     *,

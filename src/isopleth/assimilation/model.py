@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from isopleth.assimilation.analyser import Analyser, Tensors
+from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisFeed
 from isopleth.assimilation.networks.stations import sample_bilinear
 from isopleth.assimilation.new_data import background_of, feed_on
@@ -15,17 +16,16 @@ from isopleth.config.splits import Period
 from isopleth.ingest.given import NewData
 from isopleth.model.saved import SavedModel, build_network
 
-ADDED_BUFFERS = ("masked", "blind_spread")  # format 1 lacks them, and their first values change nothing
-
 
 class AnalysisModel(Analyser, SavedModel):
     """A network corrects the background, or the analysis of the classical method that it starts from."""
 
+    card: AnalysisCard
     left: Tensor  # (channel, 1, 1): the error of that analysis, in background errors
 
-    def __init__(self, card: dict[str, Any]) -> None:
+    def __init__(self, card: AnalysisCard) -> None:
         super().__init__(card)
-        network = TypeAdapter[AssimilationNetwork](AssimilationNetwork).validate_python(card["network"])
+        network = TypeAdapter[AssimilationNetwork](AssimilationNetwork).validate_python(card.network)
         channels, started = len(self.channels), self.start is not None
         self.register_buffer("left", torch.ones(channels, 1, 1), persistent=started)
         self.as_points, self.pointwise = network.reads_points, isinstance(network, KrigingNetwork)
@@ -34,7 +34,7 @@ class AnalysisModel(Analyser, SavedModel):
         images = sum(encoder.size for encoder in self.images) + channels * started
         shape: dict[str, Any] = {"channels": channels, "context": context, "observation_channels": images}
         if self.pointwise:
-            shape = self.shape | card["kriging"]
+            shape = self.shape | (card.kriging or {})
         elif self.as_points:
             observer = self.reporting[0].observer
             shape = {"channels": channels, "context": channels + context + images, "shape": self.grid.shape}
@@ -48,25 +48,6 @@ class AnalysisModel(Analyser, SavedModel):
         self.solvers += ["network"] * self.as_points
         if self.start is not None:
             self.start.requires_grad_(False)
-
-    @staticmethod
-    def migrated(card: dict[str, Any]) -> dict[str, Any]:
-        if card["format"] > 1:
-            return card
-        observer, images, source = card.pop("observer"), card.pop("images"), card.pop("satellite", None)
-        window = [observer["window"], 0]
-        known = {
-            "satellite": images and images | {"source": source},
-            "stations": observer["observed"] and observer | {"window": window},
-        }
-        network = card["network"] | ({"detail": 0} if card["network"]["name"] == "fuxi_da" else {})
-        added = {"window": window, "network": network, "target": True, "start": None, "tendency": False}
-        return card | added | {"observations": {k: v for k, v in known.items() if v}}
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        for name in ADDED_BUFFERS:
-            state.setdefault(prefix + name, self.get_buffer(name))
-        super()._load_from_state_dict(state, prefix, *rest)
 
     def increments(self, inputs: Tensors) -> tuple[Tensor, Tensor | None]:
         if self.pointwise:

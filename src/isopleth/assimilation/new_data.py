@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from isopleth.assimilation.analyser import Analyser
+from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisFeed
 from isopleth.assimilation.observations.base import Backgrounds, Observations
 from isopleth.assimilation.observations.table import OBSERVATION_TYPES
@@ -32,7 +33,7 @@ def background_of(
     model: Analyser, new: NewData, period: Period | None, first: bool = False
 ) -> tuple[Store, np.ndarray]:
     """The backgrounds, and the times to analyse: all in the period, or only the `first`. These are checked."""
-    store = new.main_input("background", model.card)
+    store = new.main_input("background", model.card.needs("background"))
     held = [channel.name for channel in store.channels]
     if absent := [channel.name for channel in model.channels if channel.name not in held]:
         raise IsoplethError(f"The background lacks {', '.join(absent)}, which the model reads.")
@@ -57,21 +58,21 @@ def feed_on(model: Analyser, new: NewData, store: Store) -> AnalysisFeed:
     card = model.card
     static, backgrounds = (
         _static_fields(card, store, new),
-        Backgrounds(store, model.channels, tuple(card["window"])),
+        Backgrounds(store, model.channels, card.window),
     )
-    observations = _observations(card["observations"], new, backgrounds)
-    feed = AnalysisFeed(backgrounds, observations, static, card["step"], model.history)
+    observations = _observations(card.observations, new, backgrounds)
+    feed = AnalysisFeed(backgrounds, observations, static, card.step, model.history)
     feed.refuse_misfits("The observations")
     return feed
 
 
-def _static_fields(card: Mapping[str, Any], background: Store, new: NewData) -> dict[str, np.ndarray]:
+def _static_fields(card: AnalysisCard, background: Store, new: NewData) -> dict[str, np.ndarray]:
     """Those of another grid, if the model may go there. On its own grid it has its own."""
-    own, given = Grid.from_json(card["grid"]), background.grid
+    own, given = Grid.from_json(card.grid), background.grid
     if given.matches(own):
         return {}
     differs = f"The background has {given}, and the model was trained on {own}."
-    if card["tied_to_grid"]:
+    if card.tied_to_grid:
         raise IsoplethError(f"{differs} It has weights for each cell, so it works on that grid alone.")
     sizes = [np.sqrt(np.median(grid.area)) / 1000 for grid in (given, own)]
     if abs(np.log(sizes[0] / sizes[1])) > SPACING_TOLERANCE:
@@ -81,14 +82,14 @@ def _static_fields(card: Mapping[str, Any], background: Store, new: NewData) -> 
             f"{differs} Its skill there is unknown. To apply it all the same, pass --other-grid "
             "(in Python, other_grid=True)."
         )
-    if not card["static"]:
+    if not card.static:
         return {}
-    remedy = f"On another grid, add {', '.join(card['static'])} to the background's files."
+    remedy = f"On another grid, add {', '.join(card.static)} to the background's files."
     try:
-        static = new.fields("static", new.given["background"], list(card["static"])).static
+        static = new.fields("static", new.given["background"], list(card.static)).static
     except IsoplethError as error:
         raise IsoplethError(f"{error} {remedy}") from None
-    if card["static"].keys() - static.keys():
+    if card.static.keys() - static.keys():
         raise IsoplethError(f"{differs} {remedy}")
     return static
 

@@ -39,24 +39,26 @@ def new_model(data: AnalysisData) -> AnalysisModel:
         ClassicalAnalysis.load(run.fitted("first_guess")) if "first_guess" in config.starts_from() else None
     )
     started = config.first_guess != "none" and not kriging
-    card: dict[str, Any] = (guess.card if guess else plain_card(data, errors, None)) | {
-        "task": "assimilate",
-        "network": config.network.model_dump(mode="json"),
-        "tied_to_grid": bool(getattr(config.network, "cell_features", 0) or (started and config.target)),
-        "step": data.step,
-        "inputs": {"background": variables_of(data.channels)},
-        "timing": timing_of(feed.store, data),
-        "reading": {"background": feed.store.header.get("reading")},
-        "history": feed.history.tolist(),
-        "window": list(feed.backgrounds.window),
-        "departures": config.departures or started or kriging,
-        "control": run.control,
+    classical = guess.card if guess else plain_card(data, errors, None)
+    start = classical.start if started else None
+    if start and config.first_guess == "regression":
+        start = {name: start[name] for name in ("scales", "own")}
+    card = classical.changed(
+        network=config.network.model_dump(mode="json"),
+        tied_to_grid=bool(getattr(config.network, "cell_features", 0) or (started and config.target)),
+        step=data.step,
+        inputs={"background": variables_of(data.channels)},
+        timing=timing_of(feed.store, data),
+        reading={"background": feed.store.header.get("reading")},
+        history=feed.history.tolist(),
+        window=feed.backgrounds.window,
+        departures=config.departures or started or kriging,
+        control=run.control,
         # Unless it is asked to read earlier backgrounds, a model is as good on one alone as it is scored.
-        "tendency": kriging or (started and 1 in config.history),
-    }
-    card |= {"start": card["start"] if started else None} | ({"kriging": card["start"]} if kriging else {})
-    if config.first_guess == "regression":
-        card["start"] = {name: card["start"][name] for name in ("scales", "own")}
+        tendency=kriging or (started and 1 in config.history),
+        start=start,
+        kriging=classical.start if kriging else None,
+    )
     fill(model := AnalysisModel(card), data, errors)
     if guess and guess.analyser.start and (taker := model.network if kriging else model.start):
         fitted = guess.analyser.start.state_dict()

@@ -7,7 +7,7 @@ so that a large model is never in memory twice.
 import json
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ from safetensors.numpy import save_file
 
 from isopleth.errors import IsoplethError, check_format
 from isopleth.files import atomic
+from isopleth.migrations import unsealed_tensors_are_whole, upgrade_tensors
 
-FORMAT = 2
+FORMAT = 3
 _LONGEST_HEADER = 2**24  # the library takes 100 MB; a longer one is stored as the array below
 _HEADER = "$header"
 
@@ -27,17 +28,12 @@ class Damaged(IsoplethError):
     """A file that is not what was written."""
 
 
-def _crc(start: bytes, arrays: Iterable[np.ndarray]) -> int:
-    value = zlib.crc32(start)
-    for array in arrays:
-        value = zlib.crc32(array.reshape(-1).view(np.uint8).data, value)
-    return value
-
-
 def _checksum(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> int:
     layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
-    described = json.dumps([header, layout], sort_keys=True).encode()
-    return _crc(described, (arrays[name] for name in sorted(arrays)))
+    crc = zlib.crc32(json.dumps([header, layout], sort_keys=True).encode())
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
+    return crc
 
 
 def write_tensors(path: Path, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
@@ -70,14 +66,14 @@ def read_header(path: Path) -> dict[str, Any]:
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """In format 1 a checkpoint has a checksum of its arrays alone, and a model has none."""
+    """The header and the arrays, checked, and in today's form."""
     header = read_header(path)
     with safe_open(path, "np") as file:
         arrays = {name: file.get_tensor(name) for name in file.keys() if name != _HEADER}  # noqa: SIM118
-    if header["format"] > 1 or "checksum" in header:
-        whole = header.pop("checksum", None) == _checksum(header, arrays)
+    if "checksum" in header:
+        whole = header.pop("checksum") == _checksum(header, arrays)
     else:
-        whole = header.get("crc32") in (None, _crc(b"", (arrays[name] for name in sorted(arrays))))
+        whole = unsealed_tensors_are_whole(header, arrays)
     if not whole:
         raise Damaged(f"{path} is damaged (its checksum is wrong)")
-    return header, arrays
+    return upgrade_tensors(header, arrays)

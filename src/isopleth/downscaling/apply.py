@@ -22,9 +22,9 @@ from isopleth.downscaling.series import InputSeries
 from isopleth.errors import IsoplethError
 from isopleth.ingest.given import NewData
 from isopleth.model.apply import Application, AtSites, Data, in_memory, write_blocks
+from isopleth.model.loaded import ModelSource
 from isopleth.model.period import BLOCK_CELLS
 from isopleth.model.predictor import Predictor
-from isopleth.model.saved import SavedModel
 from isopleth.progress import track
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class _Output:
         self.sites = new.sites(first.grid)
         self.domain = self.sites or first.lattice.domain
         self.predictor: Predictor = AtSites(model, self.sites) if self.sites else model
-        shift = model.card["shift"] * (model.card["step"] or 0)
+        shift = model.card.shift * (model.card.step or 0)
         self.leads = [0 if lead is None else lead - shift for lead in leads]
         self.lead_hours = None if leads == [None] else tuple(lead / HOUR for lead in self.leads)
         self.times = reduce(
@@ -74,7 +74,7 @@ class _Output:
                 described | {"units": "1"},
             )
         ahead = self.series.contents.lead_at
-        if not self.lead_hours and not self.model.card["shift"] and ahead.keys() >= {*self.times.tolist()}:
+        if not self.lead_hours and not self.model.card.shift and ahead.keys() >= {*self.times.tolist()}:
             described = {"standard_name": "forecast_period", "units": "hours"}
             coords["lead_of_input"] = (
                 "time",
@@ -157,7 +157,7 @@ def write_downscaled(
 
 
 def downscale(
-    model: Path | str | SavedModel,
+    model: ModelSource,
     input: Data,
     terrain: Data = None,
     *,

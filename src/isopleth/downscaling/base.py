@@ -8,6 +8,7 @@ import numpy as np
 
 from isopleth.data.prediction import Prediction
 from isopleth.downscaling.baselines.base import ClassicalMethod
+from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.coarse import CoarseFeed
 from isopleth.downscaling.new_data import feed_for
 from isopleth.downscaling.training_domain import Experience
@@ -19,6 +20,7 @@ MEMBERS = 20  # unless the user says
 
 
 class DownscalingModel(SavedModel):
+    card: DownscalingCard
     draws = False  # members
 
     @property
@@ -26,11 +28,11 @@ class DownscalingModel(SavedModel):
         raise NotImplementedError
 
     def height(self, inputs: Inputs) -> np.ndarray | None:
-        return dict(zip(self.card["inputs"]["terrain"], inputs.extra["terrain"], strict=True)).get("orog")
+        return dict(zip(self.card.inputs["terrain"], inputs.extra["terrain"], strict=True)).get("orog")
 
     def feed(self, new: NewData) -> CoarseFeed:
         """The roles are `input` and `terrain`."""
-        feed = feed_for(self.experience, new.main_input("input", self.card), new)
+        feed = feed_for(self.experience, new.main_input("input", self.card.needs("input")), new)
         return replace(feed, members=tuple(range(MEMBERS))) if self.draws else feed
 
     def reading(self, feed: CoarseFeed, scratch: Path) -> None:
@@ -39,9 +41,9 @@ class DownscalingModel(SavedModel):
 
 class ClassicalDownscaler(DownscalingModel):
     def __init__(self, method: ClassicalMethod, header: dict[str, Any]) -> None:
-        described = {"format": header["format"], "method": header["method"], "network": None}
-        super().__init__(method.experience.card | described)
-        self.method, self.draws = method, method.draws
+        super().__init__(method.experience.card.changed(format=header["format"], method=header["method"]))
+        self.method = method
+        self.draws = method.draws
 
     @property
     def experience(self) -> Experience:

@@ -57,7 +57,7 @@ class Change:
     def _in_files(self, series: InputSeries, months: np.ndarray) -> _Means:
         """Over the output's cells: what the model reads, and the targets too if the files have them."""
         model, means, layout = series.model, _Means(), series.experience.layout
-        domain, read = layout.lattice.domain, model.card["inputs"]["input"]
+        domain, read = layout.lattice.domain, model.card.inputs["input"]
         weights, sample = domain.weights * series.experience.seen.any(0), bilinear(layout.source, domain)
         others = [
             [name]
@@ -66,9 +66,9 @@ class Change:
         ]
         for variables in (read, *others):
             with suppress(IsoplethError):
-                card = model.card | {"inputs": {"input": variables}}
+                needs = model.card.needs("input")._replace(variables=variables)
                 store = series.new.main_input(
-                    series.role, card, series.members[0], series.leads[0], apart=True
+                    series.role, needs, series.members[0], series.leads[0], apart=True
                 )
                 regrid, own = to_source(store, layout.source)[0], store.select(variables)
                 times = store.times[np.isin(store.calendar.months(dated(store, store.times)) % 12, months)]

@@ -14,17 +14,18 @@ from isopleth.config.splits import SplitName
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
 from isopleth.data.pairing import refuse_shifted, refuse_unpaired
-from isopleth.data.regrid import bilinear, block_average, conservative, positions, spacing
+from isopleth.data.regrid import bilinear, block_average, positions, spacing
 from isopleth.data.series import open_series, shifted
 from isopleth.data.spill import spilled
 from isopleth.data.splits import dated, in_other_split, sample_times
 from isopleth.data.store import Store
-from isopleth.data.variables import Channel, channels_to_json, variables_of
+from isopleth.data.variables import Channel, variables_of
+from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.coarse import CoarseFeed, terrain_on
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part, cut_to, nearest_factor
 from isopleth.downscaling.station_lattice import StationLattice
-from isopleth.downscaling.training_domain import Experience, climate_of, cycles_of
+from isopleth.downscaling.training_domain import Experience, climate_of, cycles_of, source_of
 from isopleth.errors import IsoplethError, suggest
 from isopleth.model.run_data import RunData, timing_of
 
@@ -33,15 +34,6 @@ log = logging.getLogger(__name__)
 MOST_CELL_WEIGHTS = 2**30
 VALUES_AT_ONCE = 2**18
 PATTERNS = 32  # where the config does not say
-
-
-def source_of(coarse: Grid, lattice: Lattice, by_area: bool) -> Grid:
-    """The part of the input's grid that a lattice reads."""
-    used = [
-        method(coarse, lattice.surrounded).weights.indices
-        for method in (bilinear, conservative)[: 1 + by_area]
-    ]
-    return cut_to(coarse, np.concatenate(used))
 
 
 class DownscalingData(RunData):
@@ -189,30 +181,28 @@ class DownscalingData(RunData):
                 break
         times = np.union1d(self.times("train"), self.times("validation"))
         months = store.calendar.months(dated(store, times))
-        card = {
-            "task": "downscale",
-            "layout": 2,
-            "channels": channels_to_json(self.channels),
-            "grid": self.domain.to_json(),
-            "inputs": {"input": variables_of(feed.channels), "terrain": self.statics},
-            "input_channels": channels_to_json(feed.channels),
-            "input_grid": feed.source.to_json(),
-            "input_origin": store.origin,
-            "step": store.step,
-            "factor": lattice.factor,
-            "offset": list(lattice.offset),
-            "reach": list(lattice.reach),
-            "neighbours": config.neighbours,
-            "whole_field": feed.patterns,
-            "conserve": config.conserve,
-            "tied_to_grid": True,
+        card = DownscalingCard(
+            channels=self.channels,
+            grid=self.domain.to_json(),
+            inputs={"input": variables_of(feed.channels), "terrain": self.statics},
+            input_channels=feed.channels,
+            input_grid=feed.source.to_json(),
+            input_origin=store.origin,
+            step=store.step,
+            factor=lattice.factor,
+            offset=lattice.offset,
+            reach=lattice.reach,
+            neighbours=config.neighbours,
+            whole_field=feed.patterns,
+            conserve=config.conserve,
+            tied_to_grid=True,
             **cycles_of(store.calendar, self.times("train")),
-            "mean_month": float(months.mean()),
-            "shift": config.shift or 0,
-            "gaps": self.gaps.to_json(),
-            "timing": timing_of(store, self),
-            "reading": {"input": store.header.get("reading")},
-        }
+            mean_month=float(months.mean()),
+            shift=config.shift or 0,
+            gaps=self.gaps.to_json(),
+            timing=timing_of(store, self),
+            reading={"input": store.header.get("reading")},
+        )
         found = self.statistics(config.input, feed.channels)
         blocks = ((months[np.searchsorted(times, part)], feed.native(part)) for part in feed.parts(times))
         return Experience(

@@ -1,8 +1,6 @@
 """Whether new files fit a trained downscaler, and on which grid it then predicts."""
 
-from collections.abc import Mapping
 from functools import cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +10,7 @@ from isopleth.data.regrid import bilinear, positions, spacing
 from isopleth.data.series import shifted
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
+from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.coarse import CoarseFeed, terrain_on
 from isopleth.downscaling.data import source_of
 from isopleth.downscaling.gaps import Gaps
@@ -28,7 +27,7 @@ _SPACING_TOLERANCE = 1.2  # the largest ratio between a new grid's spacing and t
 def feed_for(experience: Experience, store: Store, new: NewData) -> CoarseFeed:
     """The output grid is that of the new terrain if there is one and the model can move, else training's."""
     card, layout, ground = experience.card, experience.layout, None
-    store, names = shifted(store, card["shift"]), card["inputs"]["terrain"]
+    store, names = shifted(store, card.shift), card.inputs["terrain"]
     home, source, terrain, projecting = (
         layout.lattice,
         layout.source,
@@ -40,17 +39,15 @@ def feed_for(experience: Experience, store: Store, new: NewData) -> CoarseFeed:
             raise IsoplethError(
                 "The model was trained without terrain, so it cannot use any. Leave out --terrain."
             )
-        if "station" in card["grid"]:
+        if card.at_stations:
             raise IsoplethError("The model is tied to its stations. Leave out --terrain.")
         # The projection is used only where the file states none.
-        ground = new.fields("terrain", new.given["terrain"], names, crs=card["grid"]["crs"])
+        ground = new.fields("terrain", new.given["terrain"], names, crs=card.grid["crs"])
     _check_channels(layout.inputs, store)
-    lattice, conserved = home, [channel.name for channel in layout.channels] if card["conserve"] else []
-    if ground is None or card["tied_to_grid"]:
+    lattice, conserved = home, [channel.name for channel in layout.channels] if card.conserve else []
+    if ground is None or card.tied_to_grid:
         if not projecting:
-            _check_same_cells(
-                store, source, card["tied_to_grid"], any(home.reach) or "station" in card["grid"]
-            )
+            _check_same_cells(store, source, card.tied_to_grid, any(home.reach) or card.at_stations)
         if ground is not None:
             _check_own_terrain(ground, home, names, terrain)
     elif projecting:
@@ -78,9 +75,9 @@ def feed_for(experience: Experience, store: Store, new: NewData) -> CoarseFeed:
             conserved,
             cache(lambda: _gaps(card, feed, lattice is home)),
         ),
-        neighbours=card["neighbours"],
-        step=card["step"],
-        patterns=card["whole_field"],
+        neighbours=card.neighbours,
+        step=card.step,
+        patterns=card.whole_field,
     )
     scaling = Scaling(layout.inputs)
     scaling.minimum, scaling.maximum = torch.from_numpy(experience.limits)
@@ -88,12 +85,12 @@ def feed_for(experience: Experience, store: Store, new: NewData) -> CoarseFeed:
     return feed
 
 
-def _gaps(card: Mapping[str, Any], feed: CoarseFeed, at_home: bool) -> Gaps:
+def _gaps(card: DownscalingCard, feed: CoarseFeed, at_home: bool) -> Gaps:
     """Elsewhere, a model that was trained with a mask takes the new input's mask as one too.
 
-    Format 1 does not say what training saw, so there any lasting mask stands.
+    Where the card does not say what training saw, any lasting mask stands.
     """
-    trained = Gaps.from_json(card["gaps"]) if "gaps" in card else None
+    trained = Gaps.from_json(card.gaps) if card.gaps else None
     if trained and at_home:
         return trained
     if trained is None or trained.usual.any():

@@ -150,7 +150,7 @@ class ProjectionFeed(CoarseFeed):
         """
         past, climate = self.historical or self, self.experience.climate
         assert climate is not None
-        counts, mean = past.trend.counts, past.trend.at(np.arange(12), self.experience.card["mean_month"])
+        counts, mean = past.trend.counts, past.trend.at(np.arange(12), self.experience.card.mean_month)
         both = np.flatnonzero(np.isfinite(climate[0]).any((1, 2, 3)) & (counts >= FEWEST_VALUES))
         for month in np.flatnonzero((self.trend.counts > 0) & ((counts < FEWEST_VALUES) | (not len(both)))):
             raise IsoplethError(

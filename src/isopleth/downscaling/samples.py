@@ -16,11 +16,13 @@ from isopleth.downscaling.baselines.ridge import Ridge
 from isopleth.downscaling.calibration import set_inflation, set_lift, set_roughness, set_trust
 from isopleth.downscaling.data import VALUES_AT_ONCE, DownscalingData
 from isopleth.downscaling.lattice import Tile
+from isopleth.downscaling.methods.correction import Correction, NoiseEnsemble
 from isopleth.downscaling.model import UNKNOWN, Downscaler
 from isopleth.downscaling.sizes import linear, set_sizes, set_terrain
 from isopleth.model.batch import Batch
 from isopleth.model.fitting import load_fit
-from isopleth.model.losses import Loss, error_terms
+from isopleth.model.losses import Loss
+from isopleth.model.method import RandomGenerator
 from isopleth.model.task import TrainingSplit
 
 _HELD_VALUES = 2**25  # whole-domain samples are prepared once if they have no more values than this
@@ -53,13 +55,6 @@ class Downscaling:
             )
         self.values = len(data.channels) * lattice.inside.size
         fine = (self.tile[0] * lattice.factor, self.tile[1] * lattice.factor)
-        self.views = crps.views(fine, lattice.factor, data.channels) if config.ensemble else {}
-        terms = (
-            crps.crps_terms(self.views, data.channels)
-            if config.ensemble
-            else error_terms(config.train, {"mean": 1.0})
-        )
-        self.loss = Loss(config.train, terms, data.channels)
 
         # The loop moves and casts the model, so batches use the fit's own guess.
         start = load_fit(run, config.first_guess)
@@ -67,8 +62,13 @@ class Downscaling:
         self.start = start = start.logarithmic if config.ensemble else start
         self.guess = start.guess
         self.model = self._model(start)
+        terms = self.model.method.loss_terms(config.train, data.channels, fine)
+        self.loss = Loss(config.train, terms, data.channels)
+        scored = {term.target for term in terms.values()}
+        views = crps.views(fine, lattice.factor, data.channels)
+        self.views = {name: view for name, view in views.items() if name in scored}
         # A network that can move must not learn where a periodic grid is cut open.
-        self.turning = lattice.periodic and not self.model.card["tied_to_grid"]
+        self.turning = lattice.periodic and not self.model.card.tied_to_grid
         each = (
             self.values
             + self._read(self.times["train"][:1], np.zeros((1, 2), np.int64), self.tile)["coarse"].numel()
@@ -90,8 +90,13 @@ class Downscaling:
 
     def _model(self, start: Ridge) -> Downscaler:
         config, experience = self.data.config, start.experience
-        own = {"start": config.first_guess, "patterns": start.patterns, "ensemble": config.ensemble}
-        model = Downscaler(experience.card | own | {"network": config.network.model_dump(mode="json")})
+        card = experience.card.changed(
+            network=config.network.model_dump(mode="json"),
+            start=config.first_guess,
+            patterns=start.patterns,
+            ensemble=config.ensemble,
+        )
+        model = Downscaler(card)
         large = {
             name for name in start.state if name.endswith("regression.weights")
         }  # shared, and never changed
@@ -100,7 +105,8 @@ class Downscaling:
         model.known.copy_(torch.from_numpy(self.lattice.pad(experience.seen) & self.lattice.inside))
         for name in ("climate", "extremes"):
             model.get_buffer(name).copy_(torch.from_numpy(getattr(experience, name)).nan_to_num(UNKNOWN))
-        if generator := model.generator:
+        if isinstance(model.method, NoiseEnsemble):
+            generator = model.method.generator
             sides = [
                 (generator.amount, config.target, self.guess.target),
                 (generator.input_amount, config.input, self.guess.source),
@@ -195,8 +201,8 @@ class Downscaling:
             inputs[name] = torch.from_numpy(np.stack(tiles))
         target, area = linear(inputs.pop("target"), self.guess.target) / self.error, inputs.pop("weights")
         inputs["seeds"] = torch.from_numpy(seeds)
-        if self.model.draws:
-            inputs["keys"] = torch.from_numpy(member_keys(0, range(crps.MEMBERS), seeds[:, None]))
+        members = range(self.model.method.training_members)
+        inputs["keys"] = torch.from_numpy(member_keys(0, members, seeds[:, None]))
         targets = {"mean": target} | {name: view(target) for name, view in self.views.items()}
         weights = {name: area if name == "mean" else area.amax((2, 3), True) for name in targets}
         for name, x in targets.items():
@@ -206,11 +212,24 @@ class Downscaling:
         return Batch(inputs, targets, weights, places)
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
-        found, scaling = self.model(batch.inputs, batch.origins), self.model.guess.target
-        if not self.model.draws:
-            return {"mean": linear(found, scaling) / self.model.error}
-        members = (found - scaling.centre * ~scaling.rain) / (scaling.scale * self.model.error)
-        return {"members": members, "mean": members.detach().mean(1)}
+        """The method's own `loss`, if it has one; and its prediction, unless training has no use for it."""
+        model = self.model
+        tiles = model.tiles(batch.inputs, batch.origins)
+        random = RandomGenerator(batch.inputs["keys"])
+        outputs = {}
+        if not model.method.scores_predictions:
+            outputs["loss"] = model.wrapped.loss(tiles, self.physical(batch.targets["mean"]), random)
+            if model.training and not self.data.config.train.loss_terms:
+                return outputs
+        prediction = self.in_loss_units(model(tiles, random))
+        if model.draws:
+            return outputs | {"members": prediction, "mean": prediction.detach().mean(1)}
+        return outputs | {"mean": prediction}
+
+    def in_loss_units(self, values: Tensor) -> Tensor:
+        """The inverse of `physical`."""
+        scaling = self.model.guess.target
+        return (values - scaling.centre * ~scaling.rain) / (scaling.scale * self.model.error)
 
     def physical(self, values: Tensor) -> Tensor:
         scaling = self.model.guess.target
@@ -240,27 +259,29 @@ class Downscaling:
     def calibrate(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """The state to export. The model is left as it was."""
         model, batches = self.model, self._some_batches
-        if not (model.draws or (model.local and self.data.config.train.export != "latest")):
+        method = model.method
+        assert isinstance(method, Correction)
+        if not (model.draws or (method.local and self.data.config.train.export != "latest")):
             return model.resumable(state)
         current = {name: x if "regression" in name else x.clone() for name, x in model.state_dict().items()}
         model.load_state_dict(state)
-        if model.generator:
+        if isinstance(method, NoiseEnsemble):
             scaling, both = model.guess.target, chain(batches("train"), batches("validation"))
-            set_lift(model.generator, scaling.rain, scaling.scale * model.error, self._answer, both)
-            set_inflation(model.generator, self._answer, batches("validation"))
+            set_lift(method.generator, scaling.rain, scaling.scale * model.error, self._answer, both)
+            set_inflation(method.generator, self._answer, batches("validation"))
             set_roughness(
-                model.generator,
+                method.generator,
                 scaling.rain,
                 self._answer,
                 batches("train"),
                 batches("validation"),
             )
         else:
-            set_trust(model.trust, self._answer, batches("validation", 8 * _CALIBRATED_VALUES))
+            set_trust(method.trust, self._answer, batches("validation", 8 * _CALIBRATED_VALUES))
         found = {
             name: x.to("cpu", copy=True)
             for name, x in model.state_dict().items()
-            if name.startswith(("generator.", "trust"))
+            if name.startswith(("method.generator.", "method.trust"))
         }
         model.load_state_dict(current)
         return model.resumable(state) | found

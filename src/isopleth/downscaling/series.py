@@ -20,7 +20,7 @@ class InputSeries:
 
     def __init__(self, model: DownscalingModel, new: NewData, role: str = "input") -> None:
         self.model, self.new, self.role, self.experience = model, new, role, model.experience
-        self.contents = contents = new.contents(role, model.card)
+        self.contents = contents = new.contents(role, model.card.needs("input"))
         self.members: list[int | None] = [*contents.members] or [None]
         self.leads: list[int | None] = [*contents.leads] if contents.overlapping else [None]
         if new.given.get("historical") and self.experience.climate is None:
@@ -38,7 +38,9 @@ class InputSeries:
     def feeds(self, member: int | None) -> list[CoarseFeed]:
         """One for each lead. They last until the next call, whose stores take the place of theirs."""
         card = self.model.card
-        stores = {lead: self.new.main_input(self.role, card, member, lead) for lead in self.leads}
+        stores = {
+            lead: self.new.main_input(self.role, card.needs("input"), member, lead) for lead in self.leads
+        }
         past: dict[int | None, CoarseFeed] = {}
         if other := self.historical:
             found = other.feeds(member if member in other.members else other.members[0])
@@ -47,10 +49,8 @@ class InputSeries:
         for lead, store in stores.items():
             feed = feed_for(self.experience, store, self.new)
             if lead is not None:  # its neighbours are other leads of the same forecast
-                others = {
-                    count: stores.get(lead + count * (card["step"] or 0)) for count in card["neighbours"]
-                }
-                feed.later = {count: one and shifted(one, card["shift"]) for count, one in others.items()}
+                others = {count: stores.get(lead + count * (card.step or 0)) for count in card.neighbours}
+                feed.later = {count: one and shifted(one, card.shift) for count, one in others.items()}
             if self.new.given.get("historical"):
                 before = past.get(lead) or next(iter(past.values()), None)
                 feed = ProjectionFeed.of(

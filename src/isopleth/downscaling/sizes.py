@@ -10,6 +10,8 @@ from torch import Tensor
 from isopleth.data.draws import member_keys
 from isopleth.downscaling.crps import View, differences
 from isopleth.downscaling.lattice import fill_gaps
+from isopleth.downscaling.methods.correction import Correction, NoiseEnsemble
+from isopleth.downscaling.methods.tiles import Tiles
 from isopleth.downscaling.model import Downscaler
 from isopleth.downscaling.networks.cells import contrast_of, to_cells
 from isopleth.downscaling.networks.members import Generator
@@ -65,17 +67,24 @@ class _Moments:
 def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], np.ndarray]]) -> None:
     """From whole-domain samples with their guess, and for each whether it is one step after the one before."""
     errors, smooth, details, pairs, lagged, earlier, contrasts = (_Moments() for _ in range(7))
-    guess, generator, factor, last = model.guess, model.generator, model.lattice.factor, None
+    guess = model.guess
+    method = model.method
+    factor = model.lattice.factor
+    assert isinstance(method, Correction)
+    generator = method.generator if isinstance(method, NoiseEnsemble) else None
+    last = None
     views = differences(model.lattice.inside.shape)
     apart = {name: _Moments() for name in views}
     for sample, follows in samples:
         coarse, target = sample["coarse"].double(), sample["target"].double()
         interpolated = guess.interpolate(coarse, model.margin)
         smooth.add(linear(target, guess.target) - linear(interpolated, guess.target))
-        start = model.latent(sample["guess"].double(), coarse)
-        error, detail = model.latent(target, coarse) - start, model.detail(start)
+        tiles = Tiles(coarse, sample["time"], terrain=torch.zeros(()), origins=torch.zeros(()))
+        start = method.latent(sample["guess"].double(), tiles)
+        error = method.latent(target, tiles) - start
+        detail = method.detail(start)
         if generator:  # a dry block has no error to speak of, if it is conserved
-            dry = generator.unit(model.wanted(coarse)) <= 0
+            dry = generator.unit(tiles.block_values(guess)) <= 0
             error, detail = error.masked_fill(dry, torch.nan), detail.masked_fill(dry, torch.nan)
             products = (error[:, :, None] * error[:, None]).flatten(1, 2)
             pairs.add(products if generator.local else products.flatten(2).nanmean(2)[..., None, None])
@@ -94,18 +103,18 @@ def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], n
         details.add(detail)
 
     model.error.copy_(smooth.size(centred=True))
-    if model.local:
+    if method.local:
         variance = (details.square - details.mean**2).clamp(min=0) + (0.01 * details.size()) ** 2
-        model.detail_centre.copy_(to_cells(details.mean[None], factor))
-        model.detail_scale.copy_(to_cells(variance[None], factor).mean(-1, keepdim=True).sqrt())
+        method.detail_centre.copy_(to_cells(details.mean[None], factor))
+        method.detail_scale.copy_(to_cells(variance[None], factor).mean(-1, keepdim=True).sqrt())
         squares = errors.square
         if generator:  # a spread must not vanish where a few errors did
             squares = (errors.sums[2] + errors.size() ** 2) / (errors.sums[0] + 1)
-        model.error_scale.copy_(to_cells(squares[None], factor).sqrt())
+        method.error_scale.copy_(to_cells(squares[None], factor).sqrt())
     else:
-        model.detail_centre.zero_()
-        model.detail_scale.copy_(details.size())
-        model.error_scale.copy_(errors.size())
+        method.detail_centre.zero_()
+        method.detail_scale.copy_(details.size())
+        method.error_scale.copy_(errors.size())
     if generator:
         generator.contrast.copy_(contrasts.square.sqrt())
         persistence = lagged.overall(lagged.mean - earlier.mean**2) / earlier.size(centred=True) ** 2

@@ -11,8 +11,10 @@ from isopleth.data.calendar import DAY, Calendar
 from isopleth.data.climatology import Cycles
 from isopleth.data.domain import Points, domain_from_json
 from isopleth.data.grid import Grid
-from isopleth.data.variables import Channel, channels_from_json
-from isopleth.downscaling.lattice import Lattice
+from isopleth.data.regrid import bilinear, conservative
+from isopleth.data.variables import Channel
+from isopleth.downscaling.card import DownscalingCard
+from isopleth.downscaling.lattice import Lattice, cut_to
 from isopleth.downscaling.station_lattice import StationLattice
 
 WEEKS = 52
@@ -20,9 +22,9 @@ WEEKS = 52
 
 @dataclass(frozen=True, eq=False)
 class Experience:
-    """Arrays of the input lie on `source`. A model of format 1 has no `climate` or `extremes`."""
+    """Arrays of the input lie on `source`. `climate` and `extremes` are None unless the card `knows_climate`."""
 
-    card: dict[str, Any]
+    card: DownscalingCard
     terrain: np.ndarray  # (field, *domain.shape)
     seen: np.ndarray  # (channel, *domain.shape): where there was ever a target
     limits: np.ndarray  # (2, input): the least and the most anywhere
@@ -37,27 +39,39 @@ class Experience:
 class CardLayout:
     """The channels, grids and cycles that a downscaler's card describes."""
 
-    def __init__(self, card: dict[str, Any]) -> None:
-        self.card, self.source = card, Grid.from_json(card["input_grid"])
-        self.channels: tuple[Channel, ...] = channels_from_json(card["channels"])
-        self.inputs: tuple[Channel, ...] = channels_from_json(card["input_channels"])
-        self.steps: tuple[int, ...] = (0, *card["neighbours"])
+    def __init__(self, card: DownscalingCard) -> None:
+        self.card, self.source = card, Grid.from_json(card.input_grid)
+        self.channels: tuple[Channel, ...] = card.channels
+        self.inputs: tuple[Channel, ...] = card.input_channels
+        self.steps: tuple[int, ...] = (0, *card.neighbours)
         self.lattice: Lattice
-        if isinstance(domain := domain_from_json(card["grid"]), Points):
+        if isinstance(domain := domain_from_json(card.grid), Points):
             self.lattice = StationLattice.of(self.source, domain)
         else:
-            self.lattice = Lattice(domain, card["factor"], tuple(card["offset"]), tuple(card["reach"]))
-        self.cycles = Cycles(card["daily"], card["seasonal"])
+            self.lattice = Lattice(domain, card.factor, card.offset, card.reach)
+        if not card.input_grid_is_cut:
+            by_area = card.conserve or any(channel.rain for channel in self.inputs)
+            self.source = source_of(self.source, self.lattice, by_area)
+        self.cycles = Cycles(card.daily, card.seasonal)
 
     def time(self, calendar: Calendar, times: np.ndarray, longitude: np.ndarray) -> np.ndarray:
         """`Cycles.fields`. A date outside the seasons of training counts as the nearest within them."""
-        if weeks := self.card["weeks"]:
+        if weeks := self.card.weeks:
             apart = ((np.array(weeks) + 0.5) / WEEKS - calendar.phases(times)[:, 1:] + 0.5) % 1 - 0.5
             nearest = np.take_along_axis(apart, np.abs(apart).argmin(1)[:, None], 1)[:, 0]
             times = times + DAY * np.round(365 * (nearest - nearest.clip(-1 / WEEKS, 1 / WEEKS))).astype(
                 np.int64
             )
         return self.cycles.fields(calendar, times, longitude)
+
+
+def source_of(coarse: Grid, lattice: Lattice, by_area: bool) -> Grid:
+    """The part of the input's grid that a lattice reads."""
+    used = [
+        method(coarse, lattice.surrounded).weights.indices
+        for method in (bilinear, conservative)[: 1 + by_area]
+    ]
+    return cut_to(coarse, np.concatenate(used))
 
 
 def cycles_of(calendar: Calendar, times: np.ndarray) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from isopleth.config.splits import Period
 from isopleth.errors import IsoplethError
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.model.apply import Application, Data, in_memory, period_of, write_output
-from isopleth.model.saved import SavedModel
+from isopleth.model.loaded import ModelSource
 
 MOST_STEPS = 1500
 
@@ -26,7 +26,7 @@ def write_forecasts(application: Application, steps: int, period: Period | None,
 
 
 def forecast(
-    model: Path | str | SavedModel,
+    model: ModelSource,
     initial: Data,
     steps: int,
     *,

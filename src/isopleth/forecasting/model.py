@@ -1,7 +1,5 @@
 """The trained forecast model."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from pydantic import TypeAdapter
@@ -14,8 +12,8 @@ from isopleth.data.pairing import refuse_other_units
 from isopleth.data.prediction import Prediction
 from isopleth.data.series import at_times
 from isopleth.data.tiles import cover
-from isopleth.data.variables import channels_from_json
 from isopleth.errors import IsoplethError
+from isopleth.forecasting.card import ForecastCard
 from isopleth.forecasting.data import StateFeed, refuse_new_gaps, times_in
 from isopleth.forecasting.forecaster import forecast
 from isopleth.ingest.given import NewData
@@ -34,30 +32,24 @@ LEEWAY = 0.5  # a forecast may leave the training range by this share of it, so 
 class LearnedForecast(SavedModel):
     """Adds a network's output, in units of the usual change over one step, to the state."""
 
+    card: ForecastCard
     place: Tensor  # (feature, y, x): position and static fields, standardised
 
-    def __init__(self, card: dict[str, Any]) -> None:
+    def __init__(self, card: ForecastCard) -> None:
         super().__init__(card)
-        self.grid, self.step = Grid.from_json(card["grid"]), int(card["step"])
+        self.grid, self.step = Grid.from_json(card.grid), card.step
         self.periodic = self.grid.periodic  # a cached property would break a compiled graph
         self.scaling = Scaling(self.channels)
-        self.register_buffer("place", torch.zeros(3 + len(card["static"]), *self.grid.shape))
-        learned = card["cell_features"]
+        self.register_buffer("place", torch.zeros(3 + len(card.static), *self.grid.shape))
+        learned = card.cell_features
         self.embedding = nn.Parameter(torch.zeros(learned, *self.grid.shape), requires_grad=learned > 0)
-        self.time_features = 4 if card["seasons"] else 2
+        self.time_features = 4 if card.seasons else 2
         self.network = build_network(
-            TypeAdapter(ForecastNetwork).validate_python(card["network"]),
+            TypeAdapter(ForecastNetwork).validate_python(card.network),
             channels=len(self.channels),
             context=len(self.place) + learned + self.time_features,
         )
         self.halo = _aligned(getattr(self.network, "reach", USUAL_REACH))
-
-    @staticmethod
-    def migrated(card: dict[str, Any]) -> dict[str, Any]:
-        if card["format"] > 1:
-            return card
-        names = [channel.name for channel in channels_from_json(card["channels"])]
-        return card | {"inputs": {"initial": card["inputs"]["state"]}, "gaps": names}
 
     def forward(self, state: Tensor, time: Tensor, origins: Tensor) -> Tensor:
         """One step of standardised tiles. One that goes all round the globe wraps."""
@@ -77,7 +69,7 @@ class LearnedForecast(SavedModel):
             rows = origins[:, :1] + torch.arange(height, device=state.device)
             columns = (origins[:, 1:] + torch.arange(width, device=state.device)) % self.grid.shape[1]
             place = place[:, rows[:, :, None], columns[:, None]].transpose(0, 1)
-        if not self.card.get("daily", True):
+        if not self.card.daily:
             time = torch.cat([0 * time[:, :2], time[:, 2:]], 1)
         clock = time[:, : self.time_features, None, None].expand(-1, -1, height, width)
         change = self.network(state, torch.cat([place, clock], dim=1))
@@ -107,13 +99,14 @@ class LearnedForecast(SavedModel):
 
     def feed(self, new: NewData, steps: int = 1, period: Period | None = None) -> Feed:
         """The role is `initial`."""
-        store = new.main_input("initial", self.card)
+        store = new.main_input("initial", self.card.needs("initial"))
         if not store.grid.matches(self.grid):
             raise IsoplethError(f"{store.path} has {store.grid}, and this forecast model has {self.grid}.")
         channels, times = store.select([channel.name for channel in self.channels]), times_in(store, period)
         refuse_other_units(channels, self.channels, "The initial state")
         refuse_unfamiliar(self.card, self.scaling, at_times(store, times), new)
-        gaps = np.array([channel.name in self.card["gaps"] for channel in channels])
+        had_gaps = self.card.gaps
+        gaps = np.array([had_gaps is None or channel.name in had_gaps for channel in channels])
         refuse_new_gaps(store, times, channels, gaps[:, None, None])
         feed = StateFeed(store, channels, [self.step * (1 + k) for k in range(steps)])
         feed.times = times

@@ -13,8 +13,9 @@ from isopleth.data.climatology import Cycles
 from isopleth.data.grid import unit_vectors
 from isopleth.data.splits import sample_times
 from isopleth.data.tiles import crop
-from isopleth.data.variables import channels_to_json, variables_of
-from isopleth.forecasting.data import ForecastData
+from isopleth.data.variables import variables_of
+from isopleth.forecasting.card import ForecastCard
+from isopleth.forecasting.data import ForecastData, offsets
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.forecasting.rollout import Rollout
 from isopleth.model.batch import Batch
@@ -84,24 +85,22 @@ def _new_model(data: ForecastData) -> LearnedForecast:
     cycles = Cycles.of(feed.calendar, data.times("train"))
     statistics = data.statistics(config.data, data.channels)
     whole = len(sample_times(feed.store, data.run.splits, "train")) * feed.grid.area.size
-    model = LearnedForecast(
-        {
-            "task": "forecast",
-            "network": config.network.model_dump(mode="json"),
-            "channels": channels_to_json(feed.channels),
-            "grid": feed.grid.to_json(),
-            "tied_to_grid": True,
-            "step": feed.store.step,
-            "inputs": {"initial": variables_of(feed.channels)},
-            "static": list(static),
-            "cell_features": config.cell_features,
-            "daily": cycles.daily,
-            "seasons": cycles.seasonal,
-            "timing": timing_of(feed.store, data),
-            "reading": {"initial": feed.store.header.get("reading")},
-            "gaps": statistics.names[statistics.count < whole].tolist(),
-        }
+    card = ForecastCard(
+        network=config.network.model_dump(mode="json"),
+        channels=feed.channels,
+        grid=feed.grid.to_json(),
+        tied_to_grid=True,
+        step=offsets(feed.store, 1)[0],
+        inputs={"initial": variables_of(feed.channels)},
+        static=list(static),
+        cell_features=config.cell_features,
+        daily=cycles.daily,
+        seasons=cycles.seasonal,
+        timing=timing_of(feed.store, data),
+        reading={"initial": feed.store.header.get("reading")},
+        gaps=statistics.names[statistics.count < whole].tolist(),
     )
+    model = LearnedForecast(card)
     model.scaling.fit(statistics)
     position = np.moveaxis(unit_vectors(feed.grid.latitude, feed.grid.longitude), -1, 0)
     place = np.ma.masked_invalid([*position, *static.values()])

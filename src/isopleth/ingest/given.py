@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -48,12 +48,20 @@ def holds_reports(item: Given) -> bool:
     return isinstance(item, pd.DataFrame) or holds_stations(item)
 
 
-def _wanted(role: str, card: Mapping[str, Any]) -> tuple[list[str], dict[str, Any]]:
-    """The variables that a model reads, and the setting that sums its rain."""
-    variables, step = card["inputs"][_READ_LIKE.get(role, role)], card["step"]
-    if "tp" not in variables or not step:
-        return variables, {}
-    return variables, {"every": f"{step // MONTH}month" if in_months(step) else f"{step}s"}
+class InputNeeds(NamedTuple):
+    """What a model must have of one input."""
+
+    variables: list[str]
+    step: int | None  # seconds, over which rain is summed
+    by_label: bool = False  # times are those that the store shows, and not the ends of its intervals
+
+    def settings(self) -> dict[str, Any]:
+        """The setting of ingest that sums the rain."""
+        if "tp" not in self.variables or not self.step:
+            return {}
+        if in_months(self.step):
+            return {"every": f"{self.step // MONTH}month"}
+        return {"every": f"{self.step}s"}
 
 
 @dataclass(frozen=True)
@@ -80,35 +88,34 @@ class NewData:
     def main_input(
         self,
         role: str,
-        card: Mapping[str, Any],
+        needs: InputNeeds,
         member: int | None = None,
         lead: int | None = None,
         apart: bool = False,
     ) -> Store:
-        """The fields that a model's card names for `role`. Rain is summed over the step that the model knows.
+        """The fields that a model `needs` for `role`. Rain is summed over the step that the model knows.
 
         The store replaces the last one of that role and lead, unless it is kept `apart`.
         """
-        variables, summed = _wanted(role, card)
         chosen = {"member": member, "lead": None if lead is None else f"{lead}s"}
         name = f"{role}.apart" if apart else role if lead is None else f"{role}.{lead}"
         store = self.fields(
             role,
             self.given[role],
-            variables,
+            needs.variables,
             name,
             {k: v for k, v in chosen.items() if v is not None},
-            **summed,
+            **needs.settings(),
         )
-        if card.get("format") == 1:  # it was trained on the times that a store shows
+        if needs.by_label:
             store.times, store.stamp, store.bounds = store.labels, None, None
         return store
 
-    def contents(self, role: str, card: Mapping[str, Any]) -> Contents:
+    def contents(self, role: str, needs: InputNeeds) -> Contents:
         """Every member counts, even if training read only one."""
         if self._stored(role, self.given[role]):
             return Contents()
-        source, given = self._reading(role, self.given[role], *_wanted(role, card))
+        source, given = self._reading(role, self.given[role], needs.variables, needs.settings())
         return members_and_leads(source.model_copy(update={"member": self._own(role).get("member")}), given)
 
     def _own(self, role: str) -> Mapping[str, Any]:

@@ -24,7 +24,7 @@ from isopleth.data.time_axis import TimeAxis
 from isopleth.errors import IsoplethError, suggest
 from isopleth.files import overlaps, scratch_beside
 from isopleth.ingest.given import Given, NewData
-from isopleth.model.loaded import flushed_denormals, open_model
+from isopleth.model.loaded import ModelSource, flushed_denormals, open_model
 from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.saved import SavedModel
@@ -39,7 +39,7 @@ Data: TypeAlias = Given | Sequence[Given] | None
 class Application:
     """What the commands that apply a model, and their Python functions, have in common."""
 
-    model: Path | str | SavedModel
+    model: ModelSource
     inputs: Mapping[str, Data]  # by role; `at` is the sites
     settings: Mapping[str, Any] | None = None
     network: str | None = None
@@ -61,7 +61,7 @@ class Application:
     @contextmanager
     def opened(self, task: str, out: Path, *more: Path) -> Iterator[tuple[SavedModel, NewData]]:
         """The model and its inputs, once it is sure that `out` and any `more` outputs may be written."""
-        given, model = self._given(), self.model
+        given = self._given()
         if out.suffix not in (
             ".nc",
             ".nc4",
@@ -69,14 +69,13 @@ class Application:
             *[".csv"] * bool(given.get("at") or task == "downscale"),
         ):
             raise IsoplethError(f"{out} must end in .nc for NetCDF or .zarr for Zarr, or in .csv with --at.")
-        if not isinstance(model, SavedModel):
-            model = open_model(Path(model), self.network)
+        model = open_model(self.model, self.network)
         files = [Path(item) for items in given.values() for item in items if isinstance(item, str)]
         for output in (out, *more):
             _check_output(output, self.overwrite, [*filter(None, [model.path]), *files])
-        if model.card["task"] != task:
-            raise IsoplethError(f"{model.path} was trained to {model.card['task']}, so it cannot {task}.")
-        model.tile, reading = self.tile, model.card.get("reading", {})
+        if model.card.task != task:
+            raise IsoplethError(f"{model.path} was trained to {model.card.task}, so it cannot {task}.")
+        model.tile, reading = self.tile, model.card.reading
         with (
             scratch_beside(out) as scratch,
             flushed_denormals(),

@@ -1,8 +1,5 @@
 """Whether new input is like what a model was trained on."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from isopleth.data.calendar import DAY, HOUR, duration, in_months
@@ -12,6 +9,7 @@ from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.ingest.given import NewData
+from isopleth.model.card import Card, Timing
 from isopleth.model.scaling import Scaling
 
 # How far input may leave the training range, by its units: a share of that range, and at least an amount.
@@ -21,17 +19,17 @@ OTHER_LEEWAY, RAIN_LEEWAY = (1.0, 0.0), (9.0, 100.0)
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 
 
-def refuse_unfamiliar(card: Mapping[str, Any], scaling: Scaling, store: Store, new: NewData) -> None:
+def refuse_unfamiliar(card: Card, scaling: Scaling, store: Store, new: NewData) -> None:
     """Refuse input of another interval; and, unless the user allows it, of other times or values than training's.
 
     A climate projection may have any values: its output marks those that are new.
     """
-    timing = card.get("timing")  # format 1 knows only the step of its sums
+    timing = card.timing
     for wanted, found in zip(scaling.channels, store.select([c.name for c in scaling.channels]), strict=True):
-        if (timing or wanted.method) and not _same_interval(wanted, card["step"], found, store.step):
+        if (timing or wanted.method) and not _same_interval(wanted, card.step, found, store.step):
             raise IsoplethError(
                 f"{store.path}: {found.name} is {interval(found, store.step)}, and in training it was "
-                f"{interval(wanted, card['step'])}. Bring it to that with the settings `every` and `aggregate`, "
+                f"{interval(wanted, card.step)}. Bring it to that with the settings `every` and `aggregate`, "
                 "or correct what the files say with `cell_methods`."
             )
     if timing and not new.other_times:
@@ -52,23 +50,23 @@ def _same_interval(wanted: Channel, step: int | None, found: Channel, found_step
     return not in_months(length) and not in_months(found_length) and (length < DAY or found_length >= DAY)
 
 
-def _refuse_other_times(timing: Mapping[str, Any], channels: tuple[Channel, ...], store: Store) -> None:
+def _refuse_other_times(timing: Timing, channels: tuple[Channel, ...], store: Store) -> None:
     """A month next to one of training passes. The hour of a daily value counts only where it is more than a stamp."""
-    times, step = store.times, timing["step"] or 0
+    times, step = store.times, timing.step or 0
     months, hours = store.calendar.months(dated(store, times)) % 12, times % DAY // HOUR
-    new_month = ~np.isin(months, (np.array(timing["months"])[:, None] + [-2, -1, 0]) % 12)
+    new_month = ~np.isin(months, (np.array(timing.months)[:, None] + [-2, -1, 0]) % 12)
     instants = all(
         channel.method == "point" for channel in (*channels, *store.select([c.name for c in channels]))
     )
-    new_hour = ~np.isin(hours, timing["hours"]) & bool(
-        step < DAY or instants or (timing["stamped"] and store.stamp)
+    new_hour = ~np.isin(hours, timing.hours) & bool(
+        step < DAY or instants or (timing.stamped and store.stamp)
     )
     for k in np.flatnonzero(new_month | new_hour)[:1]:
         if new_month[k]:
             fault = f"in {MONTHS[months[k]]}, a season that the model never saw: it knows "
-            fault += ", ".join(MONTHS[month - 1] for month in timing["months"])
+            fault += ", ".join(MONTHS[month - 1] for month in timing.months)
         else:
-            fault = f"at an hour that the model never saw: it knows {', '.join(f'{h:02}' for h in timing['hours'])} UTC"
+            fault = f"at an hour that the model never saw: it knows {', '.join(f'{h:02}' for h in timing.hours)} UTC"
             fault += f" (settings: every: {duration(step).replace(' ', '')} keeps to those)" * (
                 0 < step < DAY
             )

@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import torch
 
@@ -15,12 +17,37 @@ from isopleth.model import saved
 from isopleth.model.saved import SavedModel
 
 
-def open_model(path: Path, network: str | None = None, device: str = "auto") -> SavedModel:
-    """The model, on a free GPU if there is one and `device` is not `cpu`."""
-    return to_free_gpu(saved.load_model(path, network), device)
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model as users hold it. It stands in for the path of its file wherever one is applied."""
+
+    _model: SavedModel
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """What the model needs and gives, and how it was made."""
+        return self._model.card.to_json()
+
+    @property
+    def network(self) -> torch.nn.Module | None:
+        """The network, in evaluation mode and with gradients off. A classical method has none."""
+        return getattr(self._model, "network", None)
+
+    def __repr__(self) -> str:
+        return f"TrainedModel('{self._model.path}')"
 
 
-def load_model(path: Path | str, *, network: str | None = None, device: str = "auto") -> SavedModel:
+ModelSource: TypeAlias = Path | str | TrainedModel
+
+
+def open_model(source: ModelSource, network: str | None = None, device: str = "auto") -> SavedModel:
+    """A loaded model as it is; or that of a file, on a free GPU if there is one and `device` is not `cpu`."""
+    if isinstance(source, TrainedModel):
+        return source._model
+    return to_free_gpu(saved.load_model(Path(source), network), device)
+
+
+def load_model(path: Path | str, *, network: str | None = None, device: str = "auto") -> TrainedModel:
     """A trained model, to pass to `downscale`, `assimilate`, `forecast` or `cycle` in place of its path.
 
     Its `card` is a dict of what it needs and gives, and how it was made. Its `network` is the `torch.nn.Module`, in
@@ -29,7 +56,7 @@ def load_model(path: Path | str, *, network: str | None = None, device: str = "a
     """
     if device not in ("auto", "cpu", "cuda"):
         raise IsoplethError(f"device is '{device}'. Choose from: auto, cpu, cuda.")
-    return open_model(Path(path), network, device)
+    return TrainedModel(open_model(path, network, device))
 
 
 def trained_model(run: Run, kept: str = "model") -> SavedModel:

@@ -20,6 +20,7 @@ from isopleth.data.store import Store
 from isopleth.data.tiles import TileSampler
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
+from isopleth.model.card import Timing
 from isopleth.model.predictor import Feed, Inputs, Predictor
 
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
@@ -129,12 +130,12 @@ class RunData:
             self.times(split)
 
 
-def timing_of(store: Series, data: RunData) -> dict[str, Any]:
+def timing_of(store: Series, data: RunData) -> Timing:
     """For a card: the months and hours at which training and validation read an input, and its step."""
     times = np.concatenate([data.times("train"), data.times("validation")])
-    return {
-        "step": store.step,
-        "stamped": bool(store.stamp),
-        "months": (np.unique(store.calendar.months(dated(store, times)) % 12) + 1).tolist(),
-        "hours": np.unique(times % DAY // HOUR).tolist(),
-    }
+    return Timing(
+        step=store.step,
+        stamped=bool(store.stamp),
+        months=(np.unique(store.calendar.months(dated(store, times)) % 12) + 1).tolist(),
+        hours=np.unique(times % DAY // HOUR).tolist(),
+    )

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from torch import Tensor, nn
 
 from isopleth.config.model import Network
@@ -18,37 +19,32 @@ from isopleth.data.heights import at_stations
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import bilinear
 from isopleth.data.tensors import Damaged, read_tensors, write_tensors
-from isopleth.data.variables import Channel, channels_from_json
+from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.files import sha256
 from isopleth.ingest.given import NewData
+from isopleth.model.card import Card
 from isopleth.model.predictor import Feed, Inputs
-from isopleth.model.tasks import TASKS
+from isopleth.model.tasks import TASKS, TaskSpec
 
 
 class SavedModel(nn.Module):
     """A network with all that turns physical fields into its inputs and back.
 
-    A subclass builds itself from `card` alone, and keeps its arrays in buffers. Every card has `task`,
-    `network` (that section of the config), `channels` and `grid` (both of the output), and `tied_to_grid`.
+    A subclass builds itself from `card` alone, and keeps its arrays in buffers.
     """
 
     path: Path | None = None  # the file that it was loaded from, and that file's hash
     sha256 = ""
     tile: int | None = None  # large domains are predicted in tiles of about so many cells a side
 
-    def __init__(self, card: dict[str, Any]) -> None:
+    def __init__(self, card: Card) -> None:
         super().__init__()
         self.card = card
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        return channels_from_json(self.card["channels"])
-
-    @staticmethod
-    def migrated(card: dict[str, Any]) -> dict[str, Any]:
-        """A card of an earlier format, in today's form."""
-        return card
+        return self.card.channels
 
     def predict(self, inputs: Inputs) -> Prediction:
         raise NotImplementedError
@@ -85,7 +81,7 @@ class SavedModel(nn.Module):
         """Write the model, or another `state` of it, such as a checkpoint's."""
         state = self.state_dict() if state is None else state
         arrays = {name: value.detach().cpu().numpy() for name, value in state.items()}
-        write_tensors(path, self.card | {"provenance": provenance}, arrays)
+        write_tensors(path, self.card.changed(provenance=provenance).to_json(), arrays)
 
 
 def build_network(network: Network, **shape: Any) -> nn.Module:
@@ -94,7 +90,7 @@ def build_network(network: Network, **shape: Any) -> nn.Module:
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """A model file's card and tensors."""
+    """A model file's header and tensors."""
     if not path.is_file():
         raise IsoplethError(f"The model file {path} does not exist.")
     try:
@@ -104,19 +100,41 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return card, {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
+def read_card(path: Path, header: dict[str, Any]) -> Card:
+    """The card of a trained model, from its file's header."""
+    try:
+        return _task_of(path, header).load("card").model_validate(header)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(map(str, fault["loc"]))
+        raise IsoplethError(
+            f"{path} is no model that Isopleth wrote. In its card, {key}: {fault['msg']}."
+        ) from None
+
+
+def _task_of(path: Path, header: dict[str, Any]) -> TaskSpec:
+    if header.get("task") not in TASKS:
+        raise IsoplethError(f"{path} is a model for the unknown task '{header.get('task')}'.")
+    return TASKS[header["task"]]
+
+
 def load_model(path: Path, network: str | None = None) -> SavedModel:
     """A trained model, frozen. A file never chooses code to run: a custom `network` is the caller's to name."""
-    card, state = read_model(path)
-    if card.get("task") not in TASKS:
-        raise IsoplethError(f"{path} is a model for the unknown task '{card.get('task')}'.")
-    model = _classical(path, card) if "fitted" in card else _trained(path, card, state, network)
-    model.path, model.sha256 = path, sha256(path)
+    header, state = read_model(path)
+    if "fitted" in header:
+        model = _classical(path, header)
+    else:
+        card = read_card(path, header)
+        model = _trained(path, card, state, network)
+    model.path = path
+    model.sha256 = sha256(path)
     return model.eval().requires_grad_(False)
 
 
 def _classical(path: Path, header: dict[str, Any]) -> SavedModel:
     """The file names its method, which is looked up in the task's table."""
-    spec, name = TASKS[header["task"]], str(header.get("method"))
+    spec = _task_of(path, header)
+    name = str(header.get("method"))
     if not spec.classical or name not in spec.baselines:
         raise IsoplethError(
             f"{path} holds the fit '{name}', which is no model. Only a downscaler's baselines are."
@@ -124,17 +142,16 @@ def _classical(path: Path, header: dict[str, Any]) -> SavedModel:
     return spec.load("classical")(resolve_name(spec.baselines[name]).load(path), header)
 
 
-def _trained(path: Path, card: dict[str, Any], state: dict[str, Tensor], network: str | None) -> SavedModel:
-    if card["network"]["name"] == "custom":
+def _trained(path: Path, card: Card, state: dict[str, Tensor], network: str | None) -> SavedModel:
+    if card.network and card.custom_network:
         if network is None:
             raise IsoplethError(
-                f"{path} needs the custom network {card['network']['path']}. "
+                f"{path} needs the custom network {card.custom_network}. "
                 "If you trust that code, name it with --network (in Python, network=)."
             )
-        card["network"]["path"] = network
-    kind = TASKS[card["task"]].load("model")
+        card = card.changed(network=card.network | {"path": network})
     with torch.random.fork_rng(devices=[]):
-        model = kind(kind.migrated(card))
+        model = TASKS[card.task].load("model")(card)
     try:
         model.load_state_dict(state)
     except RuntimeError as error:

@@ -56,6 +56,14 @@ class Scaling(nn.Module):
             values = torch.where(self.rain.to(values.device), values.clamp(0, 20).expm1(), values)
         return values
 
+    def restore_for_training(self, standard: Tensor) -> Tensor:
+        """As `restore`, but rain that is cut off at zero keeps its gradient, so a dry cell can learn to be wet."""
+        values = standard * self.scale + self.centre
+        if not self.has_rain:
+            return values
+        amounts = values.mul(self.rain).clamp(max=20).expm1()
+        return torch.where(self.rain, amounts - amounts.detach().clamp(max=0), values)
+
     @property
     def ranges(self) -> np.ndarray:
         """Each channel's range over training, standardised; 1 where it was constant."""

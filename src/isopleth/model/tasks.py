@@ -15,6 +15,7 @@ class TaskSpec:
     data: str  # run -> its `RunData`
     check: str  # run, and all the runs -> None, or a refusal of what training or scoring would fail on
     training: str  # run -> its `Task`
+    card: str  # its subclass of `Card`
     model: str  # card -> its `SavedModel`
     fits: Mapping[str, str]  # `Fitted` classes that more than one stage reads, so each has a stage of its own
     baselines: Mapping[str, str]  # `Baseline` classes; each may load the fits below, and those before it
@@ -22,7 +23,7 @@ class TaskSpec:
     onward: str | None = None  # run -> None, or a `Predictor` of forecasts from the predictions
     classical: str | None = None  # (a loaded baseline, its file's header) -> a `SavedModel`, if it can be one
 
-    def load(self, part: Literal["data", "check", "training", "model", "classical"]) -> Any:
+    def load(self, part: Literal["data", "check", "training", "card", "model", "classical"]) -> Any:
         return resolve_name(getattr(self, part))
 
 
@@ -31,6 +32,7 @@ TASKS = {
         data="isopleth.assimilation.data:AnalysisData",
         check="isopleth.assimilation.check:check",
         training="isopleth.assimilation.samples:Assimilation",
+        card="isopleth.assimilation.card:AnalysisCard",
         model="isopleth.assimilation.model:AnalysisModel",
         fits=CLIMATOLOGY
         | {
@@ -52,6 +54,7 @@ TASKS = {
         data="isopleth.downscaling.data:DownscalingData",
         check="isopleth.downscaling.data:check",
         training="isopleth.downscaling.samples:Downscaling",
+        card="isopleth.downscaling.card:DownscalingCard",
         model="isopleth.downscaling.model:Downscaler",
         fits=CLIMATOLOGY
         | {
@@ -78,6 +81,7 @@ TASKS = {
         data="isopleth.forecasting.data:ForecastData",
         check="isopleth.forecasting.data:check",
         training="isopleth.forecasting.samples:Forecasting",
+        card="isopleth.forecasting.card:ForecastCard",
         model="isopleth.forecasting.model:LearnedForecast",
         fits=CLIMATOLOGY,
         baselines={"persistence": "isopleth.forecasting.baselines:Persistence"} | CLIMATOLOGY,

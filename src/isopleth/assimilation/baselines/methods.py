@@ -13,6 +13,7 @@ from isopleth.assimilation.baselines.station_fit import fit_stations
 from isopleth.assimilation.baselines.target_fit import TUNING_CELLS, TargetFit, layout
 from isopleth.assimilation.batches import AnalysisSamples, fill, plain_card
 from isopleth.assimilation.calibration import MOST_SAMPLES, validation_factors
+from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.networks.mos_oi import MosOi
 from isopleth.assimilation.observations.observer import Observer
@@ -93,7 +94,7 @@ class EarlierState(Baseline):
 class ClassicalAnalysis(Baseline):
     """An `Analyser` with no network, as its card and its tensors."""
 
-    card: dict[str, Any]
+    card: AnalysisCard
     state: dict[str, np.ndarray]
     left: np.ndarray  # (channel,): its error on validation data, in background errors
 
@@ -155,7 +156,7 @@ class ClassicalAnalysis(Baseline):
 
         def samples_with(own: Observer) -> AnalysisSamples:
             card = plain_card(data, errors, start)
-            card["observations"]["stations"] = own.model_dump(mode="json")
+            card.observations["stations"] = own.model_dump(mode="json")
             samples = AnalysisSamples(data, fill(Analyser(card), data, errors))
             samples.observations["train"] = data.feed.observations
             return samples

@@ -138,7 +138,7 @@ def retune(plain: ClassicalAnalysis, trial: Trial) -> Damped:
 
     attempt("smoothing", 0.8 * observed)
     attempt("relaxation", 0.08 * observed)
-    if plain.card["start"].get("scales"):
+    if plain.card.start and plain.card.start.get("scales"):
         attempt("tendency", 0.0 * observed, together=True)
     attempt("gain", 0.0 * observed)
     attempt("std", (trial(method)[1] / (analyser.error * analyser.scaling.scale).numpy()).clip(min=1e-3))

@@ -72,7 +72,7 @@ class ClassicalEnsemble(ClassicalMethod):
         """From (time, member, channel, cell) to the domain, keeping block means where the model does."""
         members = members.reshape(*members.shape[:3], *self.experience.seen.shape[1:])
         return self.ridge.kept(
-            members, inputs, self.ridge.guess.shared.numpy().ravel() & self.experience.card["conserve"]
+            members, inputs, self.ridge.guess.shared.numpy().ravel() & self.experience.card.conserve
         )
 
 

@@ -25,7 +25,7 @@ _FOLDED_WEIGHTS = 2**24  # a larger regression is fitted once, on all of trainin
 
 def first_guess(layout: CardLayout, start: str, patterns: int) -> FirstGuess:
     """Not yet fitted."""
-    design = Design(start, layout.steps, patterns, *layout.cycles, lean=layout.card["layout"] > 1)
+    design = Design(start, layout.steps, patterns, *layout.cycles, lean=layout.card.prunes_features)
     return FirstGuess(layout.inputs, layout.channels, layout.lattice, design)
 
 

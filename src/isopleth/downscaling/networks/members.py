@@ -1,15 +1,11 @@
 """From a network's layers and random fields to the members of an ensemble."""
 
-from collections.abc import Mapping
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from isopleth.data.domain import Points
 from isopleth.downscaling.lattice import Lattice
 from isopleth.downscaling.networks.cells import CellIndex
-from isopleth.downscaling.networks.conservation import MEMBERS_TRACE, conserve
 from isopleth.downscaling.networks.first_guess import FirstGuess
 from isopleth.downscaling.networks.noise import SCALES, GridNoise, StationNoise
 from isopleth.model.scaling import Scaling
@@ -37,7 +33,6 @@ class Generator(nn.Module):
     lift: Tensor  # added to the root of light rain, to make it as frequent as the truth's
     relative: Tensor
     input_rain: Tensor
-    bounds: Tensor
 
     def __init__(self, guess: FirstGuess, lattice: Lattice, conserving: bool, local: bool) -> None:
         super().__init__()
@@ -61,13 +56,6 @@ class Generator(nn.Module):
         self.register_buffer("texture", torch.zeros(SCALES, channels, 1, 1))
         mixing = (cells, 1, channels**2, self.factor**2) if self.local else (1, channels**2, 1, 1)
         self.register_buffer("mixing", torch.zeros(mixing))
-        bounds = torch.tensor([channel.range for channel in guess.target.channels]).T[..., None, None]
-        # A temperature or a pressure never comes near zero, and rain keeps above it by itself.
-        self.bounded = any(
-            np.isfinite(c.range).any() and c.units not in ("K", "Pa") and not c.rain
-            for c in guess.target.channels
-        )
-        self.register_buffer("bounds", bounds.float(), persistent=False)
         self.register_buffer("relative", guess.target.rain & guess.shared & conserving, persistent=False)
         self.register_buffer("input_rain", guess.source.rain.clone(), persistent=False)
 
@@ -95,11 +83,11 @@ class Generator(nn.Module):
             scaling.rain, torch.where(self.relative, root.clamp(-1, self.factor), root), standard
         )
 
-    def errors(self, layers: Tensor, place: CellIndex, inputs: Mapping[str, Tensor]) -> Tensor:
+    def errors(self, layers: Tensor, place: CellIndex, keys: Tensor, corners: Tensor | None) -> Tensor:
         """(sample, member, channel, y, x), from `layers` (sample, layer, channel, y, x) and the members' `keys`."""
-        keys, channels = inputs["keys"], layers.shape[2]
+        channels = layers.shape[2]
         memory = self.persistence ** torch.arange(keys.shape[1], device=keys.device)
-        corners = inputs["corners"] * self.factor if "corners" in inputs else keys.new_zeros(1, 2)
+        corners = keys.new_zeros(1, 2) if corners is None else corners * self.factor
         shape = (layers.shape[3], layers.shape[4])
         fields = self.noise(keys, memory / memory.norm(dim=1, keepdim=True), corners, shape, self.period)
         shares = (self.texture + layers[:, 3:]).softmax(1) * self.inflation[0] ** 2 + 1e-12
@@ -122,7 +110,7 @@ class Generator(nn.Module):
         size, skew = (3 * (size / 3).tanh()).exp(), 0.25 * skew.tanh()
         return torch.addcmul(shift - size * skew, draws, torch.addcmul(size, size * skew, draws))
 
-    def forward(self, latent: Tensor, scaling: Scaling, wanted: Tensor, shares: Tensor | None) -> Tensor:
+    def forward(self, latent: Tensor, scaling: Scaling, wanted: Tensor) -> Tensor:
         """Physical members, from the corrected guesses (sample, member, channel, y, x)."""
         unit = self.unit(wanted).expand(len(latent), -1, -1, -1)[:, None]
         parts = []
@@ -132,7 +120,4 @@ class Generator(nn.Module):
                 parts.append(lifted.relu().square() * unit[:, :, k])
             else:
                 parts.append(torch.addcmul(scaling.centre[k], values, scaling.scale[k]))
-        members = torch.stack(parts, 2)
-        if shares is not None:
-            members = conserve(members, wanted[:, None], shares[:, None], scaling.rain, MEMBERS_TRACE)
-        return members.clamp(self.bounds[0], self.bounds[1]) if self.bounded else members
+        return torch.stack(parts, 2)

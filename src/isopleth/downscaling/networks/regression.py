@@ -27,7 +27,10 @@ _TRAITS = [
 
 @dataclass(frozen=True)
 class Design:
-    """`steps` are those of the input that are read, the time itself first. Format 1 is not `lean`."""
+    """`steps` are those of the input that are read, the time itself first.
+
+    A `lean` design drops the features that cannot matter.
+    """
 
     start: str
     steps: tuple[int, ...]

@@ -1,0 +1,60 @@
+"""The card of an analysis, trained or classical."""
+
+from isopleth.data.calendar import duration
+from isopleth.data.variables import Channel
+from isopleth.model.card import Card, Json
+
+
+class AnalysisCard(Card):
+    """`inputs` has the role `background`."""
+
+    task: str = "assimilate"
+    step: int = 0  # zero in the card of a classical method
+
+    static: dict[str, list[float]]  # each static field's mean and standard deviation
+    daily: bool = True  # whether it reads the time of day
+    seasons: bool  # and the time of year
+    history: list[int] = []  # seconds back to each earlier background
+    tendency: bool  # whether it reads the background's change over the last step
+
+    observations: dict[str, Json]  # the settings of each type's operator
+    window: tuple[int, int] = (0, 0)  # seconds before and after the analysis in which a report counts
+    departures: bool  # whether the network sees observations less the background
+    control: bool  # true if it is given no observations
+    target: bool  # false if it learnt from stations alone
+
+    start: Json | None  # the settings of the classical analysis that it starts from
+    kriging: Json | None = None  # those of the network `kriging`
+
+    def main_input(self) -> tuple[str, tuple[Channel, ...], Json]:
+        return "--background", self.channels, self.grid
+
+    def further_needs(self) -> list[str]:
+        sentences = []
+        if self.history:
+            lags = ", ".join(map(duration, self.history))
+            sentences.append(f"It also reads the backgrounds and reports of {lags} before.")
+        if "stations" in self.observations:
+            sentences += self._stations(self.observations["stations"])
+        if "satellite" in self.observations:
+            satellite = self.observations["satellite"]
+            bands = ", ".join(satellite["bands"])
+            minutes = ", ".join(map(str, satellite["frames"]))
+            sentences.append(f"--observations: a satellite's bands {bands}, at {minutes} minutes")
+        return sentences
+
+    def _stations(self, stations: Json) -> list[str]:
+        reported = ", ".join(self.channels[k].name for k in stations["observed"])
+        before, after = (f"{seconds / 60:g}" for seconds in self.window)
+        sentences = [
+            f"--observations: reports of {reported}, from {before} minutes before the analysis to {after} after"
+        ]
+        for network in stations.get("networks", []):
+            sentence = f"It knows the {len(network['stations']['station']):,} stations of '{network['name']}'"
+            errors = [
+                f"{name} {error:.3g} {network['units'][name]}" for name, error in network["errors"].items()
+            ]
+            if errors:
+                sentence += f", with the errors {', '.join(errors)}"
+            sentences.append(f"{sentence}.")
+        return sentences

@@ -1,0 +1,1 @@
+"""The ways in which a downscaler can learn. Each is a `Method` that reads `Tiles`."""

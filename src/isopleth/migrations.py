@@ -1,0 +1,138 @@
+"""All that is known of old formats. Each function turns what an earlier release wrote into today's form, on opening.
+
+The files themselves are never changed. docs/formats.md lists the formats.
+"""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+Json = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+# Models, fits and checkpoints
+
+
+def unsealed_tensors_are_whole(header: Json, arrays: Arrays) -> bool:
+    """For a file with no `checksum`. In format 1 a checkpoint has one of its arrays alone, and a model has none."""
+    if header["format"] > 1:
+        return False
+    if "crc32" not in header:
+        return True
+    crc = 0
+    for name in sorted(arrays):
+        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
+    return crc == header["crc32"]
+
+
+def upgrade_tensors(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
+    """A model, a fit or a checkpoint. The header keeps the file's own format number."""
+    if header["format"] == 1:
+        header, arrays = _tensors_from_format_1(header, arrays)
+    if header["format"] <= 2:
+        header, arrays = _tensors_from_format_2(header, arrays)
+    return header, arrays
+
+
+def _weights_prefix(header: Json) -> str:
+    """A checkpoint that training can resume from holds the optimiser's state beside the model's."""
+    return "model/" if "progress" in header else ""
+
+
+def _tensors_from_format_1(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
+    prefix = _weights_prefix(header)
+    if prefix + "blind_gain" in arrays:  # an analysis; these values change nothing
+        channels = len(arrays[prefix + "error"])
+        arrays[prefix + "masked"] = np.ones((channels, *arrays[prefix + "static"].shape[1:]), bool)
+        arrays[prefix + "blind_spread"] = np.ones_like(arrays[prefix + "error"])
+    if prefix + "detail_centre" in arrays and "task" in header:
+        arrays["trust"] = np.ones_like(arrays["error"])
+    elif prefix + "detail_centre" in arrays:
+        # A downscaler's checkpoint. What is fitted before training has other shapes now, and is fitted again.
+        refitted = [
+            name for name in arrays if name.startswith(prefix) and not name.startswith(prefix + "network.")
+        ]
+        for name in refitted:
+            del arrays[name]
+        header, arrays = _into_method(header, arrays)
+    cards = {"assimilate": _analysis_card, "downscale": _downscaling_card, "forecast": _forecast_card}
+    if header.get("task") in cards and "fitted" not in header:
+        header = cards[header["task"]](header) | {"paired_by_label": True}
+    return header, arrays
+
+
+def _analysis_card(card: Json) -> Json:
+    card = dict(card)
+    observer = card.pop("observer")
+    images = card.pop("images")
+    satellite_source = card.pop("satellite", None)
+    window = [observer["window"], 0]
+    observations = {}
+    if images:
+        observations["satellite"] = images | {"source": satellite_source}
+    if observer["observed"]:
+        observations["stations"] = observer | {"window": window}
+    if card["network"]["name"] == "fuxi_da":
+        card["network"] = card["network"] | {"detail": 0}
+    return card | {
+        "observations": observations,
+        "window": window,
+        "target": True,
+        "start": None,
+        "tendency": False,
+    }
+
+
+def _downscaling_card(card: Json) -> Json:
+    network = card["network"]
+    if network["name"] == "stencil":
+        network = network | {"own_weights": "all"}
+    return card | {
+        "network": network,
+        "daily": True,
+        "input_grid_is_cut": False,
+        "prunes_features": False,
+        "centres_every_block": True,
+        "masks_unseen_cells": False,
+        "knows_climate": False,
+    }
+
+
+def _forecast_card(card: Json) -> Json:
+    return card | {"inputs": {"initial": card["inputs"]["state"]}, "gaps": None}
+
+
+def _tensors_from_format_2(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
+    header.pop("layout", None)
+    _drop_layout(header.get("fitted"))
+    if _weights_prefix(header) + "detail_centre" in arrays:
+        return _into_method(header, arrays)
+    return header, arrays
+
+
+def _drop_layout(fitted: Any) -> None:
+    """A downscaler's card had a format number of its own. A fit holds such a card, and may hold other fits."""
+    if isinstance(fitted, dict):
+        if fitted.get("task") == "downscale":
+            fitted.pop("layout", None)
+        for part in fitted.values():
+            _drop_layout(part)
+
+
+_OF_THE_METHOD = ("network", "generator", "trust", "detail_centre", "detail_scale", "error_scale")
+
+
+def _into_method(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
+    """A downscaler's network and its sizes lay in the model itself, and now lie in its `method`."""
+
+    def moved(key: str) -> str:
+        slot, slash, name = key.rpartition("/")
+        if name.partition(".")[0] in _OF_THE_METHOD:
+            return f"{slot}{slash}method.{name}"
+        return key
+
+    if "channels_last" in header:
+        header = header | {"channels_last": [moved(key) for key in header["channels_last"]]}
+    return header, {moved(key): array for key, array in arrays.items()}

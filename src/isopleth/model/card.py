@@ -1,0 +1,77 @@
+"""A model's card: all that applying it needs, apart from its tensors. It is stored as JSON in the model file."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from isopleth.data.variables import Channel, channels_from_json, channels_to_json
+from isopleth.ingest.given import InputNeeds
+
+
+def _as_channels(entries: Any) -> tuple[Channel, ...]:
+    if all(isinstance(entry, Channel) for entry in entries):
+        return tuple(entries)
+    return channels_from_json(entries)
+
+
+Channels = Annotated[tuple[Channel, ...], PlainValidator(_as_channels), PlainSerializer(channels_to_json)]
+Json = dict[str, Any]
+
+
+class Timing(BaseModel):
+    """When training and validation read the main input."""
+
+    step: int | None  # seconds between its times
+    stamped: bool  # whether its intervals were known
+    months: list[int]  # 1 to 12
+    hours: list[int]  # UTC
+
+
+class Card(BaseModel):
+    """What the cards of all tasks hold. Each task has a subclass, in its `card.py`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    task: str
+    channels: Channels  # of the output
+    grid: Json  # the output's domain, as `domain_from_json` reads it
+    tied_to_grid: bool = True  # false if the model can move to another domain
+    network: Json | None = None  # that section of the config; None for a classical method
+    method: str | None = None  # the name of a classical method
+    step: int | None = None  # seconds between times
+    inputs: dict[str, list[str]] = {}  # the variables that it reads, by role
+    timing: Timing | None = None
+    reading: Json = {}  # by role, the settings with which training's files were read
+    paired_by_label: bool = False  # training paired the times that its stores show, and not their intervals
+    provenance: Json = {}  # the seed, the step and the hashes of its training
+    format: int | None = None  # of the file that it was read from
+
+    def changed(self, **fields: Any) -> Self:
+        """A checked copy, with other values in some fields."""
+        return type(self)(**dict(self) | fields)
+
+    def to_json(self) -> Json:
+        return self.model_dump(mode="json")
+
+    @property
+    def custom_network(self) -> str | None:
+        """The `module:Class` of a user's network."""
+        if self.network and self.network["name"] == "custom":
+            return self.network["path"]
+        return None
+
+    def needs(self, role: str) -> InputNeeds:
+        """What must be read from the files of a role, such as `background`."""
+        return InputNeeds(self.inputs[role], self.step, self.paired_by_label)
+
+    def main_input(self) -> tuple[str, tuple[Channel, ...], Json]:
+        """The option that names the main input, its channels, and its grid."""
+        raise NotImplementedError
+
+    def further_needs(self) -> list[str]:
+        """Sentences on what the model reads beside its main input."""
+        return []
+
+    def further_outputs(self) -> list[str]:
+        """Sentences on what the model gives beside its fields."""
+        return []
