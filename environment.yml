@@ -7,6 +7,6 @@ dependencies:
   - pip
   - pip:
       - --constraint constraints.txt
-      - snakemake
-      - snakemake-executor-plugin-slurm
+      - snakemake>=9.27,<9.28
+      - snakemake-executor-plugin-slurm>=2.8,<2.9
       - --editable .

@@ -161,10 +161,10 @@ def stage(plan: Path, name: str, threads: Annotated[int | None, Option(min=1)] =
 
 def serve_stages(descriptor: int) -> None:
     """Fork a process for each stage that is asked for on a socket. A local run starts this."""
-    from isopleth.workflow.forks import serve
+    from isopleth.workflow.forks import served
 
-    request = serve(descriptor)
-    _run_stage(Path(request.plan), request.name, request.threads)
+    with served(descriptor) as request:
+        _run_stage(Path(request.plan), request.name, request.threads)
 
 
 def _run_stage(plan: Path, name: str, threads: int | None) -> None:

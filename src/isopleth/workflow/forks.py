@@ -8,6 +8,7 @@ The server imports only Isopleth and its libraries, never a user's code. It open
 and no GPU, none of which would survive a fork. Where there is no server, a job does its own work.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -32,7 +33,8 @@ ADDRESS = "ISOPLETH_FORK_SERVER"  # the variable that holds the path of the serv
 _STREAMS = [0, 1, 2]
 _PASSED_ON = (signal.SIGTERM, signal.SIGUSR1)
 _STARTED = b"+"
-_XARRAY_EXTRAS = ("dask.array", "pint")  # xarray imports these at its first use, if they are installed
+# Imported only when a store is first used: the last two by xarray, if they are installed.
+_STORE_LIBRARIES = ("tensorstore", "dask.array", "pint")
 
 # What libraries read as they are imported.
 _SERVER_ENVIRONMENT = {
@@ -109,8 +111,31 @@ def run_forked(plan: Path, name: str, threads: int | None) -> int | None:
         raise IsoplethError(f"The process that watched {name} was killed.")
 
 
-def serve(descriptor: int) -> Request:
-    """Take jobs from the listening socket until standard input closes. Only a forked process returns, with its job."""
+@contextmanager
+def served(descriptor: int) -> Iterator[Request]:
+    """Take jobs from a listening socket until standard input closes. Only a forked process enters the block."""
+    status = 1
+
+    def exit_at_once() -> None:
+        """Taking the libraries' objects apart would copy every page that holds one, and cost a job a second."""
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+
+    atexit.register(exit_at_once)  # before the libraries' own handlers, so that it runs after them
+    try:
+        yield _fork_worker(descriptor)
+        status = 0
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+        raise
+    except SystemExit as ending:
+        if isinstance(ending.code, int):
+            status = ending.code
+        raise
+
+
+def _fork_worker(descriptor: int) -> Request:
     handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, *_PASSED_ON)}
     listener = socket.socket(fileno=descriptor)
     server_variables = [*os.environ, "TORCHINDUCTOR_CACHE_DIR"]  # importing torch's compiler sets the last
@@ -162,8 +187,8 @@ def _import_for(request: Request) -> None:
     gc.disable()  # imports make millions of objects and no garbage
     for module in read_json(Path(request.plan))["imports"].get(stage, []):
         importlib.import_module(module)
-    if "xarray" in sys.modules:
-        for module in _XARRAY_EXTRAS:
+    if "numpy" in sys.modules:
+        for module in _STORE_LIBRARIES:
             with suppress(ImportError):
                 importlib.import_module(module)
     gc.freeze()  # or each collection in a forked process would copy the pages that hold them
