@@ -11,6 +11,32 @@ import numpy as np
 Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 
+_DAY = 86_400
+
+
+# Stores
+
+
+def upgrade_store_header(header: Json) -> Json:
+    """What a store's root attribute `isopleth` holds. It keeps the store's own format number."""
+    if header["format"] > 1 or header.get("kind") != "grid":
+        return header
+    # Sums over less than a day were stamped at their end. What a day's value covers is not known.
+    summed = any(channel.get("accumulated") for channel in header["channels"])
+    stamp = "end" if summed and (header["step"] or _DAY) < _DAY else None
+    return header | {"stamp": stamp, "has_bounds": False}
+
+
+def upgrade_channel(channel: Json) -> Json:
+    """A channel of format 1 says only whether it is `accumulated`."""
+    if "accumulated" not in channel:
+        return channel
+    channel = dict(channel)
+    channel["method"] = "sum" if channel.pop("accumulated") else None
+    if channel["variable"] == "r":
+        channel["ceiling"] = 200.0  # ERA5's humidity over ice passes 100%
+    return channel
+
 
 # Models, fits and checkpoints
 
@@ -59,6 +85,8 @@ def _tensors_from_format_1(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
         header, arrays = _into_method(header, arrays)
     cards = {"assimilate": _analysis_card, "downscale": _downscaling_card, "forecast": _forecast_card}
     if header.get("task") in cards and "fitted" not in header:
+        for key in header.keys() & {"channels", "input_channels"}:
+            header[key] = [upgrade_channel(channel) for channel in header[key]]
         header = cards[header["task"]](header) | {"paired_by_label": True}
     return header, arrays
 
@@ -107,6 +135,7 @@ def _forecast_card(card: Json) -> Json:
 def _tensors_from_format_2(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
     header.pop("layout", None)
     _drop_layout(header.get("fitted"))
+    _add_rain_records(header, arrays)
     if _weights_prefix(header) + "detail_centre" in arrays:
         return _into_method(header, arrays)
     return header, arrays
@@ -119,6 +148,46 @@ def _drop_layout(fitted: Any) -> None:
             fitted.pop("layout", None)
         for part in fitted.values():
             _drop_layout(part)
+
+
+def _add_rain_records(header: Json, arrays: Arrays) -> None:
+    """Channels did not hold the most rain that training saw, but the statistics among the arrays did."""
+    card = header.get("fitted", {}).get("experience", {}).get("card", header)
+    if "channels" not in card:
+        return
+
+    def first_array(*endings: str) -> np.ndarray | None:
+        return next((arrays[name] for name in sorted(arrays) if name.endswith(endings)), None)
+
+    def records(channels: list[Json], maxima: np.ndarray) -> dict[str, float]:
+        pairs = zip(channels, maxima.ravel().tolist(), strict=False)  # further steps may follow
+        return {channel["variable"]: maximum for channel, maximum in pairs if _is_rain(channel)}
+
+    of_input = {}
+    limits = arrays.get("/experience/limits")
+    input_maxima = arrays.get("guess.source.maximum") if limits is None else limits[1]
+    if input_maxima is not None:
+        of_input = records(card["input_channels"], input_maxima)
+        _set_records(card["input_channels"], of_input)
+    maxima = first_array("guess.target.maximum", "state/target.maximum", "scaling.maximum")
+    if (
+        maxima is None
+    ):  # a correction of the interpolated input; a cell may well have four times its block's rain
+        of_output = {variable: 4 * record for variable, record in of_input.items()}
+    else:
+        of_output = records(card["channels"], maxima)
+    _set_records(card["channels"], of_output)
+    _set_records(header.get("fitted", {}).get("channels", []), of_output)
+
+
+def _is_rain(channel: Json) -> bool:
+    return channel["units"] == "mm" and channel.get("method") == "sum"
+
+
+def _set_records(channels: list[Json], records: dict[str, float]) -> None:
+    for channel in channels:
+        if _is_rain(channel):
+            channel["record"] = records.get(channel["variable"])
 
 
 _OF_THE_METHOD = ("network", "generator", "trust", "detail_centre", "detail_scale", "error_scale")

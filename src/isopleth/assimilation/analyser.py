@@ -30,6 +30,7 @@ from isopleth.data.regrid import bilinear
 from isopleth.data.series import in_parts
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
+from isopleth.model.physical import beyond_record, make_possible
 from isopleth.model.predictor import Inputs
 from isopleth.model.scaling import Scaling, without_autocast
 
@@ -265,11 +266,13 @@ class Analyser(nn.Module):
 
     def predict_at(self, inputs: Inputs, sites: Points) -> Prediction:
         """The spread of an observed channel is the expected difference from a report at the site."""
+        return make_possible(self._at_sites(inputs, sites), beyond_record(inputs.fields, self.channels))
+
+    def _at_sites(self, inputs: Inputs, sites: Points) -> Prediction:
         found, (increment, spread) = self._analyse(inputs, sites if self.pointwise else None)
         where = self.channels, inputs.grid, self.height(inputs), sites
         if self.pointwise:
-            low, high = np.array([channel.range for channel in self.channels]).T[..., None]
-            values = (at_stations(inputs.fields, *where) + increment).clip(low, high)
+            values = at_stations(inputs.fields, *where) + increment
             spread = np.where(self.analysed[:, 0].cpu().numpy(), spread + 0 * values, np.nan)
             return replace(found, domain=sites, values=values, spread=spread)
         values = at_stations(found.values, *where)

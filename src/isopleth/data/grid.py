@@ -204,7 +204,7 @@ class Grid:
         return coords
 
     def to_json(self) -> dict[str, Any]:
-        """Millions of `centres` are too many for lists, in which format 1 has them."""
+        """`centres` are packed as text, since millions are too many for lists."""
         centres = (
             None if self.centres is None else base64.b64encode(self.centres.astype("<f8").tobytes()).decode()
         )

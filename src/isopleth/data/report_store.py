@@ -138,7 +138,7 @@ class ReportStore:
     def _index(self) -> tuple[np.ndarray, np.ndarray]:
         if "index" in self._root:
             return self._read("index/time"), self._read("index/count")
-        return np.unique(self._read("time"), return_counts=True)  # format 1 has no index
+        return np.unique(self._read("time"), return_counts=True)
 
     @property
     def times(self) -> np.ndarray:

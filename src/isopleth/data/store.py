@@ -11,13 +11,14 @@ import numpy as np
 
 from isopleth.config.intervals import Stamp
 from isopleth.data.arrays import ArrayReader, damaged, refusing_damage
-from isopleth.data.calendar import DAY, Calendar
+from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel, channels_from_json
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError, check_format, suggest
 from isopleth.files import read_json
+from isopleth.migrations import upgrade_store_header
 
 FORMAT = 2
 HELD_BYTES = 256 * 2**20  # a store up to this size is read once and kept in memory
@@ -41,7 +42,7 @@ def read_header(path: Path, newest: int = FORMAT) -> dict[str, Any]:
     check_format(header.get("format"), newest, path)
     if "checksum" in header and header.pop("checksum") != header_checksum(header):
         raise damaged(path, "its header does not match its checksum")
-    return header
+    return upgrade_store_header(header)
 
 
 class Store:
@@ -63,8 +64,7 @@ class Store:
         self.static_channels = channels_from_json(self.header["static"])
         # Seconds between times, gaps aside; or a multiple of MONTH.
         self.step: int | None = self.header["step"]
-        summed = any(channel.method == "sum" for channel in self.channels) and (self.step or DAY) < DAY
-        self.stamp: Stamp | None = self.header.get("stamp", "end" if summed else None)  # format 1 has none
+        self.stamp: Stamp | None = self.header.get("stamp")
         self.origin: str = self.header["origin"]  # real, simulated, coarsened or forecast
 
     @cached_property
@@ -75,7 +75,9 @@ class Store:
     @cached_property
     def bounds(self) -> np.ndarray | None:
         """Each interval's start and end, (time, 2), where they are known."""
-        return ArrayReader(self.path / "time_bounds").read() if self.header.get("stamp") else None
+        if self.header.get("stamp") and self.header.get("has_bounds", True):
+            return ArrayReader(self.path / "time_bounds").read()
+        return None
 
     @cached_property
     def times(self) -> np.ndarray:

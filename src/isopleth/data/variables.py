@@ -20,6 +20,7 @@ from isopleth.data.vocabulary import (
     Range,
     quantity,
 )
+from isopleth.migrations import upgrade_channel
 
 # Names that show a field without a pressure level to lie elsewhere than near the ground: `t850`, `t_80m`,
 # `t_tropopause`, `r_sigma_0.995`.
@@ -55,6 +56,7 @@ class Channel:
     component: Literal["sin", "cos"] | None = None  # of an angle, which is held as these two
     # The most that training saw, where that passes the quantity's range.
     ceiling: float | None = field(default=None, compare=False)
+    record: float | None = field(default=None, compare=False)  # the most rain that training saw, in mm
     categorical: bool = field(default=False, compare=False)  # class codes, as of land use, which have no mean
 
     @classmethod
@@ -254,14 +256,7 @@ def channels_to_json(channels: Iterable[Channel]) -> list[dict[str, Any]]:
 
 
 def channels_from_json(saved: Sequence[dict[str, Any]]) -> tuple[Channel, ...]:
-    """Format 1 says only whether a channel is `accumulated`."""
-    entries = [dict(entry) for entry in saved]
-    for entry in entries:
-        if "accumulated" in entry and entry["variable"] == "r":
-            entry["ceiling"] = 200.0  # ERA5's humidity over ice passes 100%
-        if entry.pop("accumulated", False):
-            entry["method"] = "sum"
-    return tuple(Channel(**entry) for entry in entries)
+    return tuple(Channel(**upgrade_channel(entry)) for entry in saved)
 
 
 def variables_of(channels: Sequence[Channel]) -> list[str]:

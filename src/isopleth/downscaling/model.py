@@ -179,7 +179,9 @@ class Downscaler(DownscalingModel):
         if self.card.masks_unseen_cells and self._at_home(lattice):
             values[..., ~self.known.cpu().numpy()] = np.nan
         members = inputs.members if self.draws else None
-        return inputs.prediction(self.channels, lattice.unpad(values), members=members)
+        return inputs.prediction(
+            self.channels, lattice.unpad(values), self.card.input_channels, members=members
+        )
 
     def _lattice_of(self, inputs: Inputs) -> Lattice:
         if self.card.tied_to_grid:

@@ -15,11 +15,12 @@ from isopleth.data.domain import Domain, Points
 from isopleth.data.fitted import Fitted
 from isopleth.data.prediction import Prediction
 from isopleth.data.series import some_of
-from isopleth.data.variables import folded
+from isopleth.data.variables import Channel, folded
 from isopleth.errors import IsoplethError
 from isopleth.model.fitting import open_data
 from isopleth.model.labelled import BaselineInputs, Pairs
 from isopleth.model.period import blocks_of
+from isopleth.model.physical import beyond_record, make_possible
 from isopleth.model.predictor import Inputs
 from isopleth.model.run_data import RunData
 
@@ -70,10 +71,23 @@ class OwnBaseline:
             position = {c.variable if c.component else c.name: k for k, c in enumerate(self.data.channels)}
             own = [position[channel.name] for channel in found.channels]
             inputs = replace(inputs, unknown=inputs.unknown[:, own])
-        return inputs.prediction(found.channels, found.values, spread=found.spread, members=found.members)
+        return inputs.prediction(
+            self._with_limits(found.channels),
+            found.values,
+            self.data.input_channels,
+            spread=found.spread,
+            members=found.members,
+        )
+
+    def _with_limits(self, channels: Sequence[Channel]) -> list[Channel]:
+        """As the run has them, with the limits that training saw."""
+        known = {channel: channel for channel in self.data.channels}
+        return [known.get(channel, channel) for channel in channels]
 
     def predict_at(self, inputs: Inputs, sites: Points) -> Prediction:
-        return self._predict(inputs, sites)
+        at_sites = self._predict(inputs, sites)
+        at_sites = replace(at_sites, channels=tuple(self._with_limits(at_sites.channels)))
+        return make_possible(at_sites, beyond_record(inputs.fields, self.data.input_channels))
 
     def _predict(self, inputs: Inputs, domain: Domain) -> Prediction:
         """Variables that it leaves out are not scored."""

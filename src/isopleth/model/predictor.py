@@ -12,6 +12,7 @@ from isopleth.data.grid import Grid
 from isopleth.data.prediction import LEFT_MISSING, Prediction
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
+from isopleth.model.physical import beyond_record, make_possible
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,35 @@ class Inputs:
         default_factory=dict
     )  # (time,): what the output tells of its input
 
-    def prediction(self, channels: Sequence[Channel], values: np.ndarray, **more: Any) -> Prediction:
-        """The answer to these inputs: within what each quantity can be, and missing where the input has a gap."""
+    def prediction(
+        self,
+        channels: Sequence[Channel],
+        values: np.ndarray,
+        input_channels: Sequence[Channel] | None = None,
+        **more: Any,
+    ) -> Prediction:
+        """The answer to these inputs: physically possible, and missing where the input has a gap.
+
+        `input_channels` are those of `fields`, where they are not the answer's own.
+        """
         domain = self.sites or self.grid
-        ranges = np.array([channel.range for channel in channels], np.float32).T
-        values = np.clip(values, *ranges.reshape(2, -1, *[1] * len(domain.shape)))
         more["counts"] = {**self.counts, **more.get("counts", {})}
-        labels = domain, self.calendar, self.times, tuple(channels)
-        found = Prediction(*labels, values, lead_hours=self.lead_hours, **more)
-        if self.unknown is None:
-            return found
-        unknown = np.broadcast_to(self.unknown, (len(self.times), len(channels), *domain.shape))
-        blank = np.where(unknown[:, None, None], np.float32("nan"), np.float32(0))
-        values, spread = found.values + blank, None if found.spread is None else found.spread + blank
-        left = unknown[:, [c.component != "cos" for c in channels]].reshape(len(unknown), -1).sum(1)
-        return replace(found, values=values, spread=spread, counts={**found.counts, LEFT_MISSING: left})
+        raw = Prediction(
+            domain, self.calendar, self.times, tuple(channels), values, lead_hours=self.lead_hours, **more
+        )
+        possible = make_possible(raw, beyond_record(self.fields, input_channels or channels))
+        return possible if self.unknown is None else _with_gaps(possible, self.unknown)
+
+
+def _with_gaps(prediction: Prediction, unknown: np.ndarray) -> Prediction:
+    """Missing where `unknown` (time, channel or 1, ...) is true, and with a count of those values."""
+    channels = prediction.channels
+    unknown = np.broadcast_to(unknown, (len(prediction.times), len(channels), *prediction.domain.shape))
+    blank = np.where(unknown[:, None, None], np.float32("nan"), np.float32(0))
+    spread = None if prediction.spread is None else prediction.spread + blank
+    shown = [channel.component != "cos" for channel in channels]
+    counts = {**prediction.counts, LEFT_MISSING: unknown[:, shown].reshape(len(unknown), -1).sum(1)}
+    return replace(prediction, values=prediction.values + blank, spread=spread, counts=counts)
 
 
 class Feed(Protocol):

@@ -86,13 +86,20 @@ class RunData:
         return found
 
     def bounded(self, channels: Sequence[Channel], source: str = "") -> tuple[Channel, ...]:
-        """The truth's channels, each with the ceiling of its training data where that is clearly over its quantity's.
+        """The channels of the truth or of another `source`, with the upper limits that training saw.
 
+        Rain gets its record. Another channel gets a ceiling only if its data is clearly over its quantity's range:
         ERA5's relative humidity, for one, is over ice in cold air and reaches 160%.
         """
-        highest = self.statistics(source or self.run.model.truth(), channels).maximum.tolist()
-        pairs = zip(channels, highest, strict=True)
-        return tuple(replace(c, ceiling=high) if high > 1.01 * c.range[1] else c for c, high in pairs)
+        maxima = self.statistics(source or self.run.model.truth(), channels).maximum.tolist()
+        bounded = []
+        for channel, maximum in zip(channels, maxima, strict=True):
+            if channel.rain:
+                channel = replace(channel, record=maximum)
+            elif maximum > 1.01 * channel.range[1]:
+                channel = replace(channel, ceiling=maximum)
+            bounded.append(channel)
+        return tuple(bounded)
 
     def static_fields(self, store: Store | None = None) -> dict[str, np.ndarray]:
         """Those of the truth or of another `store`, and those of the source `terrain`, which must be on its grid."""
@@ -109,6 +116,11 @@ class RunData:
     def terrain(self) -> dict[str, np.ndarray]:
         """The static fields that its predictors read."""
         return self.static_fields()
+
+    @property
+    def input_channels(self) -> tuple[Channel, ...]:
+        """Those of `Inputs.fields`."""
+        return self.channels
 
     @property
     def terrain_domain(self) -> Domain:

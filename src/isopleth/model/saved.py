@@ -24,6 +24,7 @@ from isopleth.errors import IsoplethError
 from isopleth.files import sha256
 from isopleth.ingest.given import NewData
 from isopleth.model.card import Card
+from isopleth.model.physical import make_possible
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.tasks import TASKS, TaskSpec
 
@@ -58,7 +59,8 @@ class SavedModel(nn.Module):
         found = self.predict(inputs)
         values = at_stations(found.values, found.channels, inputs.grid, self.height(inputs), sites)
         spread = None if found.spread is None else bilinear(inputs.grid, sites)(found.spread)
-        return replace(found, domain=sites, values=values, spread=spread)
+        # The rain has been under its ceiling, but a correction for height may put the dew point above the temperature.
+        return make_possible(replace(found, domain=sites, values=values, spread=spread), wetter=np.inf)
 
     def origin(self) -> dict[str, str]:
         """Global attributes that tie an output to the model that made it."""

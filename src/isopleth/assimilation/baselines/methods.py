@@ -23,6 +23,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.series import read_or_missing, some_of
 from isopleth.data.tiles import TileSampler
 from isopleth.model.baseline import Baseline
+from isopleth.model.physical import beyond_record, make_possible
 from isopleth.model.predictor import Inputs
 
 MOST_READ = 8  # channels that a regression on stations alone reads, besides the observed ones
@@ -54,7 +55,8 @@ class Background(Baseline):
     def predict_at(self, inputs: Inputs, sites: Points) -> Prediction:
         values = at_stations(inputs.fields, self.channels, inputs.grid, self.orog, sites)
         spread = self.spread.mean((1, 2))[:, None] + 0 * values
-        return Prediction(sites, inputs.calendar, inputs.times, self.channels, values, spread)
+        at_sites = Prediction(sites, inputs.calendar, inputs.times, self.channels, values, spread)
+        return make_possible(at_sites, beyond_record(inputs.fields, self.channels))
 
 
 class EarlierState(Baseline):

@@ -31,7 +31,8 @@ class ClassicalMethod(Baseline):
     def predict(self, inputs: Inputs) -> Prediction:
         seen = self.experience.seen[places(self.channels, self.experience.layout.channels)]
         values = np.where(seen, self.fields(inputs), np.float32("nan"))
-        return inputs.prediction(self.channels, values, members=inputs.members if self.draws else None)
+        members = inputs.members if self.draws else None
+        return inputs.prediction(self.channels, values, self.experience.card.input_channels, members=members)
 
 
 def places(some: Sequence[object], among: Sequence[object]) -> list[int]:
