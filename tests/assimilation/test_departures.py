@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from isopleth.assimilation.observations import quality_control as qc
+from isopleth.assimilation.observations.buddy_check import BuddyCheck, Neighbourhoods
 from isopleth.assimilation.observations.encoder import Scene
 from isopleth.assimilation.observations.feedback import Feedback
 from isopleth.assimilation.observations.observer import Comparison, Observer
-from isopleth.assimilation.observations.quality_control import BUDDY, MISSING, USED, judge
+from isopleth.assimilation.observations.quality_control import BUDDY, MISSING, USED
 from isopleth.config.assimilate import Quality
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
@@ -183,11 +184,40 @@ def test_tables_with_other_variables_merge_in_order_of_time():
     np.testing.assert_array_equal(merged.values, [[np.nan, 1e5], [280, np.nan]])
 
 
-def verdicts(departure, slot=None, **limits):
+def verdicts(departure, slot=None, buddy=4, height_km=0, depth_km=np.inf, leniency=0.5):
     """Of reports on a 6 × 6 lattice, 80 km apart."""
     position = np.column_stack([*np.divmod(np.arange(36), 6), np.zeros(36)]) * 80
     slot = np.zeros(36, int) if slot is None else slot
-    return judge(slot, position, departure[:, None], np.full((36, 1), 0.2), [400], Quality(**limits))[:, 0]
+    where = slot, np.arange(36), position, np.zeros(36) + height_km
+    error, limit = np.full((36, 1), 0.2), np.full((36, 1), buddy or np.inf)
+    return BuddyCheck([400], [depth_km], leniency)(*where, departure[:, None], error, limit)[:, 0]
+
+
+def test_buddies_are_the_nearest_that_report_at_that_time():
+    rng = np.random.default_rng(0)
+    places = rng.uniform(0, 500, (200, 3))
+    slot, site = np.nonzero(rng.random((4, 200)) < np.array([[1], [0.5], [0.08], [0.02]]))
+    usable = rng.random(len(slot)) < 0.9
+    buddies = Neighbourhoods(slot, site, places[site]).nearest(np.arange(len(slot)), usable)
+    for row, nearest in enumerate(buddies):
+        others = np.flatnonzero(usable & (slot == slot[row]) & (site != site[row]))
+        km = np.linalg.norm(places[site[others]] - places[site[row]], axis=1)
+        assert nearest[nearest >= 0].tolist() == others[km.argsort()][:8].tolist()
+
+
+def test_a_summit_above_an_inversion_is_kept():
+    summit = np.arange(36) == 14
+    assert verdicts(3.0 * summit, height_km=1.5 * summit)[14] == BUDDY
+    assert verdicts(3.0 * summit, height_km=1.5 * summit, depth_km=0.4)[14] == USED
+
+
+def test_the_limit_widens_where_all_neighbours_disagree():
+    departure = np.random.default_rng(1).normal(0, 0.8, (20, 36))
+    strict, lenient = (np.array([verdicts(x, leniency=w) for x in departure]) == BUDDY for w in (0, 0.5))
+    assert strict.sum() > 2 * lenient.sum()
+    departure = departure[0]
+    departure[14] = 6
+    assert verdicts(departure)[14] == BUDDY
 
 
 def test_wrong_reports_side_by_side_are_rejected_and_their_neighbours_kept():

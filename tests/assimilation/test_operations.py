@@ -13,7 +13,6 @@ import isopleth
 from isopleth import IsoplethError
 from isopleth.cli.main import app
 from isopleth.config.study import Config
-from isopleth.model.saved import load_model
 
 TIMES = pd.date_range("2021-01-01", periods=160, freq="6h")
 AXES = {"time": TIMES, "latitude": 45 + np.arange(12) / 2, "longitude": np.arange(12) / 2}
@@ -103,7 +102,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(study):
-    return load_model(study.model("analysis"))
+    return isopleth.load_model(study.model("analysis"))
 
 
 @pytest.fixture
@@ -207,6 +206,7 @@ def test_feedback_accounts_for_every_value(command, name, caplog, tmp_path):
         "06": "another report is nearer in time",
         "07": "outside the window of every analysis",
         "09": "blacklisted",
+        "'=cmd" if "csv" in name else "=cmd": "the same mast reports under another id",
     }
     assert {(row.station, row.variable): row.status for row in rows[rows.status != "used"].itertuples()} == {
         ("00", "t2m"): "impossible value",
@@ -226,7 +226,7 @@ def test_feedback_accounts_for_every_value(command, name, caplog, tmp_path):
         np.testing.assert_allclose(
             used[column], source.t2m.sel(time="2021-02-09 00:00").interp(at), atol=1e-3
         )
-    assert out.reports_used.values.tolist() == [0] * 4 + [13] + [0] * 3
+    assert out.reports_used.values.tolist() == [0] * 4 + [12] + [0] * 3
     assert (
         out.t2m_spread.mean(["latitude", "longitude"]).argmin("time") == 4
         and out.t2m[..., 1:].notnull().all()

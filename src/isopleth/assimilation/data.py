@@ -42,6 +42,8 @@ class AnalysisFeed:
     history: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     def __post_init__(self) -> None:
+        self.backgrounds = replace(self.backgrounds, step=self.step, orog=self.static.get("orog"))
+        self.observations = {name: kind.beside(self.backgrounds) for name, kind in self.observations.items()}
         self.store, self.channels = self.backgrounds.store, self.backgrounds.channels
         self.grid, self.calendar, self.times = self.store.grid, self.store.calendar, self.store.times
 

@@ -87,6 +87,10 @@ class Quality(Section):
         description="Reject a report this many standard errors from what its neighbours and the background "
         "imply. null turns it off.",
     )
+    stuck: bool = Field(True, description="Reject the values of a stuck sensor or a frozen feed.")
+    drift: bool = Field(
+        True, description="Let a station's bias follow it when it drifts from that of training."
+    )
 
 
 class ForecastLabel(Section):

@@ -10,10 +10,11 @@ import numpy as np
 
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.observations.base import Operator
+from isopleth.assimilation.observations.buddy_check import correlation
 from isopleth.assimilation.observations.departures import Departures
 from isopleth.assimilation.observations.encoder import Scene
 from isopleth.assimilation.observations.observer import Comparison, Observer
-from isopleth.assimilation.observations.quality_control import USED, correlation
+from isopleth.assimilation.observations.quality_control import USED
 from isopleth.config.assimilate import Quality
 from isopleth.config.splits import SplitName
 from isopleth.data.fitted import Fitted
@@ -126,7 +127,7 @@ def _report_times(data: AnalysisData, observer: Observer, split: SplitName) -> n
 
 def _departures(data: AnalysisData, observer: Observer, times: np.ndarray, fields: np.ndarray) -> Departures:
     stations, scene = data.stations(), Scene(times, fields, data.grid, data.feed.static.get("orog"))
-    return Comparison(observer, data.channels)(stations.around(times, observer.window), scene)[0]
+    return stations.compare(Comparison(observer, data.channels), scene)[0]
 
 
 def _with_biases(data: AnalysisData, observer: Observer) -> Observer:
@@ -161,8 +162,8 @@ def _from_reports(data: AnalysisData) -> tuple[np.ndarray, ...]:
     """The scale is robust to gross errors. A channel that nothing observes has no known error."""
     feed, size = data.feed, len(data.channels)
     scale, later, km = np.ones(size), np.zeros(size), np.full(size, 4 * spacing(data.grid) / 1000)
-    settings = data.stations().fit(data.times("train"), feed.backgrounds, scale, km, data.config).settings
-    observer = Observer.model_validate(settings).changed(quality=Quality(gross=None, buddy=None))
+    observer = data.stations().observer(data.times("train"), feed.backgrounds, scale, km, data.config)
+    observer = observer.changed(quality=Quality(gross=None, buddy=None))
     for split, sizes in zip(SPLITS[1::-1], (later, scale), strict=True):
         blocks = feed.store.blocks(_report_times(data, observer, split), data.channels)
         parts = [_departures(data, observer, times, fields) for times, fields in blocks]

@@ -30,6 +30,8 @@ class Backgrounds:
     store: Store
     channels: tuple[Channel, ...]
     window: Window
+    step: int = 0  # seconds between analyses
+    orog: np.ndarray | None = None  # m; known in training
 
 
 class Observations:
@@ -49,6 +51,10 @@ class Observations:
     def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
         """From those items, for a model whose operator has `settings`. Refuses what the model cannot use."""
         raise NotImplementedError
+
+    def beside(self, on: Backgrounds) -> Self:
+        """The same observations, made ready to be compared with these backgrounds. Doing so twice changes nothing."""
+        return self
 
     def refuse_misfits(self, on: Backgrounds, key: str) -> None:
         """Refuse observations that cannot be compared with these backgrounds at all."""

@@ -37,8 +37,8 @@ class Departures:
     cell: np.ndarray  # (row, 2): fractional row and column in the grid
     position: np.ndarray
     height: np.ndarray
-    value: np.ndarray  # (row, observed), in background errors, less the station's `bias`
-    bias: np.ndarray
+    value: np.ndarray  # (row, observed), in background errors, less the station's `bias` and any drift
+    bias: np.ndarray  # the lasting one, from training
     error: np.ndarray
     usual: np.ndarray  # the error that such a report had in training
     verdict: np.ndarray

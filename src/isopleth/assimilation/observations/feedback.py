@@ -61,7 +61,7 @@ class Feedback:
         size = len(self.number)
         self.place = np.pad(self.place, ((0, size - len(self.place)), (0, 0)))
         self.place[number] = np.stack([reports.latitude, reports.longitude], -1)
-        compared = (verdict == qc.USED) | (verdict == qc.GROSS) | (verdict == qc.BUDDY)
+        compared = np.isin(verdict, (qc.USED, qc.GROSS, qc.BUDDY, qc.STUCK, qc.FROZEN))
         before, after = (np.where(compared, reports.values - x, 0) for x in (matches.background, analysis))
         for k, channel in enumerate(reports.channels):
             counts = np.bincount(number * _COUNTS + verdict[:, k], minlength=size * _COUNTS).reshape(

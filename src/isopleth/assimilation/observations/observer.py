@@ -1,22 +1,24 @@
 """From reports and backgrounds to checked departures, with a verdict on every value."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
-from pandas.util import hash_array
 
 from isopleth.assimilation.observations import quality_control as qc
-from isopleth.assimilation.observations.departures import Departures, ranges
+from isopleth.assimilation.observations.buddy_check import BuddyCheck
+from isopleth.assimilation.observations.departures import Departures
+from isopleth.assimilation.observations.drift import KEPT_DAYS, Anomalies, Drift
 from isopleth.assimilation.observations.encoder import Scene
-from isopleth.assimilation.observations.station_networks import KnownStations, StationNetwork
+from isopleth.assimilation.observations.selection import Offered, Weighed, average_aloft, second_ids
+from isopleth.assimilation.observations.station_networks import MISPLACED, KnownStations, StationNetwork
 from isopleth.assimilation.observations.station_operator import Equivalents, equivalents
+from isopleth.assimilation.observations.stuck import Repeats
 from isopleth.config.assimilate import Quality
 from isopleth.config.base import Section
-from isopleth.data.grid import Grid, cartesian_km
-from isopleth.data.regrid import interpolate
+from isopleth.data.calendar import DAY
+from isopleth.data.regrid import interpolate, spacing
 from isopleth.data.reports import Reports
 from isopleth.data.series import Window
 from isopleth.data.variables import Channel
@@ -36,6 +38,9 @@ class Observer(Section):
     groups: list[int] = []  # how many of the observed channels each level has, if there are several
     networks: list[StationNetwork] = []
     new_error: list[float] = []  # how far a report from a new place lies from the truth in its cell
+    # For the buddy check: the depth of a temperature's correlation, and the weight of the buddies' own misfit.
+    depth_km: float | None = None
+    leniency: float = 0.0
 
     @cached_property
     def known(self) -> KnownStations:
@@ -45,7 +50,9 @@ class Observer(Section):
         return Observer.model_validate(self.model_dump() | settings)
 
     def site_error(self) -> np.ndarray:
-        return np.array(self.new_error) if self.new_error else USUAL_ERROR * np.array(self.scale)
+        if self.new_error:
+            return np.array(self.new_error)
+        return USUAL_ERROR * np.array(self.scale)
 
 
 @dataclass(frozen=True)
@@ -66,94 +73,120 @@ class Comparison:
     """Compares reports with the backgrounds of a model that has these channels."""
 
     def __init__(self, observer: Observer, channels: Sequence[Channel]) -> None:
-        self.observer, self.channels, self.scale = observer, channels, np.array(observer.scale)
-        names = [channels[k].name for k in observer.observed]
-        self.bias = np.nan_to_num(observer.known.table("biases", names))
+        self.observer = observer
+        self.channels = channels
+        self.scale = np.array(observer.scale)
+        self.names = [channels[k].name for k in observer.observed]
+        self.bias = np.nan_to_num(observer.known.table("biases", self.names))
         self.learned = None
         if any(network.learned_errors for network in observer.networks):
-            learned = observer.known.table("learned_errors", names)
+            learned = observer.known.table("learned_errors", self.names)
             self.learned = np.where(np.isnan(learned), observer.site_error(), learned)
+        depth_km = [(channels[k].lapse_rate and observer.depth_km) or np.inf for k in observer.observed]
+        self.buddy_check = BuddyCheck(observer.length_km, depth_km, observer.leniency)
+
+    def new_drift(self, departures: Mapping[int, np.ndarray]) -> Drift | None:
+        """What follows the stations' biases on from these departures; None if the model does not."""
+        known = self.observer.known
+        scatter = known.table("daily_scatter", self.names)[:-1] / self.scale
+        if not self.observer.quality.drift or np.isnan(scatter).all():
+            return None
+        usual = known.table("usual_departures", self.names)[:-1] / self.scale
+        return Drift(Anomalies(known.position, usual), scatter, departures)
 
     def __call__(
-        self, reports: Reports, scene: Scene, blacklist: Collection[str] = ()
+        self,
+        reports: Reports,
+        scene: Scene,
+        blacklist: Collection[str] = (),
+        find_repeats: Callable[[Reports], Repeats] | None = None,
+        drift: Drift | None = None,
     ) -> tuple[Departures, Matches]:
         """A station gives the value nearest in time. Aloft, it gives all, averaged in each cell and at each level."""
-        observer, grid = self.observer, scene.grid
-        (before, after), observed = observer.window, len(observer.observed)
-        rows, slot = ranges(
-            np.searchsorted(reports.time, scene.times - before),
-            np.searchsorted(reports.time, scene.times + after, "right"),
-        )
-        cell = np.stack(grid.locate(reports.latitude[rows], reports.longitude[rows]), -1)
-        if scene.origins is not None:
-            inside = _in_tiles(cell, scene.origins[slot], scene.fields.shape[2:], grid)
-            rows, slot, cell = rows[inside], slot[inside], cell[inside]
-        codes, names = pd.factorize(reports.station[rows].astype(object))
-        y, x = np.where(
-            reports.aloft[rows], cell.T.round(), (reports.latitude[rows], reports.longitude[rows])
-        )
-        site = hash_array(names, categorize=False)[codes] + hash_array(y) * 3 + hash_array(x) * 5
-        lag = reports.time[rows] - scene.times[slot]
-        order = np.lexsort(
-            (-2 * np.abs(lag) - (lag > 0), site, slot)
-        )  # a station's nearest report comes last
-        reports, slot, site, cell = reports.take(rows[order]), slot[order], site[order], cell[order]
-        new = np.ones(len(slot), bool)
-        new[1:] = (slot[1:] != slot[:-1]) | (site[1:] != site[:-1])
-        group, position = new.cumsum() - 1, cartesian_km(reports.latitude[new], reports.longitude[new])
-        number = observer.known.find(site[new], reports.station[new], position)[group]
+        observer = self.observer
+        offered = Offered.of(reports, scene, observer.window)
+        reports, number, misplaced = self._identified(offered)
+        cell, terrain, operator, background = self._background(reports, offered, scene)
+        repeats = Repeats.none(reports.values.shape)
+        if find_repeats and observer.quality.stuck:
+            repeats = find_repeats(reports)
+        verdict = _first_verdicts(reports, offered, operator.fault, repeats.verdict, misplaced, blacklist)
 
-        outside, index = np.isnan(cell[:, 0]), np.nan_to_num(cell)
-        terrain = np.full(len(slot), np.nan)
-        if scene.orog is not None:
-            terrain = interpolate(scene.orog[None, None], 0 * slot, index, grid.periodic)[:, 0]
-        if scene.origins is not None:
-            index = (index - scene.origins[slot] + 0.5) % grid.shape - 0.5
-        columns = interpolate(scene.fields, slot, index, grid.periodic and scene.origins is None)
-        operator = equivalents(reports, columns, self.channels, observer.observed, reports.height - terrain)
-        background, nearest = operator(columns[:, observer.observed]) + operator.offset, operator.nearest()
-        background[outside] = np.nan
-        scale, bias = self.scale[nearest], self.bias[number[:, None], nearest]
-        error, usual = self._errors(reports, operator, number)
+        channel = operator.nearest()
+        scale = self.scale[channel]
+        bias = self.bias[number[:, None], channel]
+        if drift:
+            at_known = ((number >= 0) & ~reports.aloft)[:, None] & np.isfinite(reports.values - background)
+            row = np.nonzero(at_known)[0]
+            uncorrected = np.where(verdict == qc.USED, reports.values - background, np.nan) / scale
+            places = offered.slot[row], number[row], channel[at_known]
+            bias[at_known] += _follow(drift, scene.times, *places, uncorrected[at_known]) * scale[at_known]
         departure = (reports.values - bias - background) / scale
+        values = Weighed(departure, bias / scale, *self._errors(reports, operator, number))
+        gross = np.abs(departure) > (observer.quality.gross or np.inf) * np.hypot(1, values.error)
+        verdict[gross & (verdict == qc.USED)] = qc.GROSS
 
-        gross = np.abs(departure) > (observer.quality.gross or np.inf) * np.hypot(1, error)
-        verdict = np.where(operator.fault > 0, operator.fault, np.where(gross, qc.GROSS, qc.USED)).astype(
-            np.int8
+        first = offered.first
+        metres = np.where(np.isnan(reports.height) | reports.aloft, terrain, reports.height)[first]
+        terrain = terrain[first]
+        height = np.nan_to_num(np.stack([metres + 0 * terrain, metres - terrain], -1)) / 1000
+        chosen, buddy_limit = self._choose(offered, operator, values, repeats, verdict)
+        copies = second_ids(
+            offered, reports.height[first] / 1000, chosen, number[first] >= 0, spacing(scene.grid) / 1000
         )
-        verdict[outside[:, None] & (verdict != qc.NOT_ASSIMILATED)] = qc.OUTSIDE
-        verdict[np.isnan(reports.values)] = qc.MISSING
-        verdict[~np.isnan(reports.rejected)] = qc.IMPOSSIBLE
-        if blacklist:
-            verdict[reports.among(blacklist)[:, None] & (verdict != qc.MISSING)] = qc.BLACKLISTED
+        chosen.departure[copies] = np.nan
+        where = offered.slot[first], offered.site[first], offered.position, np.nan_to_num(metres) / 1000
+        judged = self.buddy_check(*where, chosen.departure, chosen.error, buddy_limit)
+        judged[copies] = qc.SAME_MAST
+        verdict = np.where(verdict == qc.USED, judged[offered.group[:, None], channel], verdict)
+        verdict[(verdict == qc.BUDDY) & np.isfinite(repeats.buddy_limit)] = qc.STUCK
 
-        row, column = np.nonzero(verdict == qc.USED)
-        key, shape = group[row] * observed + nearest[row, column], (len(position), observed)
-        found = np.ones((4, shape[0] * observed), np.float32)
-        found[0], last = np.nan, np.zeros(found.shape[1], int)
-        found[:, key], last[key] = [x[row, column] for x in (departure, bias / scale, error, usual)], row
-        superseded = (last[key] != row) & ~reports.aloft[row]
-        if (up := reports.aloft[row]).any():
-            given = (row[up], column[up])
-            self._at_levels(found, group[given[0]], operator, given, (departure * scale)[given], error, usual)
-        value, *rest = found.reshape(4, *shape)
-        judged = qc.judge(slot[new], position, value, rest[1], observer.length_km, observer.quality)
-        verdict[row, column] = np.where(superseded, qc.SUPERSEDED, judged.ravel()[key])
-
-        metres = np.where(np.isnan(reports.height) | reports.aloft, terrain, reports.height)
-        height = np.nan_to_num(np.stack([metres + 0 * terrain, metres - terrain], -1)[new]) / 1000
-        where = slot[new], site[new], number[new], cell[new], position, height
+        where = offered.slot[first], offered.site[first], number[first], offered.cell[first]
+        lasting_bias = (self.bias[number[first]] / self.scale * ~reports.aloft[first, None]).astype(
+            np.float32
+        )
         bias = np.where(np.isnan(background), np.nan, bias)
+        error = values.error * scale + 0 * bias
         return (
-            Departures(*where, value, rest[0], rest[1], rest[2], judged),
-            Matches(reports, slot, index, operator, background, bias, error * scale + 0 * bias, verdict),
+            Departures(*where, offered.position, height, *chosen._replace(bias=lasting_bias), judged),
+            Matches(reports, offered.slot, cell, operator, background, bias, error, verdict),
         )
+
+    def _identified(self, offered: Offered) -> tuple[Reports, np.ndarray, np.ndarray]:
+        """The reports with the heights that training knew; each one's station, or -1; and which are misplaced."""
+        known = self.observer.known
+        reports = offered.reports
+        first = offered.first
+        number = known.find(offered.site[first], reports.station[first], offered.position)[offered.group]
+        misplaced = (number == MISPLACED) & ~reports.aloft
+        number = number.clip(min=-1)
+        height = np.where(np.isnan(reports.height) & ~reports.aloft, known.height[number], reports.height)
+        return replace(reports, height=height), number, misplaced
+
+    def _background(
+        self, reports: Reports, offered: Offered, scene: Scene
+    ) -> tuple[np.ndarray, np.ndarray, Equivalents, np.ndarray]:
+        """At each report: its cell in the scene's fields, the terrain's height, the operator, and the background."""
+        grid = scene.grid
+        observed = self.observer.observed
+        cell = np.nan_to_num(offered.cell)
+        terrain = np.full(len(reports), np.nan)
+        if scene.orog is not None:
+            terrain = interpolate(scene.orog[None, None], 0 * offered.slot, cell, grid.periodic)[:, 0]
+        if scene.origins is not None:
+            cell = (cell - scene.origins[offered.slot] + 0.5) % grid.shape - 0.5
+        columns = interpolate(scene.fields, offered.slot, cell, grid.periodic and scene.origins is None)
+        operator = equivalents(reports, columns, self.channels, observed, reports.height - terrain)
+        background = operator(columns[:, observed]) + operator.offset
+        background[np.isnan(offered.cell[:, 0])] = np.nan
+        return cell, terrain, operator, background
 
     def _errors(
         self, reports: Reports, operator: Equivalents, number: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each value's error, and the one that it would have had in training, in background errors."""
-        known, nearest = self.observer.known, operator.nearest()
+        known = self.observer.known
+        nearest = operator.nearest()
         scale = self.scale[nearest]
         usual = known.errors([channel.name for channel in reports.channels])[known.network[number]] / scale
         stated = np.where(np.isnan(reports.errors), usual, reports.errors / scale)
@@ -161,40 +194,72 @@ class Comparison:
             learned = self.learned[number[:, None], nearest] / scale
             variance = learned**2 + np.nan_to_num(stated) ** 2 - np.nan_to_num(usual) ** 2
             return np.sqrt(np.maximum(variance, learned**2 / 4)), learned
-        error, usual = (
-            np.hypot(np.nan_to_num(own, nan=USUAL_ERROR), operator.error / scale).clip(min=SMALLEST_ERROR)
-            for own in (stated, usual if self.observer.networks else stated)
-        )
-        return error, usual
 
-    def _at_levels(
-        self,
-        found: np.ndarray,
-        group: np.ndarray,
-        operator: Equivalents,
-        given: tuple[np.ndarray, np.ndarray],
-        departure: np.ndarray,
-        *errors: np.ndarray,
-    ) -> None:
-        """Each report aloft speaks for the levels on both sides of it, and the less the further they are.
+        def with_operator(error: np.ndarray) -> np.ndarray:
+            total = np.hypot(np.nan_to_num(error, nan=USUAL_ERROR), operator.error / scale)
+            return total.clip(min=SMALLEST_ERROR)
 
-        A level takes the weighted mean of such departures, and the error of the best: theirs are not independent.
-        """
-        share = np.concatenate([1 - operator.share[given], operator.share[given]])
-        level = np.concatenate([operator.lower[given], operator.upper[given]])[share > 0]
-        which = np.tile(np.arange(len(group)), 2)[share > 0]
-        key, share = group[which] * len(self.scale) + level, share[share > 0]
-        ratio = self.scale[operator.nearest()[given]][which] / self.scale[level]
-        variances = [(own[given][which] * ratio) ** 2 / share + (1 - share) ** 2 for own in errors]
-        total, weight = (
-            np.bincount(key, x / variances[0]) for x in (departure[which] / self.scale[level], 1)
-        )
-        found[0, key], found[1, key], found[2:, key] = total[key] / weight[key], 0, np.inf
-        for least, variance in zip(found[2:], variances, strict=True):
-            np.minimum.at(least, key, np.sqrt(variance))
+        return with_operator(stated), with_operator(usual if self.observer.networks else stated)
+
+    def _choose(
+        self, offered: Offered, operator: Equivalents, values: Weighed, repeats: Repeats, verdict: np.ndarray
+    ) -> tuple[Weighed, np.ndarray]:
+        """One value for each group and channel, and its limit in the buddy check. Marks the others in `verdict`."""
+        shape = (len(offered.first), len(self.scale))
+        aloft = offered.reports.aloft[:, None]
+        row, column = np.nonzero((verdict == qc.USED) & ~aloft)
+        place = (offered.group[row], operator.nearest()[row, column])
+        chosen = Weighed(np.full(shape, np.nan, np.float32), *np.ones((3, *shape), np.float32))
+        for by_group, by_report in zip(chosen, values, strict=True):
+            by_group[place] = by_report[row, column]  # the last is the nearest in time
+        buddy_limit = np.full(shape, self.observer.quality.buddy or np.inf, np.float32)
+        if self.observer.quality.buddy:
+            buddy_limit[place] = repeats.buddy_limit[row, column].clip(max=self.observer.quality.buddy)
+
+        taken = np.zeros(shape, int)
+        taken[place] = row
+        superseded = taken[place] != row
+        verdict[row[superseded], column[superseded]] = qc.SUPERSEDED
+        if aloft.any():
+            average_aloft(chosen, values, (verdict == qc.USED) & aloft, offered.group, operator, self.scale)
+        return chosen, buddy_limit
 
 
-def _in_tiles(cell: np.ndarray, origins: np.ndarray, shape: Sequence[int], grid: Grid) -> np.ndarray:
-    """Whether a tile holds all the cells that the grid has around each point."""
-    ends = np.array(grid.shape) - [1, not grid.periodic]
-    return ((cell.clip([0, -grid.periodic], ends) - origins) % grid.shape <= np.array(shape) - 1).all(1)
+def _first_verdicts(
+    reports: Reports,
+    offered: Offered,
+    operator_fault: np.ndarray,
+    repeat_fault: np.ndarray,
+    misplaced: np.ndarray,
+    blacklist: Collection[str],
+) -> np.ndarray:
+    """The verdicts that do not depend on how far a value departs. Each line overrules those before it."""
+    verdict = np.where(repeat_fault > 0, repeat_fault, qc.USED).astype(np.int8)
+    verdict[operator_fault > 0] = operator_fault[operator_fault > 0]
+    assimilated = verdict != qc.NOT_ASSIMILATED
+    verdict[misplaced[:, None] & assimilated] = qc.MISPLACED
+    verdict[np.isnan(offered.cell[:, :1]) & assimilated] = qc.OUTSIDE
+    verdict[np.isnan(reports.values)] = qc.MISSING
+    verdict[~np.isnan(reports.rejected)] = qc.IMPOSSIBLE
+    if blacklist:
+        verdict[reports.among(blacklist)[:, None] & (verdict != qc.MISSING)] = qc.BLACKLISTED
+    return verdict
+
+
+def _follow(
+    drift: Drift,
+    times: np.ndarray,
+    slot: np.ndarray,
+    station: np.ndarray,
+    channel: np.ndarray,
+    departure: np.ndarray,
+) -> np.ndarray:
+    """Give `drift` the departures that are known, and return its correction for each value."""
+    by_time = np.full((len(times), *drift.scatter.shape), np.nan, np.float32)
+    known = np.isfinite(departure)
+    by_time[slot[known], station[known], channel[known]] = departure[known]
+    for time, departures in zip(times.tolist(), by_time, strict=True):
+        drift.record(time, departures)
+    drift.forget_before(times.min() - KEPT_DAYS * DAY)
+    days, day_of_slot = np.unique(times // DAY, return_inverse=True)
+    return np.stack([drift.on(day) for day in days.tolist()])[day_of_slot[slot], station, channel]

@@ -40,23 +40,19 @@ class StationEncoder(Encoder):
         if observations is None:
             return ComparedReports(self, Departures.none(len(self.observer.observed)), None, scene)
         if scene.held is None or scene.origins is not None:
-            return ComparedReports(self, *self._compared(observations, scene), scene)
-        held, times = scene.held, scene.times.tolist()
-        found = {time: held[time] for time in times if time in held}
-        if new := list({time: slot for slot, time in enumerate(times) if time not in found}.values()):
-            fresh = self._compared(
-                observations, replace(scene, times=scene.times[new], fields=scene.fields[new])
-            )[0]
+            return ComparedReports(self, *observations.compare(self.comparison, scene), scene)
+        times = scene.times.tolist()
+        by_time = {time: scene.held[time] for time in times if time in scene.held}
+        new = list({time: slot for slot, time in enumerate(times) if time not in by_time}.values())
+        if new:
+            unseen = replace(scene, times=scene.times[new], fields=scene.fields[new])
+            fresh = observations.compare(self.comparison, unseen)[0]
             edges = np.searchsorted(fresh.slot, np.arange(len(new) + 1))
-            found |= {times[slot]: fresh.take(slice(edges[k], edges[k + 1])) for k, slot in enumerate(new)}
+            by_time |= {times[slot]: fresh.take(slice(edges[k], edges[k + 1])) for k, slot in enumerate(new)}
             size = sum(column.nbytes + 128 * len(new) for column in vars(fresh).values()) / len(new)
-            if len(held) * size < HELD_BYTES:
-                held |= found
-        return ComparedReports(self, Departures.join([found[time] for time in times]), None, scene)
-
-    def _compared(self, observations: StationReports, scene: Scene) -> tuple[Departures, Matches]:
-        reports = observations.around(scene.times, self.observer.window)
-        return self.comparison(reports, scene, observations.blacklist)
+            if len(scene.held) * size < HELD_BYTES:
+                scene.held.update(by_time)
+        return ComparedReports(self, Departures.join([by_time[time] for time in times]), None, scene)
 
     def points(self, inputs: Mapping[str, Tensor]) -> Stations:
         return Stations(*(inputs[f"station_{name}"] for name in Stations._fields))

@@ -12,7 +12,14 @@ from isopleth.data.grid import cartesian_km
 from isopleth.data.reports import station_key
 
 SAME_PLACE_KM = 5.0  # a station that has moved further is a new one
+FAR_KM = (
+    10.0  # beyond which a fixed station's position is wrong; rounding to a tenth of a degree stays within it
+)
 MOST_STATIONS = 100_000  # a source with more is one of ships or flights, which do not come back
+UNKNOWN = -1
+MISPLACED = -2
+
+ByChannel = dict[str, list[float | None]]  # for each channel, a number or None for each station
 
 
 class StationNetwork(Section):
@@ -21,49 +28,74 @@ class StationNetwork(Section):
     units: dict[str, str]  # by reported variable
     errors: dict[str, float]  # the median of those that its reports stated
     stations: dict[str, list[Any]]  # the columns of its `Points`
-    # By channel, a number for each station, or None: its lasting bias, and without a target also its error.
-    biases: dict[str, list[float | None]] = {}
-    learned_errors: dict[str, list[float | None]] = {}
+    fixed: list[bool] = []  # whether each is known to stay in one place, as a ship does not
+    biases: ByChannel = {}  # lasting
+    learned_errors: ByChannel = {}  # of a model without a target
+    usual_departures: ByChannel = {}  # the mean of report - background, from which a drift is measured
+    daily_scatter: ByChannel = {}  # how far weather moves a day's mean of that, beyond the neighbours'
 
     def has(self, identifiers: np.ndarray) -> np.ndarray:
-        keys, (codes, distinct) = set(map(station_key, self.stations["station"])), pd.factorize(identifiers)
+        keys = set(map(station_key, self.stations["station"]))
+        codes, distinct = pd.factorize(identifiers)
         return np.array([station_key(name) in keys for name in distinct], bool)[codes]
 
 
 def listed_stations(points: Points) -> dict[str, list[Any]]:
-    return {name: column * (len(column) <= MOST_STATIONS) for name, column in points.to_json().items()}
+    columns = points.to_json()
+    if len(points.station) > MOST_STATIONS:
+        return {name: [] for name in columns}
+    return columns
 
 
 class KnownStations:
-    """The stations of all networks, numbered one after another. Its arrays end with a row for an unknown one."""
+    """The stations of all networks, numbered one after another.
+
+    `network`, `height` and the tables end with a row for an unknown station, whose number is -1.
+    """
 
     def __init__(self, networks: Sequence[StationNetwork]) -> None:
-        self.networks, self.sizes = networks, [len(network.stations["station"]) for network in networks]
+        self.networks = networks
+        self.sizes = [len(network.stations["station"]) for network in networks]
         self.network = np.append(np.repeat(np.arange(len(networks)), self.sizes), len(networks))
-        self.station, *place = (
-            [x for network in networks for x in network.stations[name]]
-            for name in ("station", "latitude", "longitude")
-        )
-        self.position, self.numbers = cartesian_km(*np.array(place, float)), dict[str, list[int]]()
+        self.station = self._column("station")
+        latitude = np.array(self._column("latitude"), float)
+        self.position = cartesian_km(latitude, np.array(self._column("longitude"), float))
+        self.height = np.array([*self._column("height"), None], float)
+        self.fixed: list[bool] = []
+        for network, size in zip(networks, self.sizes, strict=True):
+            self.fixed += network.fixed or [False] * size
+        self.numbers: dict[str, list[int]] = {}
         for number, name in enumerate(self.station):
             self.numbers.setdefault(station_key(name), []).append(number)
-        self._met: dict[int, int] = {}
+        self._number_of_site: dict[int, int] = {}
+
+    def _column(self, name: str) -> list[Any]:
+        return [value for network in self.networks for value in network.stations[name]]
 
     def find(self, site: np.ndarray, station: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """Each one's number, or -1. Equal `site`s are one station at one place."""
-        distinct, first, back = np.unique(site, return_index=True, return_inverse=True)
-        if len(self._met) > MOST_STATIONS:
-            self._met = {}
-        met = self._met
-        for key, row in zip(distinct.tolist(), first.tolist(), strict=True):
-            if key not in met:
-                named = self.numbers.get(station_key(station[row]), [])
-                near = (k for k in named if np.linalg.norm(self.position[k] - position[row]) < SAME_PLACE_KM)
-                met[key] = next(near, -1)
-        return np.array([met[key] for key in distinct.tolist()], int)[back]
+        """Each one's number, or UNKNOWN or MISPLACED. Equal `site`s are one station at one place."""
+        which, distinct = pd.factorize(site)
+        example = np.zeros(len(distinct), int)
+        example[which] = np.arange(len(site))
+        if len(self._number_of_site) > MOST_STATIONS:
+            self._number_of_site = {}
+        numbers = self._number_of_site
+        for key, row in zip(distinct.tolist(), example.tolist(), strict=True):
+            if key not in numbers:
+                numbers[key] = self._identify(station[row], position[row])
+        return np.array([numbers[key] for key in distinct.tolist()], int)[which]
+
+    def _identify(self, station: str, position: np.ndarray) -> int:
+        namesakes = self.numbers.get(station_key(station), [])
+        km = np.linalg.norm(self.position[namesakes] - position, axis=1)
+        if (km < SAME_PLACE_KM).any():
+            return namesakes[np.argmax(km < SAME_PLACE_KM)]
+        if namesakes and (km > FAR_KM).all() and all(self.fixed[number] for number in namesakes):
+            return MISPLACED
+        return UNKNOWN
 
     def table(self, field: str, channels: Sequence[str]) -> np.ndarray:
-        """`biases` or `learned_errors` as (station, channel), NaN where there is none."""
+        """A field of the networks, such as `biases`, as (station, channel). NaN where there is none."""
         parts = [
             np.array([getattr(network, field).get(name, [None] * size) for name in channels], float).T
             for network, size in zip(self.networks, self.sizes, strict=True)
@@ -73,23 +105,22 @@ class KnownStations:
     def with_table(self, field: str, channels: Sequence[str], table: np.ndarray) -> list[StationNetwork]:
         """The networks with such a table, to six digits."""
         parts = np.split(table[: sum(self.sizes)], np.cumsum(self.sizes)[:-1])
-        return [
-            network.model_copy(
-                update={
-                    field: {
-                        name: [float(f"{x:.6g}") if x == x else None for x in column]
-                        for name, column in zip(channels, part.T.tolist(), strict=True)
-                        if not np.isnan(column).all()
-                    }
-                }
-            )
-            for network, part in zip(self.networks, parts, strict=True)
-        ]
+        networks = []
+        for network, part in zip(self.networks, parts, strict=True):
+            by_channel = {
+                name: list(map(_rounded, column))
+                for name, column in zip(channels, part.T, strict=True)
+                if not np.isnan(column).all()
+            }
+            networks.append(network.model_copy(update={field: by_channel}))
+        return networks
 
     def errors(self, variables: Sequence[str]) -> np.ndarray:
         """(network, variable), NaN where none was stated. An unknown station gets the largest."""
-        found = np.array(
-            [[network.errors.get(name) for name in variables] for network in self.networks], float
-        )
-        found = found.reshape(len(self.networks), len(variables))
-        return np.vstack([found, np.fmax.reduce(found, 0, initial=np.nan)])
+        rows = [[network.errors.get(name) for name in variables] for network in self.networks]
+        stated = np.array(rows, float).reshape(len(self.networks), len(variables))
+        return np.vstack([stated, np.fmax.reduce(stated, 0, initial=np.nan)])
+
+
+def _rounded(value: float) -> float | None:
+    return None if np.isnan(value) else float(f"{value:.6g}")

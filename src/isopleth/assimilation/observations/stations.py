@@ -11,9 +11,14 @@ import numpy as np
 import pandas as pd
 
 from isopleth.assimilation.observations.base import Backgrounds, Observations, Operator
-from isopleth.assimilation.observations.observer import Observer
+from isopleth.assimilation.observations.departures import Departures
+from isopleth.assimilation.observations.drift import Drift
+from isopleth.assimilation.observations.encoder import Scene
+from isopleth.assimilation.observations.observer import Comparison, Matches, Observer
+from isopleth.assimilation.observations.observer_fit import network_of, with_usual_departures
 from isopleth.assimilation.observations.station_files import read_tables
-from isopleth.assimilation.observations.station_networks import StationNetwork, listed_stations
+from isopleth.assimilation.observations.station_networks import StationNetwork
+from isopleth.assimilation.observations.stuck import RepeatFinder, lookback_for
 from isopleth.config.assimilate import AssimilateConfig
 from isopleth.config.base import Section
 from isopleth.data.calendar import DAY, HOUR
@@ -26,32 +31,33 @@ from isopleth.errors import IsoplethError
 from isopleth.ingest.given import Given, NewData, holds_reports, stored_kind
 
 SAMPLED_TIMES = 64  # at which a network's stated errors are looked up
+DEPTH_KM = 0.4  # a difference in height that weakens the correlation of temperatures as their length does
+LENIENCY = 0.3
 
 
 def _index(table: Reports | ReportStore) -> tuple[np.ndarray, np.ndarray]:
     """The times that have reports, and how many each has."""
-    return (
-        np.unique(table.time, return_counts=True)
-        if isinstance(table, Reports)
-        else (table.times, table.counts)
-    )
+    if isinstance(table, Reports):
+        return np.unique(table.time, return_counts=True)
+    return table.times, table.counts
 
 
 def _count(table: Reports | ReportStore, first: int, last: int) -> int:
     if isinstance(table, Reports):
         return int(np.searchsorted(table.time, last, "right") - np.searchsorted(table.time, first))
-    return int(
-        table.counts[np.searchsorted(table.times, first) : np.searchsorted(table.times, last, "right")].sum()
-    )
+    start = np.searchsorted(table.times, first)
+    return int(table.counts[start : np.searchsorted(table.times, last, "right")].sum())
 
 
 def reports_around(table: Reports | ReportStore, times: np.ndarray, window: Window) -> Reports:
     """At least the reports in the windows of some sorted times. Long gaps between these are not read."""
-    first, last, gaps = times[0] - window[0], times[-1] + window[1], np.diff(times)
+    first = times[0] - window[0]
+    last = times[-1] + window[1]
+    gaps = np.diff(times)
     if gaps.max(initial=0) <= sum(window) or _count(table, first, last) <= CHUNK // 8:
         return table.between(first, last)
-    halves = np.split(times, [gaps.argmax() + 1 if gaps.min() <= sum(window) else len(times) // 2])
-    return Reports.merged([reports_around(table, half, window) for half in halves])
+    cut = gaps.argmax() + 1 if gaps.min() <= sum(window) else len(times) // 2
+    return Reports.merged([reports_around(table, half, window) for half in np.split(times, [cut])])
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ class StationReports(Observations):
 
     tables: Sequence[Reports | ReportStore]
     blacklist: frozenset[str] = frozenset()
+    repeats: RepeatFinder | None = None  # it reads the whole record, of which `tables` may be a part
+    drift: Drift | None = None  # for analyses that are made in order of time
 
     @classmethod
     def open(cls, sources: Mapping[Path, Section], key: str) -> Self:
@@ -74,6 +82,21 @@ class StationReports(Observations):
         stores = [ReportStore(str(item)) for item in items if stored_kind(item)]
         tables = [Path(item) if isinstance(item, str) else item for item in items if not stored_kind(item)]
         return cls([*stores, *read_tables(tables, Observer.model_validate(settings).networks, new)])
+
+    def beside(self, on: Backgrounds) -> Self:
+        if self.repeats:
+            return self
+        return self.with_tables([table.named_like(on.channels) for table in self.tables], on)
+
+    def with_tables(self, tables: Sequence[Reports | ReportStore], on: Backgrounds) -> Self:
+        """With another record."""
+        repeats = RepeatFinder(StationReports(tables).between, lookback_for(on.step))
+        return replace(self, tables=tables, repeats=repeats)
+
+    def compare(self, comparison: Comparison, scene: Scene) -> tuple[Departures, Matches]:
+        """The reports beside the scene's backgrounds, after all checks."""
+        reports = self.around(scene.times, comparison.observer.window)
+        return comparison(reports, scene, self.blacklist, self.repeats, self.drift)
 
     @cached_property
     def described(self) -> Reports:
@@ -92,7 +115,9 @@ class StationReports(Observations):
             times, counts = _index(table)
             inside = (times >= first) & (times <= last)
             edges = np.flatnonzero(np.diff(counts[inside].cumsum() // CHUNK)) + 1
-            yield from (table.between(own[0], own[-1]) for own in np.split(times[inside], edges) if len(own))
+            for part in np.split(times[inside], edges):
+                if len(part):
+                    yield table.between(part[0], part[-1])
 
     @cached_property
     def times(self) -> np.ndarray:
@@ -100,12 +125,13 @@ class StationReports(Observations):
 
     def observed(self, channels: Sequence[Channel]) -> list[int]:
         """The channels that are reported, level by level. Sums over time are left out: their periods differ."""
-        names = [channel.name for channel in self.described.channels]
-        found = [k for k, c in enumerate(channels) if {c.name, c.variable} & {*names} and c.method != "sum"]
-        return sorted(found, key=lambda k: -(channels[k].level or np.inf))
+        names = {channel.name for channel in self.described.channels}
+        reported = [k for k, c in enumerate(channels) if {c.name, c.variable} & names and c.method != "sum"]
+        return sorted(reported, key=lambda k: -(channels[k].level or np.inf))
 
     def refuse_misfits(self, on: Backgrounds, key: str) -> None:
-        reports, grid = self.described, on.store.grid
+        reports = self.described
+        grid = on.store.grid
         if reports.calendar != on.store.calendar:
             raise IsoplethError(
                 f"{key} are in the {reports.calendar.name} calendar, "
@@ -114,20 +140,10 @@ class StationReports(Observations):
         refuse_other_units(
             reports.channels, [*on.channels, *(replace(c, level=None) for c in on.channels)], key
         )
-        for field in (on.channels[k] for k in self.observed(on.channels)):
-            report = next(
-                channel for channel in reports.channels if channel.name in (field.name, field.variable)
-            )
-            long = [
-                c.method if c.over_interval and (c.period or on.store.step or 0) > HOUR else None
-                for c in (report, field)
-            ]
-            if long[0] != long[1] and (field.method or (on.store.step or 0) < DAY):
-                raise IsoplethError(
-                    f"{key}: the stations' {field.name} is {'the ' + long[0] if long[0] else 'an instant'}, and the "
-                    f"background's is {'the ' + long[1] if long[1] else 'an instant'}. Leave it out of `variables`, "
-                    "or correct the source's `cell_methods`."
-                )
+        for k in self.observed(on.channels):
+            field = on.channels[k]
+            report = next(c for c in reports.channels if c.name in (field.name, field.variable))
+            _refuse_other_interval(report, field, on.step, key)
         inside = (
             np.isfinite(grid.locate(block.latitude, block.longitude)[0]).any() for block in self.blocks()
         )
@@ -156,21 +172,32 @@ class StationReports(Observations):
                 "or raise `window_minutes`."
             )
 
-    def fit(
+    def observer(
         self, times: np.ndarray, on: Backgrounds, error: np.ndarray, km: np.ndarray, config: AssimilateConfig
-    ) -> Operator:
+    ) -> Observer:
+        """As `fit` gives it, but with nothing that is learnt from departures."""
         observed = self.observed(on.channels)
-        observer = Observer(
+        stores = [table for table in self.tables if isinstance(table, ReportStore)]
+        return Observer(
             observed=observed,
             scale=error[observed].tolist(),
             length_km=km[observed].tolist(),
             window=on.window,
             quality=config.quality,
-            groups=[len(list(own)) for _, own in groupby(observed, lambda k: on.channels[k].level)],
-            networks=[
-                _network(table, times, on.window) for table in self.tables if isinstance(table, ReportStore)
-            ],
+            groups=[len(list(level)) for _, level in groupby(observed, lambda k: on.channels[k].level)],
+            networks=[_network(store, times, on.window) for store in stores],
+            depth_km=DEPTH_KM,
+            leniency=LENIENCY,
         )
+
+    def fit(
+        self, times: np.ndarray, on: Backgrounds, error: np.ndarray, km: np.ndarray, config: AssimilateConfig
+    ) -> Operator:
+        def at_surface(comparison: Comparison, scene: Scene) -> Departures:
+            reports = self.around(scene.times, on.window)
+            return comparison(reports.take(~reports.aloft), scene, self.blacklist, self.repeats)[0]
+
+        observer = with_usual_departures(self.observer(times, on, error, km, config), at_surface, times, on)
         return Operator(observer.model_dump(mode="json"))
 
     def at(self, times: np.ndarray, reach: Window) -> Self:
@@ -181,16 +208,15 @@ class StationReports(Observations):
         reports = reports.take(~reports.among(self.blacklist))
         ahead = reports.time - times[:, None]
         analysis, rows = np.nonzero((ahead >= -window[0]) & (ahead <= window[1]))
-        reports, dates, names = reports.take(rows), reports.calendar.dates, [c.name for c in reports.channels]
-        return pd.DataFrame(
-            {"analysis_time": dates(times[analysis]), "time": dates(reports.time)}
-            | {
-                key: getattr(reports, key)
-                for key in ("station", "latitude", "longitude", "height", "pressure")
-            }
-            | dict(zip(names, reports.values.T, strict=True))
-            | {f"{name}_error": errors for name, errors in zip(names, reports.errors.T, strict=True)}
-        )
+        reports = reports.take(rows)
+        dates = reports.calendar.dates
+        columns = {"analysis_time": dates(times[analysis]), "time": dates(reports.time)}
+        for key in ("station", "latitude", "longitude", "height", "pressure"):
+            columns[key] = getattr(reports, key)
+        names = [channel.name for channel in reports.channels]
+        columns |= dict(zip(names, reports.values.T, strict=True))
+        columns |= {f"{name}_error": errors for name, errors in zip(names, reports.errors.T, strict=True)}
+        return pd.DataFrame(columns)
 
     def withhold(self, share: float, rng: np.random.Generator) -> Self:
         stations = np.unique(np.concatenate([block.station for block in self.blocks()]))
@@ -200,21 +226,34 @@ class StationReports(Observations):
 
 def timely(reported: np.ndarray, times: np.ndarray, window: Window) -> np.ndarray:
     """Whether each time of a report lies in the window of one of some sorted `times`."""
-    return np.searchsorted(times, reported + window[0], "right") > np.searchsorted(
-        times, reported - window[1]
-    )
+    first = np.searchsorted(times, reported - window[1])
+    return np.searchsorted(times, reported + window[0], "right") > first
 
 
 def _network(store: ReportStore, times: np.ndarray, window: Window) -> StationNetwork:
-    own = store.times[timely(store.times, times, window)]
-    sample = reports_around(store, some_of(own if len(own) else store.times, SAMPLED_TIMES), (0, 0))
-    stated = {
-        c.name: errors[~np.isnan(errors)] for c, errors in zip(store.channels, sample.errors.T, strict=True)
-    }
-    return StationNetwork(
-        name=store.path.stem,
-        reading=store.header.get("reading"),
-        units={channel.name: channel.units for channel in store.channels},
-        errors={name: float(np.median(errors)) for name, errors in stated.items() if len(errors)},
-        stations=listed_stations(store.stations),
-    )
+    reported = store.times[timely(store.times, times, window)]
+    if not len(reported):
+        reported = store.times
+    return network_of(store, reports_around(store, some_of(reported, SAMPLED_TIMES), (0, 0)))
+
+
+def _refuse_other_interval(report: Channel, field: Channel, step: int, key: str) -> None:
+    """A mean or an extreme over more than an hour is no instant. A daily background may be either, unless it says."""
+
+    def kind_of(channel: Channel) -> str:
+        if channel.over_interval and (channel.period or step) > HOUR:
+            return f"the {channel.method}"
+        return "an instant"
+
+    if not field.method and step >= DAY:
+        return
+    if not report.method and report.period == DAY and step < DAY:
+        raise IsoplethError(
+            f"{key}: the stations' {field.name} has dates with no time of day, so it may be a daily mean, and the "
+            "background's is an instant. Give each report its time of day, or leave it out of `variables`."
+        )
+    if kind_of(report) != kind_of(field):
+        raise IsoplethError(
+            f"{key}: the stations' {field.name} is {kind_of(report)}, and the background's is {kind_of(field)}. "
+            "Leave it out of `variables`, or correct the source's `cell_methods`."
+        )
