@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidatorFunctionWrapHandler, field_validator
 
 from isopleth.config.base import Strings, _listed
 from isopleth.config.intervals import Aggregation, seconds_in
 from isopleth.config.splits import Period
 
 Level = Annotated[float, Field(gt=0, le=1200)]
+Levels = Annotated[list[Level], BeforeValidator(_listed, json_schema_input_type=list[Level] | Level)]
 Axis = Literal["time", "level", "latitude", "longitude", "y", "x"]
 
 
@@ -25,8 +26,10 @@ class GridSource(Aggregation):
         description="The fields to keep, each NAME or NAME=NAME_IN_FILE. CDS, CMIP and CF names are "
         "recognised. Empty keeps every field that can be read.",
     )
-    levels: Annotated[list[Level], BeforeValidator(_listed, json_schema_input_type=list[Level] | Level)] = (
-        Field(default=[], description="The pressure levels to keep, in hPa. Empty keeps all.")
+    levels: Levels | dict[str, Levels] = Field(
+        default=[],
+        description="The pressure levels to keep, in hPa: of all variables, or of each, such as {t: 850, z: 500}. "
+        "One level is also that of a field whose file names none. Empty keeps all.",
     )
     region: tuple[float, float, float, float] | None = Field(
         default=None, description="South, north, west and east edges in degrees. It may cross 0° or 180°."
@@ -85,6 +88,19 @@ class GridSource(Aggregation):
     storage_options: dict[str, Any] = Field(
         default={}, description="Passed to fsspec when opening a URL, such as {anon: true}."
     )
+
+    def levels_of(self, name: str, name_in_file: str) -> list[float]:
+        """The levels to keep of one variable. Empty keeps all."""
+        if isinstance(self.levels, dict):
+            return self.levels.get(name) or self.levels.get(name_in_file, [])
+        return self.levels
+
+    @field_validator("levels", mode="wrap")
+    @classmethod
+    def _check_levels(cls, levels: Any, _: ValidatorFunctionWrapHandler) -> Any:
+        """Only as the form in which they are written, so that a mistake is reported once."""
+        form = dict[str, Levels] if isinstance(levels, dict) else Levels
+        return TypeAdapter(form).validate_python(levels)
 
     @field_validator("variables")
     @classmethod

@@ -1,6 +1,7 @@
 """Moving fields between grids: bilinear and conservative regridding, and block means."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +37,23 @@ class Regridder:
             columns, totals = np.where(known, columns, 0), self.weights @ known.astype(np.float32)
         means = self.weights @ columns / np.where(totals > 0, totals, np.nan)
         return means.T.reshape(*fields.shape[:-2], *self.shape).astype(np.result_type(fields, np.float32))
+
+    def commonest(self, codes: np.ndarray) -> np.ndarray:
+        """For class codes (..., y, x), which have no mean: the class with the most weight in each target cell."""
+        return _commonest(codes, self)
+
+
+def _commonest(codes: np.ndarray, mean: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The class of which `mean` gives the largest fraction; of equals, the lowest. NaN where it gives none."""
+    missing = np.isnan(codes)
+    winner = mean(np.full(codes.shape, np.nan, np.float32))
+    largest = np.zeros(winner.shape)
+    for code in np.unique(codes[~missing]):
+        fraction = mean(np.where(missing, np.nan, codes == code))
+        wins = fraction > largest + 1e-9
+        winner[wins] = code
+        largest[wins] = fraction[wins]
+    return winner
 
 
 def positions(source: Grid, target: Domain) -> tuple[np.ndarray, np.ndarray]:
@@ -181,3 +199,8 @@ def block_means(fields: np.ndarray, grid: Grid, factor: int) -> np.ndarray:
     known = np.isfinite(values)
     sums, totals = (np.einsum("...iajb,iajb->...ij", x, area) for x in (np.where(known, values, 0), known))
     return (sums / np.where(totals > 0, totals, np.nan)).astype(np.result_type(fields, np.float32))
+
+
+def block_commonest(codes: np.ndarray, grid: Grid, factor: int) -> np.ndarray:
+    """The class that covers the most of each block of `block_means`."""
+    return _commonest(codes, lambda fraction: block_means(fraction, grid, factor))

@@ -1,12 +1,26 @@
 """The stage behind a `coarsened` source."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from isopleth.config.sources import CoarsenedSource
-from isopleth.data.regrid import block_means, coarsen_grid
+from isopleth.data.grid import Grid
+from isopleth.data.regrid import block_commonest, block_means, coarsen_grid
 from isopleth.data.store import Store
+from isopleth.data.variables import Channel
 from isopleth.data.writer import write_store
 from isopleth.errors import IsoplethError
+
+
+def _coarsened(fields: np.ndarray, channels: Sequence[Channel], grid: Grid, factor: int) -> np.ndarray:
+    """Block means of (..., channel, y, x); of class codes, the commonest."""
+    coarse = block_means(fields, grid, factor)
+    for k, channel in enumerate(channels):
+        if channel.categorical:
+            coarse[..., k, :, :] = block_commonest(fields[..., k, :, :], grid, factor)
+    return coarse
 
 
 def coarsen(source: CoarsenedSource, of: Store, out: Path) -> None:
@@ -26,9 +40,10 @@ def coarsen(source: CoarsenedSource, of: Store, out: Path) -> None:
         calendar=of.calendar,
         times=of.times,
         channels=channels,
-        blocks=(block_means(fields, of.grid, factor) for _, fields in blocks),
+        blocks=(_coarsened(fields, channels, of.grid, factor) for _, fields in blocks),
         static={
-            channel: block_means(of.static[channel.name], of.grid, factor) for channel in of.static_channels
+            channel: _coarsened(of.static[channel.name][None], [channel], of.grid, factor)[0]
+            for channel in of.static_channels
         },
         origin="simulated" if of.origin == "simulated" else "coarsened",
         step=of.step,

@@ -8,7 +8,7 @@ import numpy as np
 from isopleth.config.intervals import seconds_in
 from isopleth.data.calendar import DAY, HOUR, Calendar, commonest, in_months
 from isopleth.digests import digest
-from isopleth.errors import IsoplethError
+from isopleth.errors import MissingSettingError
 from isopleth.ingest.gridded.merging import UNKNOWN, Layer, Merger
 from isopleth.ingest.gridded.producers import RUNNING
 
@@ -87,8 +87,10 @@ def convention(merger: Merger, layers: list[Layer], table: np.ndarray, step: int
     if period := variable.period or field.per or (HOUR * int(named[1]) if named else None):
         return period
 
-    unsure = IsoplethError(
-        f"{field} is a total or a mean, but the file does not say over how long. {CONVENTIONS}"
+    unsure = MissingSettingError(
+        f"{field} is a total or a mean, but the file does not say over how long. {CONVENTIONS}",
+        "accumulation",
+        f"{step or HOUR}s",
     )
     # Whether a total since the start of the forecast would differ from a total over the step.
     forecasts = variable.origins is not None and bool((ends - table["origin"] > (step or 0)).any())
@@ -97,7 +99,9 @@ def convention(merger: Merger, layers: list[Layer], table: np.ndarray, step: int
     if not field.rate:
         trend = _trend(merger, layers, table, step, forecasts) if field.channel.range[0] == 0 else "unclear"
         if trend == "rises":
-            raise IsoplethError(f"{field} only ever rises, as a running total does. {CONVENTIONS}")
+            raise MissingSettingError(
+                f"{field} only ever rises, as a running total does. {CONVENTIONS}", "accumulation", "forecast"
+            )
         says_so = re.search(RUNNING, f"{variable.name} {variable.long_name}", re.IGNORECASE)
         if (forecasts or says_so) and trend == "unclear" and not stated:
             raise unsure
@@ -107,9 +111,11 @@ def convention(merger: Merger, layers: list[Layer], table: np.ndarray, step: int
         variable.from_ecmwf or field.scale == 1000
     )  # only ECMWF gives rain in metres
     if hourly and in_months(step):
-        raise IsoplethError(
+        raise MissingSettingError(
             f"{field} is monthly. ERA5's monthly means are the totals of a mean day: set `units` (--units "
-            f"'{field.name}={field.stated_units}/day'). For totals of the month, set `accumulation` to 1month."
+            f"'{field.name}={field.stated_units}/day'). For totals of the month, set `accumulation` to 1month.",
+            f"units.{field.name}",
+            f"{field.stated_units}/day",
         )
     if step is None or (hourly and step > HOUR) or (not in_months(step) and _changes_pace(ends, step)):
         raise unsure
@@ -183,8 +189,10 @@ def increments(merger: Merger, layers: list[Layer], table: np.ndarray, *, differ
     repeat = np.diff(found.ends, prepend=UNKNOWN) == 0
     clash = found.totals[repeat & (found.totals["origin"] != np.roll(found.totals["origin"], 1))]
     if clash.size:
-        raise IsoplethError(
+        raise MissingSettingError(
             f"{layers[clash['layer'][0]].field} is in two forecasts at {merger.calendar.text(clash['end'][0])}. "
-            "Choose a lead time with `lead` (--lead 12h)."
+            "Choose a lead time with `lead` (--lead 12h).",
+            "lead",
+            f"{clash['end'][0] - clash['origin'][0]}s",
         )
     return found[~repeat]

@@ -2,18 +2,20 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from isopleth.config.grids import GridSource
 from isopleth.data.grid import Grid
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded import limits
 from isopleth.ingest.gridded.axes import true_positions
 from isopleth.ingest.gridded.file_variables import Mesh
+
+if TYPE_CHECKING:
+    from isopleth.data.regrid import Regridder  # SciPy is slow to import
 
 Region = tuple[float, float, float, float]
 _SLACK = 1e-4  # degrees: more than single precision loses, and less than any grid's spacing
@@ -27,7 +29,7 @@ class Cutout:
     window: tuple[slice, slice]
     rows: np.ndarray
     columns: np.ndarray
-    regridder: Callable[[np.ndarray], np.ndarray] | None = None
+    regridder: "Regridder | None" = None
 
     @classmethod
     def of(cls, grid: Grid, rows: np.ndarray, columns: np.ndarray) -> "Cutout":
@@ -39,14 +41,16 @@ class Cutout:
     def cells_read(self) -> int:
         return math.prod(side.stop - side.start for side in self.window)
 
-    def apply(self, values: np.ndarray) -> np.ndarray:
+    def apply(self, values: np.ndarray, *, categorical: bool = False) -> np.ndarray:
         """(..., window's y, window's x) to (..., y, x)."""
         for axis, index in ((-2, self.rows), (-1, self.columns)):
             if (np.diff(index) == -1).all():
                 values = np.flip(values, axis)
             elif (np.diff(index) != 1).any():
                 values = values.take(index, axis)
-        return values if self.regridder is None else self.regridder(values)
+        if self.regridder is None:
+            return values
+        return self.regridder.commonest(values) if categorical else self.regridder(values)
 
 
 def wrapped(longitudes: Any) -> np.ndarray:
@@ -155,9 +159,11 @@ def _with_crs(mesh: Mesh, source: GridSource, others: list[Mesh]) -> Mesh:
         mesh.crs or source.crs or next((other.crs for other in others if other.crs and same_axes(other)), "")
     )
     if not text:
-        raise IsoplethError(
+        raise MissingSettingError(
             "its x and y have no projection that can be read, so its latitudes and longitudes are unknown. "
-            "Set `crs` (such as --crs EPSG:3035), or list it with a file that states the projection."
+            "Set `crs` (such as --crs EPSG:3035), or list it with a file that states the projection.",
+            "crs",
+            "EPSG:3035",
         )
     try:
         crs = pyproj.CRS.from_user_input(text)
@@ -177,9 +183,11 @@ def place(mesh: Mesh, source: GridSource, others: list[Mesh]) -> Cutout:
     if mesh.kind == "scattered":
         if source.regrid is None:
             name = "a reduced Gaussian grid (reduced_gg)" if mesh.label == "reduced_gg" else mesh.label
-            raise IsoplethError(
+            raise MissingSettingError(
                 f"it is on {name or 'a list of points'}, which has no rows and columns. Set `regrid` to a spacing in "
-                "degrees (--regrid 1) to interpolate it."
+                "degrees (--regrid 1) to interpolate it.",
+                "regrid",
+                1,
             )
         return Cutout.of(Grid(np.zeros(1), mesh.x), np.zeros(1, int), np.arange(mesh.x.size))
     if mesh.kind == "projected":

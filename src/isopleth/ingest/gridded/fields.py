@@ -11,14 +11,16 @@ from isopleth.data.calendar import YEAR
 from isopleth.data.units import conversion
 from isopleth.data.variables import Channel
 from isopleth.data.vocabulary import ALIASES, STANDARD_NAMES, UPPER_AIR, VARIABLES, quantity
-from isopleth.errors import IsoplethError, suggest
+from isopleth.errors import IsoplethError, MissingSettingError, suggest
 from isopleth.ingest.gridded import producers
 from isopleth.ingest.gridded.file_variables import FileVariable
+from isopleth.ingest.gridded.levels import entries_of, supply_levels
 from isopleth.ingest.gridded.names import (
     EXTREMES,
     choose,
     described,
     implied_method,
+    is_class_codes,
     is_difference,
     is_other_thing,
 )
@@ -57,6 +59,8 @@ class Field:
     derived: bool = False  # an extreme that the files lack, to be taken of finer values
     vouched: bool = False  # the user gave its units, so its values are not held against them
     component: Literal["sin", "cos"] | None = None
+    categorical: bool = False  # class codes, which are never averaged
+    wanted_levels: tuple[float, ...] = ()  # empty for all
 
     @property
     def quantum(self) -> float:
@@ -150,7 +154,7 @@ def _in_units(
     elif meaning in ALIASES.values() or meaning in PRECIPITATION:
         units = VARIABLES[meaning].units if meaning in VARIABLES else "mm"
         if not stated and meaning not in _SELF_EVIDENT:
-            raise IsoplethError(f"{variable} states no units. {remedy}")
+            raise MissingSettingError(f"{variable} states no units. {remedy}", f"units.{name}", units)
         stated = stated or units
     else:
         plain = "1" if conversion(stated, "1") == (1, 0) else stated.replace("**", "")
@@ -169,9 +173,11 @@ def _in_units(
     rate = line is None and meaning in PRECIPITATION and variable.times is not None
     line = conversion(stated, "mm s-1") if rate else line
     if line is None:
-        raise IsoplethError(
+        raise MissingSettingError(
             f"{variable} is in '{stated}', which cannot be converted to '{units}' for {name}. "
-            f"If the units are misstated: {remedy} If it is another quantity, rename it in `variables`."
+            f"If the units are misstated: {remedy} If it is another quantity, rename it in `variables`.",
+            f"units.{name}",
+            units,
         )
     if meaning not in VARIABLES and (
         is_difference(variable) or re.search(producers.DIFFERENCE_NAMES, name.lower())
@@ -186,10 +192,16 @@ def _in_units(
 
 def choose_fields(variables: list[FileVariable], source: GridSource, files: str) -> list[Field]:
     """The fields that the source asks for, in its order. `files` names the inputs in messages."""
+    variables, source = supply_levels(variables, source)
     chosen, names = choose(variables, source, files)
     stored = {name for _, name in chosen}
     known = stored | {"level"} | {variable.name for variable in variables}
-    for key, allowed in (("units", known), ("cell_methods", known), ("aggregate", stored)):
+    for key, allowed in (
+        ("units", known),
+        ("cell_methods", known),
+        ("aggregate", stored),
+        ("levels", known | set(entries_of(source.variables))),
+    ):
         for name in getattr(source, key).keys() - allowed if isinstance(getattr(source, key), dict) else ():
             raise IsoplethError(
                 f"`{key}` names '{name}', which is not a variable of {files}. {suggest(name, allowed)}"
@@ -206,5 +218,11 @@ def choose_fields(variables: list[FileVariable], source: GridSource, files: str)
         derived = name in EXTREMES.values() and names[variable] == "t2m" and name in source.variables
         asked = source.aggregate.get(name) if isinstance(source.aggregate, dict) else None
         aggregate = asked or (VARIABLES[name].method if derived else None)
-        fields.append(dataclasses.replace(field, derived=derived, aggregate=aggregate))
+        categorical = field.meaning not in VARIABLES and is_class_codes(variable)
+        levels = tuple(source.levels_of(name, variable.name))
+        fields.append(
+            dataclasses.replace(
+                field, derived=derived, aggregate=aggregate, categorical=categorical, wanted_levels=levels
+            )
+        )
     return fields

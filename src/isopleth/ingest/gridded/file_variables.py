@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from isopleth.config.intervals import Method, Stamp
+from isopleth.errors import IsoplethError, MissingSettingError
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,12 @@ class FileVariable:
     long_name: str = ""
     units: str = ""
     problem: str = ""
+    question: (
+        tuple[str, Any] | tuple[()]
+    ) = ()  # the setting that would solve the problem, and an example of it
     mesh: Mesh | None = None
     levels: tuple[float, ...] = ()  # hPa
+    level_supplied: bool = False  # by a name or a setting, since the file's coordinates give none
     height: float | None = None  # metres above the ground
     member: int | None = None
     calendar: str = "standard"
@@ -58,6 +63,8 @@ class FileVariable:
     elsewhere: bool = False  # on a kind of level where its standard name must not make it a known variable
     range_lost: bool = False  # a forecast's mean, converted from GRIB without its range of steps
     dated_by_attributes: bool = False
+    coverage: int | None = None  # the seconds that those attributes span, unless they give only a day's date
+    class_codes: bool = False  # its attributes list the classes that its values stand for
     from_ecmwf: bool = False  # or converted from GRIB; either way its accumulation interval is in doubt
     quantum: float = 0.0  # the packing's resolution, in the file's units
     positions: np.ndarray | None = None  # the reader's own address of each record
@@ -65,6 +72,13 @@ class FileVariable:
 
     def __str__(self) -> str:
         return f"{self.file}: '{self.name}'"
+
+    def unreadable(self) -> IsoplethError:
+        """Its problem, as an error to raise."""
+        message = f"{self} cannot be read: {self.problem}"
+        if self.question:
+            return MissingSettingError(message, *self.question)
+        return IsoplethError(message)
 
 
 class FileReader(Protocol):

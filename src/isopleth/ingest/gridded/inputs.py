@@ -116,7 +116,8 @@ class InputFiles:
 
                     cutout = regridded(mesh, cutout, source.regrid, source.region)
             except IsoplethError as error:
-                raise IsoplethError(f"{field}: {error}") from None
+                error.args = (f"{field}: {error}",)
+                raise
             first = first or (field, cutout.grid)
             if cutout.grid is not first[1] and not cutout.grid.matches(first[1]):
                 raise IsoplethError(
@@ -134,7 +135,14 @@ class InputFiles:
         """A hash of all that decides a field's values, and of nothing else, such as its file's name."""
         variable = field.variable
         which = [variable.name, variable.member, variable.levels, variable.address]
-        how = [field.scale, field.offset, field.component, self.source.impossible, self.source.winds]
+        how = [
+            field.scale,
+            field.offset,
+            field.component,
+            field.categorical,
+            self.source.impossible,
+            self.source.winds,
+        ]
         what = [*which, field.meaning, field.standard_name, *how]
         return digest(self.hashes[variable.file], self._placed[variable.mesh], what)
 
@@ -149,7 +157,7 @@ class InputFiles:
         values = clean(field, values, drop=self.source.impossible == "drop" or variable.elsewhere)
         if field.component:
             values = (np.sin if field.component == "sin" else np.cos)(np.radians(values))
-        return cutout.apply(values)
+        return cutout.apply(values, categorical=field.categorical)
 
     def batches(self, field: Field, count: int, levels: int = 1) -> Iterator[slice]:
         """Slices of `count` records that are each small enough to read at once."""

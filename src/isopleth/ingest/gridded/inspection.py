@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +11,12 @@ import numpy as np
 from isopleth.config.grids import GridSource
 from isopleth.data.calendar import Calendar, duration
 from isopleth.data.variables import folded
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded import summary
 from isopleth.ingest.gridded.file_variables import FileVariable
 from isopleth.ingest.gridded.inputs import InputFiles
 from isopleth.ingest.gridded.ledger import Ledger
+from isopleth.ingest.gridded.levels import supply_levels
 from isopleth.ingest.gridded.names import short_names
 from isopleth.ingest.gridded.plan import StorePlan, make_plan
 from isopleth.ingest.gridded.timeline import gaps
@@ -59,6 +59,8 @@ def _period(times: np.ndarray, calendar: Calendar) -> str:
 
 def _variables(variables: list[FileVariable], plan: StorePlan | None) -> list[str]:
     stored = {} if plan is None else {c.variable: c for c in folded([*plan.channels, *plan.static])}
+    if plan:  # with the levels that names and settings supply
+        variables = supply_levels(variables, plan.inputs.source)[0]
     groups: dict[tuple[str, str, str], list[FileVariable]] = defaultdict(list)
     for variable, name in short_names(variables).items():
         groups[name, variable.name, variable.units].append(variable)
@@ -110,12 +112,13 @@ def _sample(plan: StorePlan) -> None:
         summary.check(statistics, "At the first and last time")
 
 
-def _first_answer(problem: str, source: GridSource) -> GridSource | None:
+def _first_answer(error: IsoplethError, source: GridSource) -> GridSource | None:
     """The source with the value that a question about the member or a reduced grid suggests."""
-    match = re.search(r"\(--(member|regrid) (\d+)\)", problem)
-    if match is None or getattr(source, match[1]) is not None:
+    if not isinstance(error, MissingSettingError) or error.key not in ("member", "regrid"):
         return None
-    return source.model_copy(update={match[1]: int(match[2])})
+    if getattr(source, error.key) is not None:
+        return None
+    return source.model_copy(update={error.key: error.example})
 
 
 def examine(source: GridSource, files: Sequence[str]) -> Inspection:
@@ -138,7 +141,7 @@ def examine(source: GridSource, files: Sequence[str]) -> Inspection:
                     _sample(plan)
             except IsoplethError as error:
                 found.problems.append(str(error))
-                attempt = _first_answer(str(error), attempt)
+                attempt = _first_answer(error, attempt)
     found.plan = plan
     if variables:
         found.lines = [*_variables(variables, plan), "", *_axes(variables, plan)]

@@ -9,7 +9,7 @@ import numpy as np
 from isopleth.config.intervals import MONTH, Method, Stamp, seconds_in
 from isopleth.data.calendar import DAY, HOUR, Calendar, commonest, in_months
 from isopleth.data.vocabulary import VARIABLES
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded import accumulations
 from isopleth.ingest.gridded.fields import Field
 from isopleth.ingest.gridded.merging import Layer, Merger, records_of
@@ -170,7 +170,9 @@ def series_of(
                 f"{field} is in {field.stated_units}, but a value covers another period. Set `units`."
             )
     if None in stamps and len(stamps) > 1:
-        raise IsoplethError(
-            f"{stamps[None]} has no time bounds, and other files of its variable have. {STAMPS}."
+        raise MissingSettingError(
+            f"{stamps[None]} has no time bounds, and other files of its variable have. {STAMPS}.",
+            "stamp",
+            "start",
         )
     return RecordSeries(layers, table, method, step, next(iter(stamps)), tuple(guessed))

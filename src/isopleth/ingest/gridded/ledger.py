@@ -24,9 +24,18 @@ def code_hash() -> str:
     modules = [path for path in sorted(here.glob("*.py")) if path.stem not in ("inspection", "summary")]
     modules += [
         here.parents[1] / "data" / f"{name}.py"
-        for name in ("calendar", "grid", "regrid", "units", "variables")
+        for name in (
+            "calendar",
+            "cell_methods",
+            "grid",
+            "regrid",
+            "units",
+            "variables",
+            "vocabulary",
+            "writer",
+        )
     ]
-    modules.append(here.parent / "netcdf_files.py")
+    modules += [here.parent / "netcdf_files.py", here.parent / "negative_rain.py"]
     return digest([sha256(path) for path in modules])
 
 

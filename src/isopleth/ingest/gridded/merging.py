@@ -9,7 +9,7 @@ import numpy as np
 
 from isopleth.data.calendar import Calendar
 from isopleth.digests import digest
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded.fields import Field
 from isopleth.ingest.gridded.inputs import InputFiles
 from isopleth.ingest.gridded.ledger import Ledger
@@ -102,15 +102,17 @@ class Merger:
                 k = int(np.flatnonzero(gaps)[0])
                 ours, theirs = first[batch][k], second[batch][k]
                 when = f" at {self.calendar.text(ours['end'])}"
-                remedy = "Remove one of them, or choose with `variables` or `period`."
-                if UNKNOWN != ours["origin"] != theirs["origin"] != UNKNOWN:
-                    remedy = "They are from different forecasts: choose a lead time with `lead` (--lead 12h)."
                 files = one.field.variable.file, other.field.variable.file
                 who = f"{files[0]} holds" if files[0] == files[1] else f"{files[0]} and {files[1]} hold"
-                raise IsoplethError(
-                    f"{who} {one.field.name}{when} twice, and the two disagree by up to {gaps[k]:.4g} "
-                    f"{one.field.units}. {remedy}"
-                )
+                gap = f"{gaps[k]:.4g} {one.field.units}"
+                fault = f"{who} {one.field.name}{when} twice, and the two disagree by up to {gap}."
+                if UNKNOWN != ours["origin"] != theirs["origin"] != UNKNOWN:
+                    raise MissingSettingError(
+                        f"{fault} They are from different forecasts: choose a lead time with `lead` (--lead 12h).",
+                        "lead",
+                        f"{ours['end'] - ours['origin']}s",
+                    )
+                raise IsoplethError(f"{fault} Remove one of them, or choose with `variables` or `period`.")
             fuller.append(np.isnan(b).sum((1, 2)) < np.isnan(a).sum((1, 2)))
         return np.concatenate(fuller)
 

@@ -1,19 +1,20 @@
 """What a file's variable is, by its name and all else that it says of itself, and which ones a source asks for."""
 
-import dataclasses
 import logging
 import re
 from collections import defaultdict
+from collections.abc import Collection
 
 import numpy as np
 
 from isopleth.config.grids import GridSource
 from isopleth.config.intervals import Method
 from isopleth.data.units import conversion
-from isopleth.data.vocabulary import ALIASES, UPPER_AIR, VARIABLES
-from isopleth.errors import IsoplethError, suggest
+from isopleth.data.vocabulary import ALIASES, UNBOUNDED, UPPER_AIR, VARIABLES, quantity
+from isopleth.errors import IsoplethError, MissingSettingError, suggest
 from isopleth.ingest.gridded import producers
 from isopleth.ingest.gridded.file_variables import FileVariable
+from isopleth.ingest.gridded.levels import upper_air_name
 from isopleth.ingest.gridded.producers import INVARIANT
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,20 @@ def is_other_thing(variable: FileVariable, name: str) -> bool:
     return vague and not vouched and described(variable, producers.OTHER_THINGS[name])
 
 
+def is_class_codes(variable: FileVariable) -> bool:
+    """Whether its values stand for classes, as of land use. A field in physical units does not, whatever its name."""
+    if re.search(producers.CLASS_UNITS, variable.units):
+        return True
+    if not re.fullmatch(producers.NO_UNITS, variable.units.strip()):
+        return False
+    if variable.class_codes:
+        return quantity(variable.standard_name).range == UNBOUNDED  # a mask's mean is a fraction
+    named = variable.name.lower() in producers.CLASS_NAMES.split() or described(
+        variable, producers.CLASS_WORDS
+    )
+    return named and not described(variable, producers.NOT_CLASS_WORDS)
+
+
 def implied_method(variable: FileVariable) -> Method | None:
     """What its name or description implies, such as the maximum of `tmmx`."""
     for method, (name, words) in producers.IMPLIED.items():
@@ -62,22 +77,7 @@ def _without_level(variable: FileVariable, name: str, strength: int) -> tuple[st
     return name if own == name else None, strength
 
 
-def _upper_air_name(variable: FileVariable) -> str | None:
-    """The short name of a field whose own name carries its level, as CORDEX's `zg500`, or its kind of level."""
-    spelling = variable.name.lower()
-    with_level = re.fullmatch(r"(\D+?)_?(\d+)(hpa|mb)?", spelling)
-    converted = re.fullmatch(producers.CONVERTED_NAME, spelling)
-    if with_level and variable.levels == (float(with_level[2]),):
-        stem = with_level[1]
-    elif converted:
-        stem = converted[1].replace("-", "_")
-    else:
-        return None
-    name = ALIASES.get(stem) or producers.GRIB_ABBREVIATIONS.get(stem.replace("_", ""))
-    return name if name in UPPER_AIR else None
-
-
-def _meaning(variable: FileVariable) -> tuple[str, int]:
+def _meaning(variable: FileVariable, asked: Collection[str]) -> tuple[str, int]:
     """A variable's short name, and the strength of the evidence: 3 for that very name, down to 0 for none."""
     own, extreme = (
         variable.name.lower(),
@@ -85,7 +85,7 @@ def _meaning(variable: FileVariable) -> tuple[str, int]:
     )
     name, strength = ALIASES.get(own), 2
     if name is None and variable.levels:
-        name = _upper_air_name(variable)
+        name = upper_air_name(variable, converted=variable.name not in asked)
     # A daily maximum, and `t850` without its level, have the standard name of the plain field.
     if name is None and not (extreme or variable.elsewhere or re.search(r"max|min|\d\d\d", own)):
         standard = variable.standard_name
@@ -107,10 +107,10 @@ def converts(units: str, name: str) -> bool:
     return any(conversion(units, to) for to in (VARIABLES[name].units, *["mm s-1"] * (name == "tp")))
 
 
-def short_names(variables: list[FileVariable]) -> dict[FileVariable, str]:
+def short_names(variables: list[FileVariable], asked: Collection[str] = ()) -> dict[FileVariable, str]:
     """Each variable's name in a store. Of several claims to a name in one file, only the strongest holds."""
     claims: dict[tuple[str, str], dict[str, int]] = defaultdict(dict)
-    meanings = {variable: _meaning(variable) for variable in variables}
+    meanings = {variable: _meaning(variable, asked) for variable in variables}
     for variable, (name, strength) in meanings.items():
         claims[variable.file, name][variable.name] = strength
     names = {}
@@ -173,8 +173,10 @@ def _members(chosen: Chosen, member: int | None) -> Chosen:
             numbers = sorted(found[name])
             listed = ", ".join(map(str, numbers)) if len(numbers) <= 12 else f"{numbers[0]} to {numbers[-1]}"
             cause = "is an ensemble" if member is None else f"has no member {member}"
-            raise IsoplethError(
-                f"{variable} {cause}. Which member, of {listed}? Set `member` (--member {numbers[0]})."
+            raise MissingSettingError(
+                f"{variable} {cause}. Which member, of {listed}? Set `member` (--member {numbers[0]}).",
+                "member",
+                numbers[0],
             )
     return [
         (p, name)
@@ -192,7 +194,7 @@ def _readable(names: dict[FileVariable, str], files: str) -> Chosen:
     left: dict[str, dict[str, FileVariable]] = defaultdict(dict)
     for variable, name in names.items():
         if variable.problem and (variable.file not in used or name in kept):
-            raise IsoplethError(f"{variable} cannot be read: {variable.problem}")
+            raise variable.unreadable()
         if variable.problem:
             left[variable.problem].setdefault(variable.name, variable)
     for problem, same in left.items():
@@ -218,26 +220,14 @@ def _covering_some_time(chosen: Chosen, *, required: bool) -> Chosen:
     return [(variable, name) for variable, name in chosen if name in covered]
 
 
-def _on_level(variable: FileVariable, level: float) -> FileVariable:
-    """The old CDS left the level out of a file that had only one, so the user must give it."""
-    upper = (
-        ALIASES.get(variable.name.lower()) in UPPER_AIR
-        and variable.height is None
-        and variable.times is not None
-    )
-    return dataclasses.replace(variable, levels=(level,)) if upper else variable
-
-
 def choose(
     variables: list[FileVariable], source: GridSource, files: str
 ) -> tuple[Chosen, dict[FileVariable, str]]:
     """What the source asks for, in its order, and every variable's short name. `files` names the inputs in messages."""
-    if len(source.levels) == 1 and not any(variable.levels for variable in variables):
-        variables = [_on_level(variable, source.levels[0]) for variable in variables]
-    names = short_names(variables)
+    names = short_names(variables, source.variables)
     chosen = [pair for entry in source.variables for pair in _asked_for(entry, names, source.every, files)]
     for variable, _ in chosen:
         if variable.problem:
-            raise IsoplethError(f"{variable} cannot be read: {variable.problem}")
+            raise variable.unreadable()
     chosen = _members(chosen or _readable(names, files), source.member)
     return _covering_some_time(chosen, required=bool(source.variables)), names

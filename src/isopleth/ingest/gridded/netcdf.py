@@ -10,14 +10,14 @@ import numpy as np
 import xarray as xr
 
 from isopleth.config.grids import GridSource
-from isopleth.data.calendar import DAY
+from isopleth.data.calendar import DAY, commonest
 from isopleth.data.cell_methods import parse_cell_methods
-from isopleth.errors import IsoplethError
-from isopleth.ingest.gridded import axes, limits, producers, wrf
+from isopleth.data.vocabulary import ALIASES, VARIABLES
+from isopleth.errors import IsoplethError, MissingSettingError
+from isopleth.ingest.gridded import axes, dating, limits, producers, wrf
 from isopleth.ingest.gridded.file_variables import FileVariable, Mesh
 from isopleth.ingest.gridded.times import (
     Records,
-    dated_by_attributes,
     find_records,
     holds_dates,
     spelled_dates,
@@ -39,6 +39,12 @@ def _index(values: Any) -> slice | np.ndarray:
     return slice(int(values[0]), int(values[-1]) + 1, int(steps[0]) if len(steps) else 1)
 
 
+def _lists_classes(array: xr.Variable) -> bool:
+    """Whether its values are codes. Products of a scaled quantity, such as sea ice, use flags for land and gaps."""
+    scaled = np.ravel(array.encoding.get("scale_factor", 1))[0] != 1
+    return not scaled and not array.attrs.keys().isdisjoint(producers.CLASS_ATTRIBUTES)
+
+
 class NetcdfReader:
     def __init__(self, label: str, dataset: xr.Dataset, source: GridSource) -> None:
         self.label, self.source, self._opened = label, source, dataset
@@ -46,8 +52,8 @@ class NetcdfReader:
             dataset = wrf.in_cf_terms(dataset) if wrf.is_wrf(dataset) else dataset
         except IsoplethError as error:
             raise IsoplethError(f"{label}: {error}") from None
-        dated = dated_by_attributes(dataset)
-        self.dataset, self.dated = dataset if dated is None else dated, dated is not None
+        self.coverage = dating.coverage_of(dataset)
+        self.dataset = dating.with_dates(dataset, self.coverage) if self.coverage else dataset
         times = (
             array.attrs for array in dataset.variables.values() if array.ndim == 1 and holds_dates(array)
         )
@@ -92,12 +98,16 @@ class NetcdfReader:
                     {str(attrs[key]): 0 for key in ("long_name", "description") if key in attrs}
                 ),
                 units=str(attrs.get("units", "")),
+                class_codes=_lists_classes(array),
             )
             try:
                 variables += self._describe(variable, array, self._own(array, coords), meshes)
             except IsoplethError as error:
                 hints = [hint for sign, hint in producers.UNREAD.items() if re.search(sign, self.about, re.M)]
-                variables.append(dataclasses.replace(variable, problem=next(iter(hints), str(error))))
+                variable = dataclasses.replace(variable, problem=next(iter(hints), str(error)))
+                if isinstance(error, MissingSettingError) and not hints:
+                    variable = dataclasses.replace(variable, question=(error.key, error.example))
+                variables.append(variable)
         return variables
 
     @staticmethod
@@ -175,6 +185,8 @@ class NetcdfReader:
             first = stated.words[0]
             if first != stated.words[-1] or method is None:  # such as a month's mean of each day's maximum
                 variable = dataclasses.replace(variable, long_name=f"{variable.long_name}; daily {first}")
+        elif method is None and daily and bounds is None and self._as_retrieved(variable, times):
+            method = "point"
         elif method is None:
             method = self.producer.method
         if origins is not None and (
@@ -196,8 +208,17 @@ class NetcdfReader:
             range_lost=converted and bounds is None and origins is not None and bool((times > origins).any()),
             origins=origins,
             positions=records.positions,
-            dated_by_attributes=self.dated,
+            dated_by_attributes=self.coverage is not None,
+            coverage=self.coverage.seconds if self.coverage else None,
         )
+
+    def _as_retrieved(self, variable: FileVariable, times: np.ndarray) -> bool:
+        """Whether it is one hour of each day, as ECMWF's archive gave it. Tools stamp a day's mean at 00 UTC."""
+        history = str(self.dataset.attrs.get("history", ""))
+        untouched = re.fullmatch(r"[^\n]{,30} by grib_to_netcdf[^\n]*", history.strip())
+        name = ALIASES.get(variable.name)
+        instant = name is not None and VARIABLES[name].method is None
+        return bool(untouched and instant and commonest(np.diff(times)) == DAY and (times % DAY).all())
 
     @staticmethod
     def _members(coords: axes.Coords, rest: dict[str, int]) -> dict[int | None, dict[str, int]]:
@@ -233,9 +254,11 @@ class NetcdfReader:
                 return index
         listed = ", ".join(texts[:12]) + (", ..." if size > 12 else "")
         cause = f"has no value {wanted}" if wanted else "is neither time, pressure nor a horizontal axis"
-        raise IsoplethError(
+        raise MissingSettingError(
             f"its dimension '{dim}' {cause}. Pick one of {listed} with `select` (--select {dim}={texts[0]}); "
-            "or, if these are pressures, set `axes` and `units` for `level`."
+            "or, if these are pressures, set `axes` and `units` for `level`.",
+            f"select.{dim}",
+            texts[0],
         )
 
     def read(

@@ -19,7 +19,7 @@ from isopleth.remote import public
 
 
 def _open_geotiff(path: Path) -> xr.Dataset:
-    """A lone band of heights that says nothing else of itself is terrain."""
+    """A lone band of heights that says nothing else of itself is terrain, and one of bytes is a map of classes."""
     try:
         import rioxarray
     except ImportError:
@@ -33,12 +33,13 @@ def _open_geotiff(path: Path) -> xr.Dataset:
             f"{path} is a TIFF that is not placed on the Earth, or is rotated. Run `gdalwarp` on it."
         )
     first, *others = dataset.data_vars.values()
-    units, classes = (
-        first.attrs.get("units") or "m",
-        np.dtype(first.encoding.get("rasterio_dtype", "f4")).itemsize == 1,
-    )
-    if not (others or classes or first.attrs.get("long_name")) and conversion(units, "m"):
-        first.attrs |= {"standard_name": "surface_altitude", "units": units}
+    units = first.attrs.get("units") or "m"
+    one_byte = np.dtype(first.encoding.get("rasterio_dtype", "f4")).itemsize == 1
+    if not (others or first.attrs.get("long_name")):
+        if not one_byte and conversion(units, "m"):
+            first.attrs |= {"standard_name": "surface_altitude", "units": units}
+        elif one_byte and "units" not in first.attrs and first.encoding.get("scale_factor", 1) == 1:
+            first.attrs["long_name"] = "Class codes"
     return dataset
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from isopleth.config.intervals import Method
-from isopleth.data.calendar import Calendar
+from isopleth.data.calendar import DAY, Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel
@@ -21,6 +21,7 @@ from isopleth.ingest.gridded.fields import Field, choose_fields
 from isopleth.ingest.gridded.file_variables import FileVariable
 from isopleth.ingest.gridded.inputs import InputFiles
 from isopleth.ingest.gridded.ledger import Ledger
+from isopleth.ingest.gridded.levels import level_needed
 from isopleth.ingest.gridded.merging import Layer, Merger, differences
 from isopleth.ingest.gridded.plausible import check_possible
 from isopleth.ingest.gridded.producers import INVARIANT
@@ -28,6 +29,9 @@ from isopleth.ingest.gridded.timeline import Timeline
 from isopleth.ingest.gridded.vectors import Rotation, rotations
 
 log = logging.getLogger(__name__)
+
+_LONGEST_SEASON = 92 * DAY
+_LONGEST_YEAR = 366 * DAY
 
 # How a channel's terms combine, and from what.
 _REDUCTIONS: dict[Method | None, tuple[np.ufunc, float]] = {
@@ -135,26 +139,36 @@ def _calendar(fields: list[Field]) -> Calendar:
     return Calendar(*found)
 
 
+def _is_map(field: Field) -> bool:
+    """Whether the date in a lone file's attributes is only that of a survey, as in a map of soils or land cover."""
+    coverage = field.variable.coverage
+    if not field.variable.dated_by_attributes:
+        return False
+    if coverage is not None and coverage > _LONGEST_YEAR:
+        return True
+    if coverage is not None and coverage <= _LONGEST_SEASON:
+        return False
+    return field.categorical or not (field.standard_name or field.method)
+
+
 def _settle_invariants(merger: Merger, fields: list[Field]) -> list[Field]:
     """Take the time from terrain and the like, where it is the same throughout each file."""
     timed = [field for field in fields if field.variable.times is not None]
     files = Counter(field.name for field in timed)
-    # The attributes of a map of soils or land cover give a date too.
-    maps = {f for f in timed if f.variable.dated_by_attributes and files[f.name] == 1 and not f.standard_name}
+    maps = {field for field in timed if files[field.name] == 1 and _is_map(field)}
     static = {
         field: merger.as_static(field) for field in timed if field.meaning in INVARIANT or field in maps
     }
     changing = {field.name for field, settled in static.items() if settled is None}
     for field, settled in static.items():
         if settled is None and field.meaning == "orog" and ALIASES.get(field.variable.name.lower()) == "z":
-            raise IsoplethError(
-                f"{field} has no level, yet changes with time, so it is not terrain. Give its pressure level "
-                "with `levels` (--levels 500), apart from files that have levels; or rename it in `variables`."
+            raise level_needed(
+                field.variable, "z", "has no level, yet changes with time, so it is not terrain"
             )
     return [(static.get(field) if field.name not in changing else None) or field for field in fields]
 
 
-def _levels(name: str, own: list[Field], wanted: list[float], required: bool) -> list[float | None]:
+def _levels(name: str, own: list[Field], wanted: tuple[float, ...], required: bool) -> list[float | None]:
     if len({bool(field.variable.levels) for field in own}) > 1:
         flat, tall = (
             next(field for field in own if bool(field.variable.levels) == has) for has in (False, True)
@@ -180,7 +194,9 @@ def _channels(fields: list[Field], inputs: InputFiles) -> dict[Channel, list[Lay
         order = [name for name in VARIABLES if name in by_name] + sorted(by_name.keys() - VARIABLES.keys())
         by_name = {name: by_name[name] for name in order}
     anywhere = {level for field in fields for level in field.variable.levels}
-    required = bool(source.variables) or not anywhere.issuperset(source.levels)
+    required = (
+        bool(source.variables) or isinstance(source.levels, dict) or not anywhere.issuperset(source.levels)
+    )
     channels: dict[Channel, list[Layer]] = {}
     part = functools.cache(lambda field, component: dataclasses.replace(field, component=component))
     for name, own in by_name.items():
@@ -191,9 +207,9 @@ def _channels(fields: list[Field], inputs: InputFiles) -> dict[Channel, list[Lay
             raise IsoplethError(
                 f"{timed} has times and {fixed} has none, yet both are {name}. Leave one out."
             )
-        for level in _levels(name, own, source.levels, required):
+        for level in _levels(name, own, own[0].wanted_levels, required):
             for channel in Channel(
-                name, level, own[0].units, standard_name=own[0].standard_name
+                name, level, own[0].units, standard_name=own[0].standard_name, categorical=own[0].categorical
             ).components():
                 channels[channel] = [
                     Layer(
@@ -243,7 +259,7 @@ def make_plan(inputs: InputFiles, variables: list[FileVariable], ledger: Ledger)
         * len(grid.y)
         * len(grid.x)
     )
-    if not inputs.source.levels:
+    if not any(field.wanted_levels for field in fields):
         _check_step(inputs, size)
     merger = Merger(inputs, ledger, calendar)
     channels = _channels(_settle_invariants(merger, fields), inputs)

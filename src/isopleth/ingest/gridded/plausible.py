@@ -3,7 +3,7 @@
 import numpy as np
 
 from isopleth.data.units import convert
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded.fields import Field
 
 _CONFUSED = {"K": ("K", "degC"), "Pa": ("Pa", "hPa", "kPa"), "1": ("%",), "kg kg-1": ("g kg-1",)}
@@ -13,9 +13,11 @@ _FILL = 1e19  # netCDF's default fill value is 1e37, and CMIP's 1e20
 
 def _wrong_units(field: Field, raw: np.ndarray, units: str) -> IsoplethError:
     stated = f"its units are '{field.variable.units}'" if field.variable.units else "it states no units"
-    return IsoplethError(
+    return MissingSettingError(
         f"{field} runs from {np.nanmin(raw):.6g} to {np.nanmax(raw):.6g}, which looks like {units}, but {stated}. "
-        f"Set `units` (--units '{field.name}={units}')."
+        f"Set `units` (--units '{field.name}={units}').",
+        f"units.{field.name}",
+        units,
     )
 
 

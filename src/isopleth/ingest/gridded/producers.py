@@ -40,6 +40,20 @@ ANGLES = {
 }
 SINCE_START = r"_acc$|^integral_of_.*_wrt_time$"  # MET Norway's totals since the start of a forecast
 
+# The signs of a field of class codes: its attributes, name, description or units.
+CLASS_ATTRIBUTES = ("flag_values", "flag_masks", "flag_meanings")
+CLASS_NAMES = (
+    "slt tvl tvh ptype sotyp vgtyp lu_index ivgtyp isltyp soiltyp land_use landuse lccs_class koppen"
+)
+CLASS_WORDS = (
+    r"\b(area|soil|land_cover)_type\b|land_cover_lccs|status_flag|\b(class|type|weather) codes?\b"
+    r"|(land.?(use|cover)|soil|vegetation|precipitation|cloud|surface|climate) (type|class|categor)"
+    r"|type of (high |low )?(soil|vegetation|precipitation|land)|dominant .*(categor|class|type)"
+)
+NOT_CLASS_WORDS = r"fraction|percent|probabilit|frequency"
+CLASS_UNITS = r"(?i)code.table|^(categor|class|code)"
+NO_UNITS = r"(?i)|1|~|-+|none|n/?a|unitless|dimensionless|no.units?|index|flags?|numeric|integer.*"
+
 # What a name, or else a description, implies where no method is stated.
 IMPLIED: dict[Method, tuple[str, str]] = {
     "maximum": (

@@ -11,10 +11,12 @@ import xarray as xr
 from isopleth.config.grids import GridSource
 from isopleth.config.intervals import seconds_in
 from isopleth.data.calendar import DAY, commonest
+from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded.file_variables import FileVariable
 from isopleth.ingest.gridded.inputs import InputFiles
 from isopleth.ingest.gridded.ledger import Ledger
+from isopleth.ingest.gridded.levels import by_variable
 from isopleth.ingest.gridded.plan import StorePlan
 
 _OF_ONE_RUN = {"kind", "files", "period", "storage_options", "origin", "tile"}
@@ -29,8 +31,19 @@ def _hours(variables: Iterable[FileVariable]) -> set[int]:
     return {int(second) for v in variables if v.times is not None for second in np.unique(v.times % DAY)}
 
 
+def _levels_by_variable(channels: Iterable[Channel]) -> dict[str, list[float]]:
+    levels: dict[str, list[float]] = {}
+    for channel in channels:
+        if channel.level is not None:
+            levels.setdefault(channel.variable, []).append(channel.level)
+    return levels
+
+
 def reading_of(plan: StorePlan) -> dict[str, Any]:
-    source, variables = plan.inputs.source, [one.variable for own in plan.fields.values() for one in own]
+    variables = [field.variable for fields in plan.fields.values() for field in fields]
+    source = by_variable(variables, plan.inputs.source)
+    if any(variable.level_supplied for variable in variables):  # new files may not say them either
+        source = source.model_copy(update={"levels": _levels_by_variable(plan.channels)})
     return {
         "settings": source.model_dump(mode="json", exclude_defaults=True, exclude=_OF_ONE_RUN),
         "layouts": sorted(set(map(_layout, variables))),
@@ -68,9 +81,9 @@ def settings_for(
         entries = {entry.partition("=")[0].strip(): entry for entry in settings.get("variables", ())}
         settings["variables"] = [entries.get(name, name) for name in variables]
         wanted = {"level", *variables, *(variable.name for variable in found)}
-        for key in ("units", "cell_methods", "aggregate"):
+        for key in ("units", "cell_methods", "aggregate", "levels"):
             if isinstance(settings.get(key), dict):
-                kept = set(variables) if key == "aggregate" else wanted
+                kept = set(variables) if key in ("aggregate", "levels") else wanted
                 settings[key] = {name: value for name, value in settings[key].items() if name in kept}
     return settings
 

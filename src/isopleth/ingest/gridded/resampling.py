@@ -6,7 +6,7 @@ from isopleth.config.grids import GridSource
 from isopleth.config.intervals import Method, Stamp, seconds_in
 from isopleth.data.calendar import DAY, HOUR, commonest, duration, in_months
 from isopleth.data.vocabulary import VARIABLES
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded.accumulations import CONVENTIONS, Increments, increments
 from isopleth.ingest.gridded.intervals import RecordSeries
 from isopleth.ingest.gridded.merging import UNKNOWN, Merger
@@ -30,7 +30,7 @@ def wanted_method(series: RecordSeries, source: GridSource) -> Method | None:
     if series.method in ("sum", "minimum", "maximum") or (series.method == "mean" and series.step >= DAY):
         return series.method
     implied = VARIABLES[field.name].method if field.name in VARIABLES else None
-    if implied or series.over_interval or field.may_be_total:
+    if implied or series.over_interval or field.may_be_total or field.categorical:
         return implied or series.method
     return (
         source.aggregate
@@ -77,6 +77,11 @@ class Resampled:
             raise IsoplethError(
                 f"{field} has no times within a step of {self.source.every}, so their {wanted} cannot be taken for "
                 f"{field.name}. Give finer data, or say what its values are with `cell_methods`."
+            )
+        if field.categorical and self.longer and wanted in ("mean", "sum"):
+            raise IsoplethError(
+                f"{field} holds class codes, which have no {wanted} over {self.source.every}. Leave it out with "
+                f"`variables`, or sample it with `cell_methods` (--cell-methods {field.name}=point)."
             )
         if (wanted == "sum" and own != "sum") or (
             field.component and wanted in ("sum", "minimum", "maximum")
@@ -129,9 +134,11 @@ class Resampled:
         """The times whose steps it fills; or all, if each of its means or extremes covers another `period`."""
         assert self.found
         if guessed := [own for own in self.series.guessed if own < step]:
-            raise IsoplethError(
+            raise MissingSettingError(
                 f"{self.field} does not say whether a value is the total of all {duration(guessed[0])} since the "
-                f"last, so it cannot be summed over {duration(step)}. {CONVENTIONS}"
+                f"last, so it cannot be summed over {duration(step)}. {CONVENTIONS}",
+                "accumulation",
+                f"{guessed[0]}s",
             )
         whole = times[np.unique(self.found.windows(times, step, self.calendar)[0])]
         if whole.size:
@@ -158,9 +165,12 @@ class Resampled:
         field, own = self.field, self.series.step
         if self.found is None or step is None:
             if field.may_be_total and self.method is None and own and step and own < step:
-                raise IsoplethError(
+                raise MissingSettingError(
                     f"{field} is in {field.units}, and does not say whether it is a total, to be summed over the step "
-                    f"of {duration(step)}, or a state. Set `cell_methods` (--cell-methods {field.name}=sum, or =point)."
+                    f"of {duration(step)}, or a state. Set `cell_methods` "
+                    f"(--cell-methods {field.name}=sum, or =point).",
+                    f"cell_methods.{field.name}",
+                    "sum",
                 )
             table = self.records[np.isin(self.records["end"], times)]
             return _terms(

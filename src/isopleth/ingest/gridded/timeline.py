@@ -10,7 +10,7 @@ from isopleth.config.intervals import Stamp, seconds_in
 from isopleth.data.calendar import DAY, HOUR, Calendar, duration, in_months
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded.intervals import STAMPS, RecordSeries, evident_stamp, series_of, step_of
 from isopleth.ingest.gridded.merging import Layer, Merger
 from isopleth.ingest.gridded.resampling import Resampled, wanted_method
@@ -78,9 +78,11 @@ class Timeline:
                     if placed
                     else f"brought to a step of {self.source.every}"
                 )
-                raise IsoplethError(
+                raise MissingSettingError(
                     f"{one.field} does not say what period each value covers, so it cannot be {why}. {STAMPS}. If "
-                    f"its values are instants, set `cell_methods` (--cell-methods {one.field.name}=point)."
+                    f"its values are instants, set `cell_methods` (--cell-methods {one.field.name}=point).",
+                    "stamp",
+                    "start",
                 )
         return series
 

@@ -187,22 +187,6 @@ def _bounds(
     return None
 
 
-def dated_by_attributes(dataset: xr.Dataset) -> xr.Dataset | None:
-    """A file of one time that gives its date only in its attributes, with that date as a coordinate."""
-    if any(v.ndim <= 2 and holds_dates(spelled_dates(str(name), v)) for name, v in dataset.variables.items()):
-        return None
-    texts = [str(dataset.attrs.get(f"time_coverage_{end}")) for end in ("start", "end")]
-    start, end = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_convert(None).values
-    if np.isnat(start):
-        return None
-    dated = dataset.assign_coords(valid_time=start)
-    return (
-        dated.assign_coords(valid_time_bounds=("bounds_", [start, end]))
-        if end - start > np.timedelta64(29, "m")
-        else dated
-    )
-
-
 def find_records(
     dataset: xr.Dataset, coords: dict[str, xr.Variable], given: str | None, calendar: str | None
 ) -> Records | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from isopleth.data.grid import unit_vectors
 from isopleth.data.variables import Channel
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded.fields import Field
 from isopleth.ingest.gridded.file_variables import Mesh
 from isopleth.ingest.gridded.inputs import InputFiles
@@ -94,9 +94,11 @@ def rotations(inputs: InputFiles, channels: dict[Channel, list[Layer]]) -> list[
     def needs_turning(field: Field) -> bool:
         along = _along_grid(field, inputs.source.winds)
         if along is None and turn(field.variable.mesh) > _DOUBT:
-            raise IsoplethError(
+            raise MissingSettingError(
                 f"{field} is on a projected grid, and does not say whether it lies along the grid's axes or points "
-                "east and north. Set `winds` to grid or earth (--set winds=grid)."
+                "east and north. Set `winds` to grid or earth (--set winds=grid).",
+                "winds",
+                "grid",
             )
         return bool(along and turn(field.variable.mesh) > 1e-4)
 
