@@ -1,5 +1,6 @@
 """Writing that either finishes or leaves what was there, and the locks and hashes of files."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -14,7 +15,12 @@ from typing import Any
 
 from isopleth.errors import IsoplethError
 
-_LOCK, _REPLACED = ".lock", ".replaced"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+# Within a scratch folder.
+_LOCK = ".lock"
+_REPLACED = ".replaced"
+_PROBE = ".probe"
 
 
 def remove(path: Path) -> None:
@@ -80,7 +86,8 @@ def scratch_beside(path: Path) -> Iterator[Path]:
         try:
             yield folder
         except Exception as error:
-            if not isinstance(error, IsoplethError):
+            *_, first_error = causes(error)
+            if not isinstance(first_error, IsoplethError):
                 _blame_the_disk(folder, path)
             raise
         finally:
@@ -88,14 +95,23 @@ def scratch_beside(path: Path) -> Iterator[Path]:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An exception, the one that was being handled when it was raised, and so on back to the first."""
+    while error:
+        yield error
+        error = error.__context__
+
+
 def _blame_the_disk(folder: Path, path: Path) -> None:
     """HDF5 and tensorstore report a full disk in words of their own. A plain write gives the system's."""
     try:
-        written = [file for file in folder.rglob("*") if file.is_file()]
-        with max(written, key=lambda file: file.stat().st_size, default=folder / _LOCK).open("ab") as file:
-            file.write(bytes(2**24))
+        sizes = [file.stat().st_size for file in folder.rglob("*") if file.is_file()]
+        with (folder / _PROBE).open("wb") as probe:
+            probe.seek(max(sizes, default=0))  # so that it also meets a limit on a file's size
+            probe.write(bytes(2**24))
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        if error.errno in NO_ROOM:
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 @contextmanager
@@ -114,8 +130,13 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def overlaps(first: Path, second: Path) -> bool:
     """Whether two paths are one file, or one lies inside the other, through any links."""
-    pairs = [(a, b) for a, b in [(first, second), (second, first)] if a.exists()]
-    return any(other.exists() and a.samefile(other) for a, b in pairs for other in (b, *b.resolve().parents))
+    return _holds(first, second) or _holds(second, first)
+
+
+def _holds(outer: Path, inner: Path) -> bool:
+    if not outer.exists():
+        return False
+    return any(path.exists() and outer.samefile(path) for path in (inner, *inner.resolve().parents))
 
 
 def sha256(path: Path) -> str:

@@ -12,6 +12,7 @@ import typer
 
 from isopleth.cli import apply, assimilate, data, downscale, init, score, study
 from isopleth.errors import IsoplethError
+from isopleth.interrupts import safe_interrupts
 from isopleth.remote import scrub
 
 app = typer.Typer(
@@ -57,16 +58,23 @@ app.command()(study.stage)
 app.command(hidden=True)(study.serve_stages)
 
 
+def _print_without_secrets(_kind: object, error: BaseException, _traceback: object) -> None:
+    print(scrub("".join(traceback.format_exception(error))), file=sys.stderr)
+
+
 def main() -> None:
     atexit.register(gc.freeze)  # a last collection among torch's objects would cost every job a second
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale has no °
-    sys.excepthook = lambda *fault: print(scrub("".join(traceback.format_exception(*fault))), file=sys.stderr)
+    sys.excepthook = _print_without_secrets
     logging.basicConfig(format="%(message)s")
     logging.getLogger("isopleth").setLevel(logging.INFO)
     try:
-        app(prog_name="isopleth")
+        with safe_interrupts():
+            app(prog_name="isopleth")
     except IsoplethError as error:
         sys.exit(scrub(f"Error: {error}"))
     except OSError as error:  # a full disk, a folder that cannot be written
-        sys.exit(scrub(f"Error: {f'{error.filename}: {error.strerror}' if error.filename else error}."))
+        if error.filename:
+            sys.exit(scrub(f"Error: {error.filename}: {error.strerror}."))
+        sys.exit(scrub(f"Error: {error}."))

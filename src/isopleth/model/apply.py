@@ -4,7 +4,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,12 +22,13 @@ from isopleth.data.prediction_files import write_predictions
 from isopleth.data.prediction_tables import write_table
 from isopleth.data.time_axis import TimeAxis
 from isopleth.errors import IsoplethError, suggest
-from isopleth.files import overlaps, scratch_beside
+from isopleth.files import scratch_beside
 from isopleth.ingest.given import Given, NewData
 from isopleth.model.loaded import ModelSource, flushed_denormals, open_model
 from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.saved import SavedModel
+from isopleth.outputs import guard_output
 from isopleth.remote import scrub
 
 log = logging.getLogger(__name__)
@@ -70,17 +71,21 @@ class Application:
         ):
             raise IsoplethError(f"{out} must end in .nc for NetCDF or .zarr for Zarr, or in .csv with --at.")
         model = open_model(self.model, self.network)
-        files = [Path(item) for items in given.values() for item in items if isinstance(item, str)]
-        for output in (out, *more):
-            _check_output(output, self.overwrite, [*filter(None, [model.path]), *files])
         if model.card.task != task:
             raise IsoplethError(f"{model.path} was trained to {model.card.task}, so it cannot {task}.")
-        model.tile, reading = self.tile, model.card.reading
-        with (
-            scratch_beside(out) as scratch,
-            flushed_denormals(),
-            _warning_once(logging.getLogger("isopleth.ingest.gridded.timeline")),
-        ):  # beside it there is room for data of this size
+        model.tile = self.tile
+        reading = model.card.reading
+        files = [Path(item) for items in given.values() for item in items if isinstance(item, str)]
+        if model.path:
+            files.append(model.path)
+        with ExitStack() as held:
+            for output in (*more, out):
+                held.enter_context(
+                    guard_output(output, files, overwrite=self.overwrite, replaceable=_is_file_or_zarr)
+                )
+            scratch = held.enter_context(scratch_beside(out))  # there is room there for data of this size
+            held.enter_context(flushed_denormals())
+            held.enter_context(_warning_once(logging.getLogger("isopleth.ingest.gridded.timeline")))
             try:
                 yield model, NewData(given, self.settings or {}, scratch, **self.allowed, reading=reading)
             except IsoplethError as error:
@@ -106,14 +111,8 @@ def _warning_once(logger: logging.Logger) -> Iterator[None]:
         logger.removeFilter(is_new)
 
 
-def _check_output(out: Path, overwrite: bool, inputs: Sequence[Path]) -> None:
-    for path in inputs:
-        if overlaps(out, path):
-            raise IsoplethError(f"The output {out} would write over the input {path}. Choose another output.")
-    if out.exists() and not overwrite:
-        raise IsoplethError(f"{out} already exists. Pass --overwrite to replace it.")
-    if out.is_dir() and not (out.suffix == ".zarr" and is_zarr(out)):
-        raise IsoplethError(f"{out} is a folder that holds something else, so it is not replaced.")
+def _is_file_or_zarr(out: Path) -> bool:
+    return out.is_file() or (out.suffix == ".zarr" and is_zarr(out))
 
 
 def _with_names(message: str, scratch: Path, inputs: Mapping[str, Sequence[Given]]) -> str:
