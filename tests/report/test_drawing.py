@@ -12,7 +12,7 @@ from isopleth.data.writer import write_store
 from isopleth.report.atlas import Atlas, frame_round
 from isopleth.report.coastlines import coasts_of
 from isopleth.report.tables import note_tables, record_table
-from isopleth.verify.metrics_file import in_words
+from isopleth.verify.wording import in_words
 
 
 def coast(path, grid, static=None, origin="real"):

@@ -15,9 +15,9 @@ from isopleth.data.grid import Grid
 from isopleth.data.store import Store
 from isopleth.data.writer import write_store
 from isopleth.files import write_json
-from isopleth.report.cases import Predicted, read_cases
+from isopleth.report.cases import CaseReader, read_cases
 from isopleth.report.page import write_report
-from isopleth.verify.aligned import Aligned
+from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.score_sums import ScoreSums
 
 AWKWARD = """<img src=x id="planted"> & 'a' $\\frac$ {{ 7 * 7 }} é"""
@@ -155,8 +155,10 @@ def test_an_ensemble_at_stations_with_feedback(tmp_path):
 def test_the_worst_case_is_shown_beside_a_typical_one(tmp_path):
     study = Study(tmp_path, test_end="2020-03-23T00:00")
     study.add({"model": study.truth + np.float32([2, 9, 1, 3, 4]).reshape(5, 1, 1, 1)}).evaluate()
-    aligned = Aligned({"model": study.layout.prediction("main")}, Store(study.layout.store("truth")), None)
-    cases = read_cases([Predicted(aligned)], ScoreSums.read(study.layout.sums / "main.0h.npz"), ["msl"])
+    aligned = AlignedPredictions(
+        {"model": study.layout.prediction("main")}, Store(study.layout.store("truth")), None
+    )
+    cases = read_cases([CaseReader(aligned)], ScoreSums.read(study.layout.sums / "main.0h.npz"), ["msl"])
     assert {case.title: round((case.predicted - case.true).mean()) for case in cases} == {
         "msl, typical: 2020-03-22 18:00": 3,
         "msl, worst: 2020-03-22 06:00": 9,

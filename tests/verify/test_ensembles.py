@@ -17,8 +17,8 @@ from isopleth.verify import records
 from isopleth.verify.compare import compare
 from isopleth.verify.indices import Days
 from isopleth.verify.pair import Truth
-from isopleth.verify.scorer import Scorer, _spacing_km
-from isopleth.verify.spectra import Rings
+from isopleth.verify.scorer import Scorer
+from isopleth.verify.spectra import Rings, spacing_km
 
 WEIGHTS = xr.DataArray(np.cos(np.deg2rad(GRID.y)), dims="y")
 
@@ -92,7 +92,7 @@ def test_a_calibrated_ensemble_of_any_size_has_the_spread_of_its_error(scored, m
 def test_spectra_are_of_the_members_and_not_of_their_mean(scored):
     study, members, metrics = scored
     truth = Truth(study.truth[:, 2:3], GRID.weights)
-    rings = Rings(GRID.shape, _spacing_km(GRID))
+    rings = Rings(GRID.shape, spacing_km(GRID))
     expected = np.mean([rings.power(member[:, 2:3], truth)[0] for member in members], 0) / len(study.truth)
     assert find(metrics["spectra"], variable="msl")["power"]["model"] == pytest.approx(expected, rel=1e-3)
 

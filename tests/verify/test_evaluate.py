@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import shapely
 from verify.toy_study import CHANNELS, GRID, Study, find
 
 from isopleth.config.layout import forecasts_from
@@ -141,3 +142,26 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "metrics.json").write_text('{"format": 99}')
     with pytest.raises(IsoplethError, match="format 99"):
         print_table(tmp_path / "metrics.json")
+
+
+def test_means_over_areas_are_scored_apart(study, capsys):
+    boxes = {"west": [-13, 39, -1, 51], "east": [9, 39, 19, 51]}
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"name": name},
+            "geometry": shapely.geometry.mapping(shapely.box(*box)),
+        }
+        for name, box in boxes.items()
+    ]
+    path = study.layout.root / "areas.geojson"
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    stripes = np.float32(5) * (-1) ** np.arange(len(GRID.x)) * (GRID.x < 0)  # which cancel in the west
+    study.add({"model": study.truth + stripes + np.where(GRID.x < 0, 1, 3), "ridge": study.truth + 4})
+    study.entries[0] = study.entries[0].model_copy(update={"areas": path})
+    metrics = study.evaluate()
+    rmse = [find(metrics["areas"], area=name, variable="t", level=500)["value"] for name in boxes]
+    assert rmse == pytest.approx([1, 3], rel=1e-4)
+    assert metrics["area_verdicts"][0]["change"] == pytest.approx(5**0.5 / 4 - 1, abs=1e-3)
+    assert find(metrics["area_scores"], method="ridge", metric="wettest_day")["truth"] > 0
+    assert "over areas" in capsys.readouterr().out and (study.layout.root / "areas.csv").exists()

@@ -77,3 +77,31 @@ def test_a_sure_change_within_one_per_cent_is_level(ratio, outcome):
     ours, theirs = ({"weight": np.ones((100, 1)), "squared_error": k**2 * weather} for k in (ratio, 1))
     [record] = changes(RMSE, ours, theirs, Resampling.of(np.arange(100) * 21600, Evaluation(), 0))
     assert record["outcome"] == outcome and record["low"] * record["high"] > 0
+
+
+def compared_at_stations(stations, times=60, trials=400):
+    """As `compared`, where each method is better at some stations than at others. With and without their sums."""
+    random = np.random.default_rng(0)
+    squares = [
+        scale**2
+        * np.exp(0.4 * random.normal(size=(stations, trials)) + 0.2 * random.normal(size=(times, 1, trials)))
+        for scale in (0.9, 1.0)
+    ]
+    by_time, by_station = (
+        [{"weight": np.ones_like(x).sum(axis), "squared_error": x.sum(axis)} for x in squares]
+        for axis in (1, 0)
+    )
+    resampling = Resampling.of(np.arange(times) * 86400, Evaluation(bootstrap_samples=200), 0)
+    return changes(RMSE, *by_time, resampling, by_station), changes(RMSE, *by_time, resampling)
+
+
+@pytest.mark.parametrize("stations", [3, 10, 50])
+def test_intervals_cover_the_choice_of_stations(stations):
+    with_stations, times_alone = compared_at_stations(stations)
+    assert 0.92 <= coverage(with_stations) <= 0.99
+    assert coverage(times_alone) < 0.8
+
+
+def test_two_stations_get_the_interval_of_their_times():
+    with_stations, times_alone = compared_at_stations(2, trials=3)
+    assert with_stations == times_alone

@@ -54,3 +54,12 @@ def test_what_training_never_saw_is_left_out_for_all_and_counted(tmp_path, capsy
         IsoplethError, match=f"is missing or infinite at {'station b' if stations else '44°N'}"
     ):
         study.evaluate()
+
+
+def test_a_win_at_one_station_alone_is_not_clear(tmp_path, capsys):
+    study = Study(tmp_path, stations=True)
+    theirs = study.truth + np.float32([1, 1, 1, 1, 1, 3])
+    metrics = study.add({"model": study.truth + np.float32(1.01), "oi": theirs}, task="assimilate").evaluate()
+    [verdict] = metrics["verdicts"]
+    assert (verdict["stations"], verdict["outcome"]) == (6, "unclear") and verdict["change"] < -0.3
+    assert find(metrics["comparisons"], variable="t2m", metric="mae")["outcome"] == "unclear"

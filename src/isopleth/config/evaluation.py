@@ -38,6 +38,10 @@ class Evaluation(Section):
         description="By variable or field, the values for which Brier scores are given, in K, Pa, or mm over a step.",
     )
 
+    areas: Path | None = Field(
+        None,
+        description="GeoJSON, a GeoPackage or a shapefile of areas, such as catchments, whose means are scored too.",
+    )
     metrics: dict[Name, Own] = Field(
         {},
         description="Errors of your own, by name: each `module:name` of a function of a prediction and the truth.",
@@ -73,6 +77,7 @@ class Scored(Section):
     model_dir: Path
     sources: dict[str, str]  # the kind of each source that it depends on
     climatology: Path
+    areas: Path | None = None  # `evaluation.areas`, from data_dir
     adds_detail: bool = False
     train: Train = Train()
     differs: dict[str, Any] = {}  # the settings that make it a variant, by dotted key

@@ -21,8 +21,10 @@ def frame_round(points: Points) -> Grid:
     """A grid that holds the stations with a margin, whichever side of 0° or 180° they lie on."""
     east = np.sort(points.longitude % 360)
     west = east[(np.diff(east, append=east[0] + 360).argmax() + 1) % len(east)]
-    west -= 360 * (west > 180)
-    longitude, latitude = (points.longitude - west + 1e-9) % 360 + west, points.latitude
+    if west > 180:
+        west -= 360
+    longitude = (points.longitude - west + 1e-9) % 360 + west
+    latitude = points.latitude
     margin = max(0.08 * np.ptp(longitude), 0.08 * np.ptp(latitude), 0.2)
     y = np.linspace(max(latitude.min() - margin, -90), min(latitude.max() + margin, 90), 100)
     margin = min(margin, (356 - np.ptp(longitude)) / 2)
@@ -35,7 +37,9 @@ class Atlas:
     def __init__(self, domain: Domain, coasts: np.ndarray) -> None:
         self.points = domain if isinstance(domain, Points) else None
         grid = frame_round(domain) if isinstance(domain, Points) else domain
-        self.grid, self.y, self.x = grid, edges(grid.y), edges(grid.x)
+        self.grid = grid
+        self.y = edges(grid.y)
+        self.x = edges(grid.x)
         self.stations = [*self.place(domain.latitude, domain.longitude)] if self.points else []
         x, y = self.place(coasts[:, 1], coasts[:, 0])
         x[1:][np.abs(np.diff(x)) > np.ptp(self.x) / 2] = np.nan  # where a coast wraps round the globe
@@ -47,7 +51,8 @@ class Atlas:
 
     def place(self, latitude: np.ndarray, longitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points along the grid's axes, x first; NaN outside."""
-        cells, known = np.full((2, len(latitude)), np.nan), np.isfinite(latitude)
+        cells = np.full((2, len(latitude)), np.nan)
+        known = np.isfinite(latitude)
         if known.any():
             cells[:, known] = self.grid.locate(latitude[known], longitude[known])
         y, x = (
@@ -77,8 +82,9 @@ class Atlas:
             image = axes.pcolorfast(self.x, self.y, np.ma.masked_invalid(values), **scale)
         axes.plot(*self.coast, color="#777777" if self.points else "black", linewidth=0.45)
         axes.set_facecolor("white" if self.points else MISSING)
-        for axis in () if ticks and not self.grid.projected else (axes.xaxis, axes.yaxis):
-            axis.set_visible(False)
+        if self.grid.projected or not ticks:
+            axes.xaxis.set_visible(False)
+            axes.yaxis.set_visible(False)
         if ticks and self.grid.projected:
             self._graticule(axes)
         elif ticks:
@@ -110,13 +116,18 @@ def _degrees(value: float, sides: str) -> str:
 class Sheet:
     """Rows of maps, each with colour bars below it."""
 
-    LEFT, GAP, ABOVE, BELOW = 0.45, 0.12, 0.3, 0.75  # inches
+    # Margins, in inches.
+    LEFT = 0.45
+    GAP = 0.12
+    ABOVE = 0.3
+    BELOW = 0.75
 
     def __init__(
         self, rows: int, columns: int, aspect: float, gap: float = GAP, headed: bool = False
     ) -> None:
-        self.above = self.ABOVE + 0.2 * headed
-        self.gap, self.width = gap, min((WIDTH - self.LEFT) / columns - gap, 3.4)
+        self.above = self.ABOVE + 0.2 if headed else self.ABOVE
+        self.gap = gap
+        self.width = min((WIDTH - self.LEFT) / columns - gap, 3.4)
         self.height = self.width * aspect
         self.pitch = self.above + self.height + self.BELOW
         self.figure = Figure(figsize=(self.LEFT + columns * (self.width + gap), rows * self.pitch))
@@ -136,7 +147,8 @@ class Sheet:
         return axes
 
     def bar(self, row: int, column: int, image: ScalarMappable, label: str, span: int = 1) -> None:
-        left, width = self.LEFT + column * (self.width + self.gap), span * (self.width + self.gap) - self.gap
+        left = self.LEFT + column * (self.width + self.gap)
+        width = span * (self.width + self.gap) - self.gap
         axes = self._axes(left + 0.15, (row + 1) * self.pitch - self.BELOW + 0.22, width - 0.3, 0.09)
         self.figure.colorbar(image, axes, orientation="horizontal", ticks=MaxNLocator(2 + 2 * span))
         axes.yaxis.set_visible(False)

@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +49,7 @@ def quantile_plots(records: Sequence[Record], methods: Sequence[str]) -> Figure:
                 record["quantiles"]["truth"],
                 values,
                 label=method,
-                marker="." * (method == "model"),
+                marker="." if method == "model" else "",
                 **styles[method],
             )
         axes.set(title=field_name(record), xlabel=f"truth ({record['units']})", ylabel="prediction")
@@ -64,7 +65,8 @@ def rank_histograms(records: Sequence[Record], rivals: Mapping[str, str], method
     for axes, record in zip(grid, records, strict=True):
         for method, shares in record["shares"].items():
             if method in ("model", rivals.get(field_name(record))):
-                x, y = np.linspace(0, 1, len(shares) + 1), np.multiply([*shares, shares[-1]], len(shares))
+                x = np.linspace(0, 1, len(shares) + 1)
+                y = np.multiply([*shares, shares[-1]], len(shares))
                 axes.step(x, y, where="post", label=method, **styles[method])
         axes.axhline(1, color="black", linewidth=0.6)
         axes.set(title=field_name(record), xlabel="rank of the truth", ylabel="relative frequency")
@@ -85,17 +87,19 @@ def time_series(
         k = [channel.name for channel in sums.channels].index(field)
         known = np.flatnonzero(sums.sums["model"]["weight"][:, k])
         part = sums.during(known[max((len(known) - MOST_TIMES) // 2, 0) :][:MOST_TIMES])
-        own, x = part.sums["model"], np.arange(len(part.times))
-        weight, true = own["weight"][:, k], own["true"][:, k]
+        model = part.sums["model"]
+        x = np.arange(len(part.times))
+        weight = model["weight"][:, k]
+        true = model["true"][:, k]
         axes.plot(true / weight, label="truth", color="black", linewidth=1.4)
         for method in filter(None, ("model", rivals.get(field))):
             values = (true + part.sums[method]["error"][:, k]) / weight
             axes.plot(values, label=method, **styles[method])[0].set_linewidth(1.2)
-        if "lowest_member" in own:
-            ends = (own[name][:, k] / weight for name in ("lowest_member", "highest_member"))
-            axes.fill_between(x, *ends, color=styles["model"]["color"], alpha=0.2, linewidth=0)
-        ticks = x[:: -(-len(x) // 6)]
-        axes.set_xticks(ticks, [sums.calendar.text(time) for time in part.times[ticks]])
+        if "lowest_member" in model:
+            lowest, highest = (model[name][:, k] / weight for name in ("lowest_member", "highest_member"))
+            axes.fill_between(x, lowest, highest, color=styles["model"]["color"], alpha=0.2, linewidth=0)
+        ticks = x[:: ceil(len(x) / 6)]
+        axes.set_xticks(ticks, [sums.label(time, sums.channels[k]) for time in part.times[ticks]])
         axes.set(title=field, ylabel=sums.channels[k].units)
         axes.locator_params("y", nbins=5)
     add_legend(figure)
@@ -140,8 +144,8 @@ def spectra(records: Sequence[Record], methods: Sequence[str]) -> Figure:
 
 def _series(records: Sequence[Record], event: str, key: str) -> np.ndarray:
     """Steps and values, averaged down to a few hundred points. After a resume, the later record counts."""
-    found = {r["step"]: r[key] for r in records if r.get("event") == event and r.get(key) is not None}
-    points = np.array(sorted(found.items()), float).reshape(-1, 2)
+    by_step = {r["step"]: r[key] for r in records if r.get("event") == event and r.get(key) is not None}
+    points = np.array(sorted(by_step.items()), float).reshape(-1, 2)
     if len(points) > MOST_POINTS:
         points = np.array([part.mean(0) for part in np.array_split(points, MOST_POINTS)])
     return points.T
@@ -163,8 +167,9 @@ def training_curves(logs: Mapping[str, Path], exported: int | None) -> Figure:
             axes.plot(steps, values, marker=marker, markersize=3, label=label, **styles[label])
             axes.set(title=title, xlabel="step")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    for axes in grid if exported is not None else ():
-        axes.axvline(exported or 0, color="black", linewidth=0.9, label=f"exported: step {exported:,}")
+    if exported is not None:
+        for axes in grid:
+            axes.axvline(exported, color="black", linewidth=0.9, label=f"exported: step {exported:,}")
     add_legend(figure)
     return figure
 
@@ -174,20 +179,17 @@ def skill_by_step(steps: Sequence[Record]) -> Figure:
     figure, grid = panels(len(names))
     styles = line_styles(field["reference"] for step in steps for field in step["fields"])
     for axes, name in zip(grid, names, strict=True):
-        own = {step["step"]: field for step in steps for field in step["fields"] if field["field"] == name}
-        metric, units, rival = (own[max(own)][key] for key in ("metric", "units", "reference"))
-        axes.plot(
-            list(own),
-            [x[metric] for x in own.values()],
-            marker="o",
-            markersize=3,
-            label="model",
-            **styles["model"],
-        )
-        axes.axhline(own[max(own)][f"reference_{metric}"], label=rival, **styles[rival])
+        by_step = {
+            step["step"]: field for step in steps for field in step["fields"] if field["field"] == name
+        }
+        last = by_step[max(by_step)]
+        metric = last["metric"]
+        scores = [field[metric] for field in by_step.values()]
+        axes.plot(list(by_step), scores, marker="o", markersize=3, label="model", **styles["model"])
+        axes.axhline(last[f"reference_{metric}"], label=last["reference"], **styles[last["reference"]])
         for step in (step["step"] for step in steps if step["exported"]):
             axes.axvline(step, color="black", linewidth=0.9, label=f"exported: step {step:,}")
-        axes.set(title=name, xlabel="step", ylabel=f"{metric.upper()} ({units})")
+        axes.set(title=name, xlabel="step", ylabel=f"{metric.upper()} ({last['units']})")
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     add_legend(figure)
     return figure

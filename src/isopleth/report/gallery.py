@@ -27,7 +27,8 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
 }
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, OTHERS = "#0072B2", ("#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#777777")
+BLUE = "#0072B2"
+OTHERS = ("#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#777777")
 DASHES = ("--", "-.", ":", "-")
 
 
@@ -67,9 +68,10 @@ def line_styles(labels: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 def panels(count: int, most_columns: int = 4, wide: bool = False) -> tuple[Figure, list[Axes]]:
     """Axes for line plots, with room for a legend below. Margins are fixed, since measuring them is slow."""
-    rows = -(-count // most_columns)
-    columns = -(-count // rows)
-    width, height = (WIDTH if columns > 1 or wide else WIDTH / 2), 3.0 * rows + 0.4
+    rows = ceil(count / most_columns)
+    columns = ceil(count / rows)
+    width = WIDTH if columns > 1 or wide else WIDTH / 2
+    height = 3.0 * rows + 0.4
     figure = Figure(figsize=(width, height))
     margins = {
         "left": 0.8 / width,

@@ -1,6 +1,7 @@
 """The page's maps: cases, errors over the whole period, stations' feedback, and experiments' fields."""
 
 from collections.abc import Mapping, Sequence
+from math import ceil
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,7 +17,10 @@ MOST_LABELLED = 3  # of the worst stations
 
 def _limits(*fields: np.ndarray) -> tuple[float, float]:
     known = np.concatenate([field[np.isfinite(field)] for field in fields])
-    low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
+    if not known.size:
+        return 0.0, 1.0
+    low = float(known.min())
+    high = float(known.max())
     return low, high if high > low else low + 1
 
 
@@ -28,27 +32,31 @@ def _symmetric(field: np.ndarray, share: float = 1) -> tuple[float, float]:
 
 
 def _shown(case: Case, with_input: bool) -> dict[str, np.ndarray | None]:
-    shown = {"no such input" if case.given is None else "input": case.given} if with_input else {}
+    """The fields that share a scale, by their titles."""
+    shown: dict[str, np.ndarray | None] = {}
+    if with_input:
+        shown["no such input" if case.input is None else "input"] = case.input
+    if not len(case.members):
+        return shown | {"prediction": case.predicted, "truth": case.true}
     shown |= {f"member {k}": member for k, member in enumerate(case.members)}
-    mean = "ensemble mean" if len(case.members) else "prediction"
-    return shown | (
-        {"truth": case.true, mean: case.predicted}
-        if len(case.members)
-        else {mean: case.predicted, "truth": case.true}
-    )
+    return shown | {"truth": case.true, "ensemble mean": case.predicted}
 
 
 def case_maps(atlas: Atlas, cases: Sequence[Case]) -> Figure:
     """A row a case: input, members, prediction and truth on one scale, then the error and its estimate."""
-    with_input = any(case.given is not None for case in cases)
+    with_input = any(case.input is not None for case in cases)
     shared = len(_shown(cases[0], with_input))
     sheet = Sheet(len(cases), shared + 1 + (cases[0].spread is not None), atlas.aspect, headed=True)
     for row, case in enumerate(cases):
-        shown, channel, units = _shown(case, with_input), case.channel, case.channel.units
+        shown = _shown(case, with_input)
+        channel = case.channel
+        units = channel.units
         limits = _limits(*(values for values in shown.values() if values is not None))
-        error, colours = case.predicted - case.true, "YlGnBu" if channel.rain else "viridis"
+        error = case.predicted - case.true
+        colours = "YlGnBu" if channel.rain else "viridis"
         if channel.quantity.kind == "angle":
-            error, colours = (error + 180) % 360 - 180, "twilight"
+            error = (error + 180) % 360 - 180
+            colours = "twilight"
         sheet.heading(row, case.title)
         for column, (title, values) in enumerate(shown.items()):
             values = np.full(error.shape, np.nan) if values is None else values
@@ -91,7 +99,8 @@ def feedback_maps(stations: Mapping[str, Sequence[Record]], coasts: np.ndarray) 
     atlases = [Atlas(Points(*(column(rows, key) for key in keys)), coasts) for rows in stations.values()]
     sheet = Sheet(1, len(stations), atlases[0].aspect, gap=0.45)
     for k, (atlas, (variable, rows)) in enumerate(zip(atlases, stations.items(), strict=True)):
-        axes, bias = sheet.panel(0, k, variable), column(rows, "background_bias")
+        axes = sheet.panel(0, k, variable)
+        bias = column(rows, "background_bias")
         image = atlas.draw(axes, bias, "RdBu_r", _symmetric(bias), ticks=True)
         for row, *place in zip(rows[:MOST_LABELLED], *atlas.stations, strict=False):
             axes.annotate(row["station"][:20], tuple(place), (4, 4), textcoords="offset points", fontsize=8)
@@ -100,7 +109,8 @@ def feedback_maps(stations: Mapping[str, Sequence[Record]], coasts: np.ndarray) 
 
 
 def _grid_of(record: Record) -> Grid:
-    latitude, longitude = np.array(record["latitude"], float), np.array(record["longitude"], float)
+    latitude = np.array(record["latitude"], float)
+    longitude = np.array(record["longitude"], float)
     if latitude.ndim == 1:
         return Grid(latitude, longitude)
     rows, columns = (np.arange(size, dtype=float) for size in latitude.shape)
@@ -111,7 +121,7 @@ def experiment_maps(records: Sequence[Record], coasts: np.ndarray) -> Figure:
     """Signed fields, such as increments, with marked points."""
     atlases = [Atlas(_grid_of(record), coasts) for record in records]
     columns = 2 if len(records) == 4 else min(len(records), 3)
-    sheet = Sheet(-(-len(records) // columns), columns, atlases[0].aspect, gap=0.45)
+    sheet = Sheet(ceil(len(records) / columns), columns, atlases[0].aspect, gap=0.45)
     for k, (atlas, record) in enumerate(zip(atlases, records, strict=True)):
         values = np.array(record["values"], float)
         axes = sheet.panel(*divmod(k, columns), record.get("title", ""))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jinja2
 import matplotlib.style
+import numpy as np
 import yaml
 
 from isopleth.config.evaluation import Scored
@@ -13,23 +14,28 @@ from isopleth.config.layout import Layout
 from isopleth.data.series import open_series
 from isopleth.data.store import Store
 from isopleth.files import atomic, read_json
-from isopleth.report import tables
-from isopleth.report.cases import Predicted
-from isopleth.report.chapters import Author, Subject
+from isopleth.report.cases import CaseReader
+from isopleth.report.chapters import Chapter, Subject, experiment_chapter, model_chapter
+from isopleth.report.coastlines import coasts_of
 from isopleth.report.gallery import STYLE, Gallery
-from isopleth.report.tables import Table
+from isopleth.report.tables import Table, record_table
 from isopleth.report.verdict import verdict_on
-from isopleth.verify.aligned import Aligned
+from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.metrics_file import Record, read_metrics
 
+TRAINING_KEYS = ("iterations", "final_loss", "world_size", "resumed_from", "code_changes")
 
-def _predicted(entry: Scored, with_input: bool) -> Predicted:
+
+def _case_reader(entry: Scored, with_input: bool) -> CaseReader:
+    """The input of a forecast is the truth at its start."""
     truth = open_series(entry.store, entry.window)
-    aligned = Aligned({"model": entry.methods["model"]}, truth, entry.splits)
-    given = (
-        open_series(entry.shown_input) if entry.shown_input else truth if aligned.model.lead_hours else None
-    )
-    return Predicted(aligned, given if with_input and isinstance(given, Store) else None)
+    aligned = AlignedPredictions({"model": entry.methods["model"]}, truth, entry.splits)
+    shown = None
+    if with_input and entry.shown_input:
+        shown = open_series(entry.shown_input)
+    elif with_input and aligned.model.lead_hours:
+        shown = truth
+    return CaseReader(aligned, shown if isinstance(shown, Store) else None)
 
 
 def write_report(layout: Layout, entries: Sequence[Scored], *, experiments: Mapping[str, Path]) -> None:
@@ -39,36 +45,56 @@ def write_report(layout: Layout, entries: Sequence[Scored], *, experiments: Mapp
         families.setdefault(entry.family, []).append(entry)
     subjects = []
     for first, *seeds in families.values():
-        folders = {"model": first.model_dir} | {f"seed {entry.seed}": entry.model_dir for entry in seeds}
-        if "control" in first.methods:
-            folders["control"] = layout.model_dir(first.methods["control"].stem)
-        own = first.name not in experiments  # an experiment trains nothing, and does not keep its inputs
-        predicted = [_predicted(entry, own) for entry in first.folds or [first]]
-        subjects.append(Subject(first.name, predicted, folders if own and not first.folds else {}))
+        is_trained = (
+            first.name not in experiments
+        )  # an experiment trains nothing, and does not keep its inputs
+        folders = {}
+        if is_trained and not first.folds:
+            folders = {"model": first.model_dir} | {f"seed {entry.seed}": entry.model_dir for entry in seeds}
+            if "control" in first.methods:
+                folders["control"] = layout.model_dir(first.methods["control"].stem)
+        readers = [_case_reader(entry, is_trained) for entry in first.folds or [first]]
+        subjects.append(Subject(first.name, readers, folders))
     write_page(layout, subjects, experiments)
+
+
+def _chapters(
+    layout: Layout,
+    metrics: Record,
+    subjects: Sequence[Subject],
+    experiments: Mapping[str, Path],
+    gallery: Gallery,
+) -> list[Chapter]:
+    coasts: dict[str, np.ndarray] = {}  # by the name of the truth
+    chapters = {}
+    for subject in subjects:
+        truth = metrics["models"][subject.name]["truth"]
+        if truth not in coasts:
+            coasts[truth] = coasts_of(subject.readers[0].aligned.truth)
+        chapters[subject.name] = model_chapter(subject, layout, metrics, gallery, coasts[truth])
+    for name, path in experiments.items():
+        model = metrics["models"][name.rpartition(".")[0]]
+        chapter = experiment_chapter(name, read_json(path), model, gallery, coasts[model["truth"]])
+        if name in chapters:  # it is also scored, as cycling is
+            chapters[name].text += f" {chapter.text}"
+            chapters[name].parts = chapter.parts | chapters[name].parts
+        else:
+            chapters[name] = chapter
+    return list(chapters.values())
 
 
 def write_page(layout: Layout, subjects: Sequence[Subject], experiments: Mapping[str, Path]) -> None:
     """Write the page, and each of its figures as PNG and PDF."""
     metrics = read_metrics(layout.metrics)
+    provenance = metrics["provenance"]
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string((files("isopleth.report") / "page.html").read_text("utf-8"))
     with atomic(layout.figures) as folder, matplotlib.style.context(["default", STYLE]):
         folder.mkdir()
-        author = Author(layout, metrics, Gallery(folder))
-        chapters = {subject.name: author.model(subject) for subject in subjects}
-        for name, path in experiments.items():
-            chapter = author.experiment(name, read_json(path))
-            if name in chapters:  # it is also scored, as cycling is
-                chapters[name].text += f" {chapter.text}"
-                chapters[name].parts = chapter.parts | chapters[name].parts
-            else:
-                chapters[name] = chapter
-
-        provenance = metrics["provenance"]
-        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-        page = environment.from_string((files("isopleth.report") / "page.html").read_text("utf-8")).render(
+        page = template.render(
             name=provenance.get("name", layout.root.name),
             verdicts=[verdict_on(metrics, subject.name) for subject in subjects],
-            chapters=list(chapters.values()),
+            chapters=_chapters(layout, metrics, subjects, experiments, Gallery(folder)),
             provenance=list(_provenance_tables(provenance)),
             config=yaml.safe_dump(provenance.get("config", {}), allow_unicode=True, sort_keys=False),
         )
@@ -76,28 +102,26 @@ def write_page(layout: Layout, subjects: Sequence[Subject], experiments: Mapping
             scratch.write_text(page, encoding="utf-8")
 
 
+def _training_row(name: str, summary: Record) -> Record:
+    facts = {key: summary[key] for key in TRAINING_KEYS if summary.get(key)}
+    exported = summary.get("exported", {}).get("model", {})
+    return {"model": name} | facts | {f"exported_{key}": value for key, value in exported.items()}
+
+
 def _provenance_tables(provenance: Record) -> Iterator[Table]:
-    plain = [
+    facts = [
         {"": key.replace("_", " "), "value": str(value)}
         for key, value in provenance.items()
         if isinstance(value, str | int)
     ]
-    yield tables.record_table("This study", plain, folded=False)
-    keys = ("iterations", "final_loss", "world_size", "resumed_from", "code_changes")
-    trainings = [
-        {"model": name}
-        | {key: summary[key] for key in keys if summary.get(key)}
-        | {f"exported_{key}": value for key, value in summary.get("exported", {}).get("model", {}).items()}
-        for name, summary in provenance.get("training", {}).items()
-    ]
-    yield tables.record_table("Training", trainings, folded=False)
+    yield record_table("This study", facts, folded=False)
+    trainings = [_training_row(name, summary) for name, summary in provenance.get("training", {}).items()]
+    yield record_table("Training", trainings, folded=False)
     inputs = [
         {"source": source, "file": file, "SHA-256": digest}
-        for source, found in provenance.get("inputs", {}).items()
-        for file, digest in found.items()
+        for source, digests in provenance.get("inputs", {}).items()
+        for file, digest in digests.items()
     ]
-    yield tables.record_table("Input files", inputs)
-    versions = [
-        {"package": name, "version": version} for name, version in provenance.get("versions", {}).items()
-    ]
-    yield tables.record_table("Versions", versions)
+    yield record_table("Input files", inputs)
+    versions = provenance.get("versions", {})
+    yield record_table("Versions", [{"package": name, "version": versions[name]} for name in versions])

@@ -3,18 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from isopleth.verify.metrics_file import (
-    TOO_SHORT,
-    Record,
-    caveats,
-    field_name,
-    headline,
-    in_words,
-    judged_by,
-    other_runs,
-    percent,
-    training_notes,
-)
+from isopleth.verify import wording
+from isopleth.verify.metrics_file import Record, field_name, headline
 
 CLAIMS = {
     "better": "beats the best baseline",
@@ -38,41 +28,72 @@ class Verdict:
     model: str
     outcome: str
     claim: str
+    realism: str  # the second line, which is empty if nothing could be checked
+    realistic: bool
+    idle_training: str  # empty unless training added nothing
     evidence: list[str]
     caveats: list[str]
 
 
 def verdict_on(metrics: Record, name: str) -> Verdict:
-    notes, first = caveats(metrics["models"][name]) + training_notes(metrics, name), headline(metrics, name)
-    if first is None:
-        return Verdict(name, "untested", "has no baseline to be compared with", [], notes)
+    model = metrics["models"][name]
+    first = headline(metrics, name)
+    return Verdict(
+        model=name,
+        outcome=first["outcome"] if first else "untested",
+        claim=_claim(first) if first else "has no baseline to be compared with",
+        realism=wording.realism_line(metrics, name),
+        realistic=not wording.unrealistic_aspects(metrics, name),
+        idle_training=wording.idle_training(metrics, name),
+        evidence=_evidence(metrics, first) if first else [],
+        caveats=wording.caveats(model) + wording.lost_steps(model, name),
+    )
+
+
+def _claim(verdict: Record) -> str:
+    claim = CLAIMS[verdict["outcome"]]
+    losses = sum(field["outcome"] == "worse" for field in verdict["fields"])
+    if losses and verdict["outcome"] != "worse":
+        claim += f" overall, but loses in {losses} of {len(verdict['fields'])} fields"
+    return claim
+
+
+def _evidence(metrics: Record, first: Record) -> list[str]:
+    name = first["model"]
     fields = first["fields"]
-    rivals = Counter(field["reference"] for field in fields).most_common()
-    against = " or ".join(rival for rival, _ in rivals) + (", whichever is best," if len(rivals) > 1 else "")
+    rivals = [rival for rival, _ in Counter(field["reference"] for field in fields).most_common()]
+    against = " or ".join(rivals)
+    if len(rivals) > 1:
+        against += ", whichever is best,"
     scope = f"over {len(fields)} fields" if len(fields) > 1 else f"for {fields[0]['field']}"
-    when = f" at {first['lead_hours']:g} h" if first["lead_hours"] else ""
-    evidence = [f"Against {against} its {judged_by(first)} {scope}{when} is {in_words(first)}."]
+    if first["lead_hours"]:
+        scope += f" at {first['lead_hours']:g} h"
+    sentences = [f"Against {against} its {wording.judged_by(first)} {scope} is {wording.in_words(first)}."]
     if first["low"] is None:
-        evidence.append(TOO_SHORT)
-    elif len(fields) > 1:
-        evidence.append(_by_field(fields))
+        sentences.append(wording.TOO_SHORT)
+    elif first.get("stations"):
+        sentences.append(f"The interval covers the choice of the {first['stations']:,} stations too.")
+    if first["low"] is not None and len(fields) > 1:
+        sentences.append(_by_field(fields))
     verdicts = [verdict for verdict in metrics["verdicts"] if verdict["model"] == name]
-    if (last := max(verdicts, key=lambda verdict: verdict["lead_hours"])) is not first:
-        evidence.append(f"In forecasts {last['lead_hours']:g} h ahead it is {in_words(last)}.")
-    evidence += other_runs(metrics, name)
-    claim = CLAIMS[first["outcome"]]
-    lost = sum(field["outcome"] == "worse" for field in fields)
-    if lost and first["outcome"] != "worse":
-        claim += f" overall, but loses in {lost} of {len(fields)} fields"
-    return Verdict(name, first["outcome"], claim, evidence, notes)
+    last = max(verdicts, key=lambda verdict: verdict["lead_hours"])
+    if last is not first:
+        sentences.append(f"In forecasts {last['lead_hours']:g} h ahead it is {wording.in_words(last)}.")
+    over_areas = headline(metrics, name, "area_verdicts")
+    if over_areas:
+        sentences.append(f"In the means over areas it is {wording.in_words(over_areas)}.")
+    return sentences + wording.other_runs(metrics, name)
 
 
 def _by_field(fields: list[Record]) -> str:
     parts = []
     for outcome, words in COUNTS.items():
-        found = [field for field in fields if field["outcome"] == outcome]
-        if len(found) > MOST_NAMED:
-            parts.append(f"{words} {'all ' * (len(found) == len(fields))}{len(found)}")
-        elif found:
-            parts.append(f"{words} " + ", ".join(f"{field_name(f)} ({percent(f['change'])})" for f in found))
+        alike = [field for field in fields if field["outcome"] == outcome]
+        if MOST_NAMED < len(alike) == len(fields):
+            parts.append(f"{words} all {len(alike)}")
+        elif len(alike) > MOST_NAMED:
+            parts.append(f"{words} {len(alike)}")
+        elif alike:
+            named = [f"{field_name(field)} ({wording.percent(field['change'])})" for field in alike]
+            parts.append(f"{words} {', '.join(named)}")
     return f"Field by field: {'; '.join(parts)}."

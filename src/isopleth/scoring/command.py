@@ -22,13 +22,13 @@ from isopleth.errors import IsoplethError, suggest
 from isopleth.files import atomic, read_json, remove, scratch_beside
 from isopleth.ingest.given import NewData
 from isopleth.remote import public
-from isopleth.report.cases import Predicted
+from isopleth.report.cases import CaseReader
 from isopleth.report.chapters import Subject
 from isopleth.report.page import write_page
 from isopleth.scoring.opening import Opened, UserFiles
 from isopleth.scoring.pairing import Pairing
 from isopleth.verify import records
-from isopleth.verify.aligned import Aligned
+from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.findings import TABLES, Findings
 from isopleth.verify.indices import Days
 from isopleth.verify.score_sums import ScoreSums
@@ -148,7 +148,7 @@ class Scoring:
                     )
                     findings.add(sums, aligned.domain)
                     findings.metrics["models"].setdefault(name, _described(aligned, truth, sums))
-                    subject = subject or Subject(name, [Predicted(aligned)])
+                    subject = subject or Subject(name, [CaseReader(aligned)])
         if not (subject and findings.metrics["scores"]):
             spans = [
                 " to ".join(map(x.first.calendar.text, x.first.times[[0, -1]]))
@@ -160,11 +160,15 @@ class Scoring:
             )
         return subject
 
-    def _scorer(self, aligned: Aligned, settings: Evaluation, wanted: Sequence[str], name: str) -> Scorer:
+    def _scorer(
+        self, aligned: AlignedPredictions, settings: Evaluation, wanted: Sequence[str], name: str
+    ) -> Scorer:
         truth = aligned.truth
         scorer = Scorer(
             *(aligned.domain, truth.calendar, aligned.channels, settings),
-            statistics=measure(truth, truth.times).select([c for c in aligned.held if c.component != "cos"]),
+            statistics=measure(truth, truth.times).select(
+                [c for c in aligned.truth_channels if c.component != "cos"]
+            ),
             left_out={"missing": self.pairing.missing(aligned)},
             days=Days.of(truth, aligned.channels, truth.times[0]),
             wanted=wanted,
@@ -178,7 +182,7 @@ class Scoring:
         return scorer
 
 
-def _described(aligned: Aligned, truth: Opened, sums: ScoreSums) -> dict[str, Any]:
+def _described(aligned: AlignedPredictions, truth: Opened, sums: ScoreSums) -> dict[str, Any]:
     source, whole = Path(truth.name).name, truth.first.domain
     return {
         "task": "score",

@@ -16,7 +16,7 @@ from isopleth.data.variables import Channel, folded
 from isopleth.errors import IsoplethError, suggest
 from isopleth.scoring.matching import Matched, MatchedPredictions, length, mover, reached
 from isopleth.scoring.opening import Opened
-from isopleth.verify.aligned import Aligned
+from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.scorer import in_degrees
 
 NEARBY = 15 * 60  # seconds within which a station's instant verifies a prediction
@@ -60,7 +60,7 @@ class Pairing:
             )
         return wanted
 
-    def align(self, methods: Mapping[str, Opened], truth: Opened, lead: int) -> Aligned | None:
+    def align(self, methods: Mapping[str, Opened], truth: Opened, lead: int) -> AlignedPredictions | None:
         """On the truth's places that the prediction reaches. None if they have no time in common."""
         own, true, wanted = methods["model"].first, truth.first, self._wanted(methods["model"], truth)
         if isinstance(true, StationSeries) and not any(channel.period for channel in wanted.values()):
@@ -81,7 +81,7 @@ class Pairing:
             method: MatchedPredictions(members, _spread(methods[method], members[0]), times - lead, lead)
             for method, members in drawn.items()
         }
-        return Aligned(predictions, verifying, None)
+        return AlignedPredictions(predictions, verifying, None)
 
     def _times(self, drawn: Mapping[str, list[Matched]], truth: Matched) -> np.ndarray:
         first, calendar = drawn["model"][0], truth.calendar
@@ -99,7 +99,7 @@ class Pairing:
             times = times[has]
         return times
 
-    def missing(self, aligned: Aligned) -> Callable[[np.ndarray], np.ndarray]:
+    def missing(self, aligned: AlignedPredictions) -> Callable[[np.ndarray], np.ndarray]:
         """Where no method is scored at some times: where one is always missing, as at sea, or if asked, ever."""
         names, shape = [channel.name for channel in aligned.channels], aligned.domain.shape
         methods: Any = [(x, [names.index(c.name) for c in x.channels]) for x in aligned.methods.values()]

@@ -16,7 +16,6 @@ from isopleth.data.splits import in_split
 from isopleth.data.variables import Channel, folded
 from isopleth.errors import IsoplethError
 from isopleth.progress import track
-from isopleth.verify.indices import Days
 from isopleth.verify.scorer import Scorer
 
 BLOCK_VALUES = 2**21  # of one method at all leads
@@ -36,7 +35,7 @@ class Predictions(Protocol):
     def read(self, times: np.ndarray) -> Prediction: ...
 
 
-class Aligned:
+class AlignedPredictions:
     """The predictions of several methods, on the first one's channels, domain, times and leads."""
 
     def __init__(
@@ -46,21 +45,30 @@ class Aligned:
         splits: Splits | None,
         split: SplitName = "test",
     ) -> None:
-        self.truth, self.first = truth, next(iter(methods))
-        self.methods = {name: PredictionStore(x) if isinstance(x, Path) else x for name, x in methods.items()}
+        self.truth = truth
+        self.methods = {
+            name: PredictionStore(method) if isinstance(method, Path) else method
+            for name, method in methods.items()
+        }
+        self.first = next(iter(methods))
         self.model = self.methods[self.first]
-        self.channels, self.starts, self.domain = self.model.channels, self.model.times, self.model.domain
-        parts = [[c] if c in truth.channels else c.components() for c in self.channels]
-        self.held = [part for own in parts for part in own]  # as the truth holds them
+        self.channels = self.model.channels
+        self.starts = self.model.times
+        self.domain = self.model.domain
         self.leads = self.model.lead_hours or (0,)
         self.kind = "set of stations" if isinstance(self.domain, Points) else "grid"
+        self.truth_channels: list[Channel] = []  # where an angle may be its sine and cosine
+        for channel in self.channels:
+            self.truth_channels += [channel] if channel in truth.channels else channel.components()
 
-        if (cells := self.domain.part_of(truth.domain)) is None:
+        cells = self.domain.part_of(truth.domain)
+        if cells is None:
             cause = f"its {self.kind} ({self.domain}) is no part of the truth's ({truth.domain})"
             raise self._refusal(self.first, cause)
         self.cells = cells
         for method in methods:
-            self._check(method)
+            self._check_labels(method)
+            self._check_times(method)
 
         # (start, lead): the time at which a prediction is valid, and whether it is scored there.
         self.valid_times = self.starts[:, None] + np.rint(np.multiply(self.leads, HOUR)).astype(np.int64)
@@ -71,70 +79,68 @@ class Aligned:
     def _refusal(self, method: str, cause: str) -> IsoplethError:
         return IsoplethError(f"{self.methods[method].path} cannot be scored: {cause}.")
 
-    def _check(self, method: str) -> None:
-        found, truth = self.methods[method], self.truth
-        if found.calendar != truth.calendar:
-            cause = f"its calendar is {found.calendar.name}, and the truth's is {truth.calendar.name}"
-            raise self._refusal(method, cause)
-        if found is not self.model and not found.domain.matches(self.domain):
-            raise self._refusal(
-                method, f"its {self.kind} ({found.domain}) is not the model's ({self.domain})"
+    def _check_labels(self, method: str) -> None:
+        predictions = self.methods[method]
+        if predictions.calendar != self.truth.calendar:
+            cause = (
+                f"its calendar is {predictions.calendar.name}, and the truth's is {self.truth.calendar.name}"
             )
-        if found.lead_hours != self.model.lead_hours:
-            raise self._refusal(method, f"its leads are {found.lead_hours}, not {self.model.lead_hours}")
-        for lacking, times in (
-            (method, np.setdiff1d(self.starts, found.times)),
-            (self.first, np.setdiff1d(found.times, self.starts)),
-        ):
-            if len(times):
-                cause = (
-                    f"it has no prediction at {truth.calendar.text(times[0])}, where another method has one"
-                )
-                raise self._refusal(lacking, cause)
-        units = {channel.name: channel.units for channel in folded(truth.channels)}
-        for channel in found.channels:
-            if (
-                channel.name in [own.name for own in self.channels]
-                and units.get(channel.name) != channel.units
-            ):
+            raise self._refusal(method, cause)
+        if predictions is not self.model and not predictions.domain.matches(self.domain):
+            cause = f"its {self.kind} ({predictions.domain}) is not the model's ({self.domain})"
+            raise self._refusal(method, cause)
+        if predictions.lead_hours != self.model.lead_hours:
+            raise self._refusal(
+                method, f"its leads are {predictions.lead_hours}, not {self.model.lead_hours}"
+            )
+        true_units = {channel.name: channel.units for channel in folded(self.truth.channels)}
+        scored_names = {channel.name for channel in self.channels}
+        for channel in predictions.channels:
+            if channel.name in scored_names and true_units.get(channel.name) != channel.units:
                 raise self._refusal(method, f"the truth has no {channel.name} in {channel.units}")
+
+    def _check_times(self, method: str) -> None:
+        for lacking, other in ((method, self.first), (self.first, method)):
+            absent = np.setdiff1d(self.methods[other].times, self.methods[lacking].times)
+            if len(absent):
+                when = self.truth.calendar.text(absent[0])
+                raise self._refusal(lacking, f"it has no prediction at {when}, where another method has one")
 
     @property
     def size(self) -> int:
         """The values that one time takes."""
-        members = max(len(found.members or [0]) for found in self.methods.values())
-        return (
-            max(len(self.truth.channels), len(self.channels) * members * len(self.leads))
-            * self.truth.domain.weights.size
-        )
+        members = max(len(predictions.members or [0]) for predictions in self.methods.values())
+        fields = max(len(self.truth.channels), len(self.channels) * members * len(self.leads))
+        return fields * self.truth.domain.weights.size
 
-    def stretches(self, size: int, days: Days | None = None) -> list[list[np.ndarray]]:
-        """The scored rows in blocks, and those in stretches that cut no day's rain in two."""
+    def stretches(self, size: int, day_shift: int | None = None) -> list[list[np.ndarray]]:
+        """The scored rows in blocks, and those in stretches. With `day_shift`, no stretch cuts a day in two."""
         rows = np.flatnonzero(self.scored.any(1))
-        if not days:
+        if day_shift is None:
             return [[block] for block in in_parts(rows, size, BLOCK_VALUES)]
-        whole = np.split(rows, np.flatnonzero(np.diff((self.valid_times[rows, 0] + days.shift) // DAY)) + 1)
-        count = max(BLOCK_VALUES // (size * max(map(len, whole))), 1)
+        day_of_row = (self.valid_times[rows, 0] + day_shift) // DAY
+        days = np.split(rows, np.flatnonzero(np.diff(day_of_row)) + 1)
+        days_at_once = max(BLOCK_VALUES // (size * max(map(len, days))), 1)
         return [
-            in_parts(np.concatenate(whole[k : k + count]), size, BLOCK_VALUES)
-            for k in range(0, len(whole), count)
+            in_parts(np.concatenate(days[first : first + days_at_once]), size, BLOCK_VALUES)
+            for first in range(0, len(days), days_at_once)
         ]
 
     def add(self, scorers: Sequence[Scorer], rows: np.ndarray) -> None:
         """Give the scorer of each lead these rows, of which one method's are held at once."""
-        truths, leads = {}, np.flatnonzero(self.scored[rows].any(0)).tolist()
-        for method, found in self.methods.items() if leads else ():
-            block = found.read(self.starts[rows])
+        leads = np.flatnonzero(self.scored[rows].any(0)).tolist()
+        if not leads:
+            return
+        truths = {}
+        for method, predictions in self.methods.items():
+            block = predictions.read(self.starts[rows])
             for k in leads:
                 scored = self.scored[rows, k]
-                prediction, times = (
-                    block.at(slice(None) if scored.all() else scored, k),
-                    self.valid_times[rows, k][scored],
-                )
+                prediction = block.at(slice(None) if scored.all() else scored, k)
                 if k not in truths:
-                    truths[k] = scorers[k].begin(
-                        times, self.truth.read(times, self.held)[..., *self.cells], prediction
-                    )
+                    times = self.valid_times[rows, k][scored]
+                    values = self.truth.read(times, self.truth_channels)[..., *self.cells]
+                    truths[k] = scorers[k].begin(times, values, prediction)
                 scorers[k].score(method, prediction, truths[k])
             del block, prediction
 

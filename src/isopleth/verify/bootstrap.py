@@ -1,4 +1,4 @@
-"""95% intervals for a statistic of sums over time, from a circular block bootstrap.
+"""95% intervals for a statistic of sums: a circular block bootstrap over times, and a jackknife over stations.
 
 Both methods of a comparison are resampled at the same times, so weather that is hard for both cancels.
 Plain percentile intervals are too narrow when blocks are few or cut through the errors' memory. So the
@@ -7,6 +7,7 @@ bootstrap gives the standard error only; it is corrected for both faults, and mu
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,12 @@ from isopleth.config.evaluation import Evaluation
 
 Array = NDArray[np.float64]
 Sums = Mapping[str, Array]
+Statistic = Callable[[Sums, Sums], Array]  # of two methods' sums
 
 FEWEST_TIMES = 16
 FEWEST_BLOCKS = 3
 FEWEST_INDEPENDENT_TIMES = 3
+FEWEST_STATIONS = 3
 LONGEST_MEMORY = 0.98
 
 
@@ -48,11 +51,12 @@ class Resampling:
         random = np.random.default_rng(seed)
         counts = np.empty((settings.bootstrap_samples, count))
         for row in counts:
-            starts = random.integers(count, size=(-(-count // block), 1))
-            row[:] = np.bincount((starts + np.arange(block)).ravel()[:count] % count, minlength=count)
+            starts = random.integers(count, size=(ceil(count / block), 1))
+            drawn = (starts + np.arange(block)).ravel()[:count] % count
+            row[:] = np.bincount(drawn, minlength=count)
         return cls(block, block * step_hours, times_a_day, counts)
 
-    def margin(self, statistic: Callable[[Sums, Sums], Array], first: Sums, second: Sums) -> Array:
+    def margin(self, statistic: Statistic, first: Sums, second: Sums) -> Array:
         """Half the width of the interval of `statistic(first, second)`, for each channel.
 
         The sums are (times, channels). The margin is NaN where the errors persist so long that the period
@@ -60,31 +64,52 @@ class Resampling:
         """
         times = self.counts.shape[1]
         blocks = times / self.block
-
-        def through(combine: Callable[[Array], Array]) -> Array:
-            return statistic(_Combined(first, combine), _Combined(second, combine))
-
         with np.errstate(all="ignore"):
-            error = through(lambda values: self.counts @ values).std(0, ddof=1)
-            memory = _lag_one(through(lambda values: values.sum(0) - values), self.times_a_day)
-        whole, part = _variance_of_mean(memory, times), _variance_of_mean(memory, self.block)
-        correction = np.sqrt(blocks * whole / (part - whole))
+            resampled = _through(statistic, first, second, lambda values: self.counts @ values)
+            error = resampled.std(0, ddof=1)
+            memory = _lag_one(_through(statistic, first, second, _without_each), self.times_a_day)
+        of_period = _variance_of_mean(memory, times)
+        of_block = _variance_of_mean(memory, self.block)
+        correction = np.sqrt(blocks * of_period / (of_block - of_period))
         margin = stdtrit(1.5 * (blocks - 1), 0.975) * correction * error
-        return np.where(1 / whole < FEWEST_INDEPENDENT_TIMES, np.nan, margin)
+        return np.where(1 / of_period < FEWEST_INDEPENDENT_TIMES, np.nan, margin)
+
+
+def station_margin(statistic: Statistic, first: Sums, second: Sums) -> Array:
+    """Half the width of the interval that the choice of stations gives, from sums (stations, channels).
+
+    Each station is left out in turn. The margin is zero where under three stations have values.
+    """
+    with np.errstate(all="ignore"):
+        whole = _through(statistic, first, second, lambda values: values.sum(0))
+        shifts = _through(statistic, first, second, _without_each) - whole
+        shifts = np.nan_to_num(shifts, posinf=0, neginf=0)
+        stations = (np.abs(shifts) > 1e-12).sum(0)
+        error = np.sqrt((shifts**2).sum(0) * (stations - 1) / stations)
+        return np.where(stations >= FEWEST_STATIONS, stdtrit(stations - 1, 0.975) * error, 0)
 
 
 def block_length(times: int, times_a_day: int) -> int:
     """1.3 √times (Lazarus et al. 2018), rounded up to whole days where the period has room."""
     block = round(1.3 * times**0.5)
-    days = -(-block // times_a_day) * times_a_day
-    return days if days * (FEWEST_BLOCKS + 1) <= times else block
+    whole_days = ceil(block / times_a_day) * times_a_day
+    return whole_days if whole_days * (FEWEST_BLOCKS + 1) <= times else block
 
 
-class _Combined(dict[str, Array]):
-    """Sums combined over time on demand, since a statistic reads few of them."""
+def _without_each(values: Array) -> Array:
+    return values.sum(0) - values
+
+
+def _through(statistic: Statistic, first: Sums, second: Sums, combine: Callable[[Array], Array]) -> Array:
+    return statistic(_CombinedSums(first, combine), _CombinedSums(second, combine))
+
+
+class _CombinedSums(dict[str, Array]):
+    """Sums combined along their first axis on demand, since a statistic reads few of them."""
 
     def __init__(self, sums: Sums, combine: Callable[[Array], Array]):
-        self.sums, self.combine = sums, combine
+        self.sums = sums
+        self.combine = combine
 
     def __missing__(self, name: str) -> Array:
         return self.setdefault(name, self.combine(self.sums[name]))

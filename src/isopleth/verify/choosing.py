@@ -12,26 +12,43 @@ from isopleth.verify.score_sums import ScoreSums
 from isopleth.verify.verdicts import against_best_baseline, against_model, mismatch
 
 
-def by_step(sums: ScoreSums, exported: int, resampling: Resampling | None) -> list[Record]:
+def by_step(sums: ScoreSums, exported: int, resampling: Resampling | None) -> Iterator[Record]:
     """A verdict on each step that was scored, and on the exported one."""
-    steps = {
+    methods = {
         int(method.partition(":")[2]): method for method in sums.sums if method.startswith("checkpoint:")
     }
-    verdicts = {
-        step: against_best_baseline(sums, resampling, method)
-        for step, method in (steps | {exported: "model"}).items()
-    }
-    return [
-        {"step": step, "exported": step == exported} | found
-        for step, found in sorted(verdicts.items())
-        if found
-    ]
+    methods[exported] = "model"
+    for step in sorted(methods):
+        verdict = against_best_baseline(sums, resampling, methods[step])
+        if verdict:
+            yield {"step": step, "exported": step == exported} | verdict
 
 
 def _against(sums: ScoreSums, base: ScoreSums) -> Record | None:
     """At the times that both have."""
-    ours, theirs = (x.during(np.isin(x.times, other.times)) for x, other in ((sums, base), (base, sums)))
-    return against_model(ours, theirs, None) if len(ours.times) and not mismatch(ours, theirs) else None
+    ours = sums.during(np.isin(sums.times, base.times))
+    theirs = base.during(np.isin(base.times, sums.times))
+    if not len(ours.times) or mismatch(ours, theirs):
+        return None
+    return against_model(ours, theirs, None)
+
+
+def _family_row(seeds: Sequence[Scored], verdicts: Sequence[Record], summaries: Record) -> Record:
+    """Means over the runs that differ only in their seed."""
+    trainings = [summaries.get(entry.name, {}) for entry in seeds]
+    fields = []
+    for by_seed in zip(*(verdict["fields"] for verdict in verdicts), strict=True):
+        labels = {key: by_seed[0][key] for key in ("field", "units", "metric")}
+        fields.append(labels | {"value": float(np.mean([field[field["metric"]] for field in by_seed]))})
+    return {
+        "family": seeds[0].family,
+        "settings": seeds[0].differs,
+        "fields": fields,
+        "seeds": [entry.seed for entry in seeds],
+        "changes": [verdict["change"] for verdict in verdicts],
+        "seconds": float(np.mean([summary.get("seconds", 0) for summary in trainings])),
+        "parameters": trainings[0].get("parameters", {}).get("trainable"),
+    }
 
 
 def ranking(
@@ -41,31 +58,19 @@ def ranking(
 
     The score is the CRPS only if all are ensembles. A variant with another truth has no rank.
     """
+    base = entries[0].name
     runs = {entry.name: validated[entry.name] for entry in entries}
     if not all("model" in sums.members for sums in runs.values()):
         runs = {name: replace(sums, members={}) for name, sums in runs.items()}
-    verdicts = {name: _against(sums, runs[entries[0].name]) for name, sums in runs.items()}
     rows: list[Record] = []
     for family in dict.fromkeys(entry.family for entry in entries):
-        own = [entry for entry in entries if entry.family == family]
-        found = [verdict for entry in own if (verdict := verdicts[entry.name])]
-        trained = [summaries.get(entry.name, {}) for entry in own]
-        fields = [
-            {key: seeds[0][key] for key in ("field", "units", "metric")}
-            | {"value": float(np.mean([field[field["metric"]] for field in seeds]))}
-            for seeds in zip(*(verdict["fields"] for verdict in found), strict=True)
-        ]
-        rows.append(
-            {"model": entries[0].name, "family": family, "settings": own[0].differs, "fields": fields}
-            | {"seeds": [entry.seed for entry in own], "changes": [verdict["change"] for verdict in found]}
-            | {"seconds": float(np.mean([summary.get("seconds", 0) for summary in trained]))}
-            | {"parameters": trained[0].get("parameters", {}).get("trainable")}
-        )
-    usual = 1 + np.mean(rows[0]["changes"] or [0])
+        seeds = [entry for entry in entries if entry.family == family]
+        verdicts = [_against(runs[entry.name], runs[base]) for entry in seeds]
+        rows.append({"model": base} | _family_row(seeds, [v for v in verdicts if v], summaries))
+    of_base = 1 + np.mean(rows[0]["changes"] or [0])
     for row in rows:
-        row["changes"] = [float((1 + change) / usual - 1) for change in row["changes"]]
+        row["changes"] = [float((1 + change) / of_base - 1) for change in row["changes"]]
         row["change"] = float(np.mean(row["changes"])) if row["changes"] else None
-    for rank, row in enumerate(
-        sorted(rows, key=lambda row: np.inf if row["change"] is None else row["change"]), 1
-    ):
-        yield {"rank": None if row["change"] is None else rank} | row
+    comparable = sorted((row for row in rows if row["changes"]), key=lambda row: row["change"])
+    yield from ({"rank": rank} | row for rank, row in enumerate(comparable, 1))
+    yield from ({"rank": None} | row for row in rows if not row["changes"])

@@ -10,10 +10,11 @@ from isopleth.config.layout import Layout
 from isopleth.config.messages import flattened
 from isopleth.errors import IsoplethError
 from isopleth.verify.bootstrap import Resampling
-from isopleth.verify.metrics_file import TOO_SHORT, Record, caveats, judged_values, read_metrics
+from isopleth.verify.metrics_file import Record, read_metrics
 from isopleth.verify.score_sums import ScoreSums
 from isopleth.verify.table import change_cells, columns
 from isopleth.verify.verdicts import against_model, mismatch
+from isopleth.verify.wording import TOO_SHORT, caveats, judged_values
 
 HEADER = ("model", "lead", "field", "score", "A", "B", "", "change", "95% interval", "B is")
 
@@ -25,19 +26,24 @@ class Results:
         layout = Layout(root=path.parent if path.is_file() else path)
         self.root = layout.root
         if not layout.metrics.exists():
-            inside = [str(found.parent) for found in sorted(self.root.glob("*/metrics.json"))]
+            inside = [str(file.parent) for file in sorted(self.root.glob("*/metrics.json"))]
             hint = f"Did you mean {' or '.join(inside)}?" if inside else "Give a finished run's folder."
             raise IsoplethError(f"{self.root} has no metrics.json. {hint}")
         self.metrics = read_metrics(layout.metrics)
+        self.config: Record = self.metrics["provenance"].get("config", {})
         try:
             sums = [ScoreSums.read(path) for path in layout.sums.glob("[!.]*.npz")]
         except (BadZipFile, EOFError, OSError, ValueError) as error:
             raise IsoplethError(f"{layout.sums} is damaged ({error}). Copy or make it again.") from None
+        if not sums:
+            raise IsoplethError(f"{layout.sums} is missing or empty. Run the workflow again to make it.")
         sums.sort(key=lambda scored: (scored.model, scored.lead_hours))
         self.sums = {(scored.model, scored.lead_hours): scored for scored in sums}
-        if not self.sums:
-            raise IsoplethError(f"{layout.sums} is missing or empty. Run the workflow again to make it.")
-        self.config: Record = self.metrics["provenance"].get("config", {})
+
+    def settings(self) -> dict[str, str]:
+        """By dotted key, with the hash of its code."""
+        texts = {key: json.dumps(value, ensure_ascii=False) for key, value in flattened(self.config).items()}
+        return texts | {"(code hash)": str(self.metrics["provenance"].get("code_hash"))[:12]}
 
 
 def compare(roots: Sequence[Path]) -> None:
@@ -50,45 +56,40 @@ def compare(roots: Sequence[Path]) -> None:
 
 def _compared(a: Results, b: Results) -> str:
     pairs = _pairs(a, b)
-    rows = [row for ours, theirs in pairs for row in _score_rows(a, b, ours, theirs)]
+    rows = [row for before, after in pairs for row in _score_rows(a, b, before, after)]
     if not rows:
         raise IsoplethError(f"{a.root} and {b.root} have no model, lead and field in common.")
-    lines = [
-        f"A: {a.root}",
-        f"B: {b.root}",
-        "",
-        _settings(a, b),
-        "",
-        columns([HEADER, *rows], (1, 4, 5, 7, 8)),
-    ]
+    notes = []
     for side, (label, run) in enumerate({"A": a, "B": b}.items()):
         paired = {pair[side].model for pair in pairs}
-        if alone := [name for name in run.metrics["models"] if name not in paired]:
-            lines.append(f"Only in {label}: {', '.join(alone)}.")
-        lines += [note for name in sorted(paired) for note in caveats(run.metrics["models"][name])]
+        unpaired = [name for name in run.metrics["models"] if name not in paired]
+        if unpaired:
+            notes.append(f"Only in {label}: {', '.join(unpaired)}.")
+        notes += [note for name in sorted(paired) for note in caveats(run.metrics["models"][name])]
     if any(row[-2] == "none" for row in rows):
-        lines.append(TOO_SHORT)
-    lines.append("Intervals cover the choice of test period, not the training seed.")
-    return "\n".join(line for k, line in enumerate(lines) if not line or line not in lines[:k])
+        notes.append(TOO_SHORT)
+    notes.append("Intervals cover the choice of test period, not the training seed.")
+    table = columns([HEADER, *rows], (1, 4, 5, 7, 8))
+    return "\n".join([f"A: {a.root}", f"B: {b.root}", "", _settings(a, b), "", table, *dict.fromkeys(notes)])
 
 
 def _settings(a: Results, b: Results) -> str:
-    ours, theirs = (
-        {key: json.dumps(value, ensure_ascii=False) for key, value in flattened(run.config).items()}
-        | {"(code hash)": str(run.metrics["provenance"].get("code_hash"))[:12]}
-        for run in (a, b)
-    )
-    rows = [(key, ours.get(key, "(absent)"), theirs.get(key, "(absent)")) for key in ours | theirs]
+    of_a = a.settings()
+    of_b = b.settings()
+    rows = [(key, of_a.get(key, "(absent)"), of_b.get(key, "(absent)")) for key in of_a | of_b]
     different = [row for row in rows if row[1] != row[2]]
-    return columns([("setting", "A", "B"), *different]) if different else "Settings and code are the same."
+    if not different:
+        return "Settings and code are the same."
+    return columns([("setting", "A", "B"), *different])
 
 
 def _pairs(a: Results, b: Results) -> list[tuple[ScoreSums, ScoreSums]]:
     """Models pair by name, or else if each run has only one."""
-    ours, theirs = list(a.metrics["models"]), list(b.metrics["models"])
-    partner = {name: name for name in ours if name in theirs}
-    if len(ours) == len(theirs) == 1:
-        partner = {ours[0]: theirs[0]}
+    in_a = list(a.metrics["models"])
+    in_b = list(b.metrics["models"])
+    partner = {name: name for name in in_a if name in in_b}
+    if len(in_a) == len(in_b) == 1:
+        partner = {in_a[0]: in_b[0]}
     return [
         (scored, b.sums[partner[model], lead])
         for (model, lead), scored in a.sums.items()
@@ -98,7 +99,8 @@ def _pairs(a: Results, b: Results) -> list[tuple[ScoreSums, ScoreSums]]:
 
 def _score_rows(a: Results, b: Results, before: ScoreSums, after: ScoreSums) -> Iterator[list[str]]:
     """Every field at a model's first lead, and their mean at each lead."""
-    if cause := mismatch(before, after):
+    cause = mismatch(before, after)
+    if cause:
         raise IsoplethError(
             f"{a.root} and {b.root} were scored on different test data: {before.model} has {cause}. "
             "Give both the same splits.test, files and region, and for simulated data the same seed."
@@ -108,11 +110,13 @@ def _score_rows(a: Results, b: Results, before: ScoreSums, after: ScoreSums) -> 
     verdict = against_model(after, before, resampling)
     if verdict is None:
         return
-    label = before.model if before.model == after.model else f"{before.model} / {after.model}"
-    start, fields = [label, f"{before.lead_hours:g} h"], verdict["fields"]
-    if len(fields) == 1 or before.lead_hours == min(lead for name, lead in a.sums if name == before.model):
+    labels = [" / ".join(dict.fromkeys([before.model, after.model])), f"{before.lead_hours:g} h"]
+    fields = verdict["fields"]
+    first_lead = min(lead for name, lead in a.sums if name == before.model)
+    if len(fields) == 1 or before.lead_hours == first_lead:
         for field in fields:
-            values = [field["metric"].upper(), *judged_values(field)[::-1], field["units"]]
-            yield [*start, field["field"], *values, *change_cells(field)]
+            of_b, of_a = judged_values(field)
+            values = [field["metric"].upper(), of_a, of_b, field["units"]]
+            yield [*labels, field["field"], *values, *change_cells(field)]
     if len(fields) > 1:
-        yield [*start, f"all {len(fields)}", "", "", "", "", *change_cells(verdict)]
+        yield [*labels, f"all {len(fields)}", "", "", "", "", *change_cells(verdict)]

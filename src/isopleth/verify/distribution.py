@@ -27,10 +27,10 @@ def histogram(members: Field, truth: Truth) -> Array:
     """
     known = truth.statistics
     assert known is not None
-    mean, std = (
-        truth.by_channel(x.astype("f4")) for x in (known.mean, np.where(known.std > 0, known.std, 1))
-    )
-    weight, counts = truth.valid * truth.area, np.zeros((2, len(mean), BINS))
+    mean = truth.by_channel(known.mean.astype("f4"))
+    std = truth.by_channel(np.where(known.std > 0, known.std, 1).astype("f4"))
+    weight = truth.valid * truth.area
+    counts = np.zeros((2, len(mean), BINS))
     for field in members:
         position = (np.arcsinh((field - mean) / std) + REACH) * (BINS / (2 * REACH))
         counts += _counted(position.clip(0, BINS - 1), BINS, truth, weight, weight * field)
@@ -40,11 +40,12 @@ def histogram(members: Field, truth: Truth) -> Array:
 def quantiles(counts: Array, shares: Sequence[float]) -> Array:
     """(share, channel): the value below which that share of the area and time lies."""
     weight, total = counts
-    below, channels = weight.cumsum(1), np.arange(len(weight))
+    below = weight.cumsum(1)
+    channels = np.arange(len(weight))
     with np.errstate(invalid="ignore"):
         means = total / weight
-    found = [means[channels, (below >= share * below[:, -1:]).argmax(1)] for share in shares]
-    return np.reshape(found, (len(shares), len(channels)))
+    values = [means[channels, (below >= share * below[:, -1:]).argmax(1)] for share in shares]
+    return np.reshape(values, (len(shares), len(channels)))
 
 
 def ranks(pair: Pair) -> Array:
@@ -55,10 +56,11 @@ def ranks(pair: Pair) -> Array:
     truth = pair.truth
     weight = truth.valid * truth.area
     if pair.spread is not None:
-        return _counted(
-            (ndtr(-pair.z) * NORMAL_RANKS).clip(max=NORMAL_RANKS - 1), NORMAL_RANKS, truth, weight
-        )[0]
-    first, last = (test(pair.members, truth.values).sum(0, np.uint16) for test in (np.less, np.less_equal))
-    share, size = weight / (last - first + 1), len(pair.members) + 2
-    steps = _counted(first, size, truth, share) - _counted(last + 1, size, truth, share)
+        tenth = (ndtr(-pair.z) * NORMAL_RANKS).clip(max=NORMAL_RANKS - 1)
+        return _counted(tenth, NORMAL_RANKS, truth, weight)[0]
+    lowest = (pair.members < truth.values).sum(0, np.uint16)
+    highest = (pair.members <= truth.values).sum(0, np.uint16)
+    each = weight / (highest - lowest + 1)
+    size = len(pair.members) + 2
+    steps = _counted(lowest, size, truth, each) - _counted(highest + 1, size, truth, each)
     return steps[0].cumsum(1)[:, :-1].clip(min=0)

@@ -1,5 +1,6 @@
 """The evaluation stage: predictions and the baselines' sums in, metrics.json and the sums behind it out."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from isopleth.config.evaluation import Evaluation, Scored
 from isopleth.config.layout import Layout, forecasts_from
+from isopleth.data.domain import Domain
 from isopleth.data.prediction import LEFT_MISSING
 from isopleth.data.prediction_files import PredictionStore
 from isopleth.data.store import read_header
@@ -20,7 +22,7 @@ from isopleth.verify.choosing import by_step, ranking
 from isopleth.verify.findings import Findings
 from isopleth.verify.metrics_file import Record
 from isopleth.verify.score_sums import ScoreSums
-from isopleth.verify.tally import KEPT, beside, in_time, read_notes, read_tallies, tally
+from isopleth.verify.tally import KEPT, beside, in_time, read_notes, read_tallies, study_polygons, tally
 from isopleth.verify.verdicts import against_model, mismatch
 
 
@@ -47,72 +49,99 @@ def evaluate(
     """Score every method of every entry over its test split."""
 
     def work(out: Path, share: PeriodShare) -> None:
-        for fold in [fold for entry in entries for fold in entry.folds or [entry]]:
-            tally(fold, prediction_sets(fold), settings, "test", out / fold.name, share)
+        for entry in entries:
+            for fold in entry.folds or [entry]:
+                tally(fold, prediction_sets(fold), settings, "test", out / fold.name, share)
 
     with shares.made(work, layout.sums) as folders:
         if not folders:
             return
         with atomic(layout.sums) as folder:
             findings = Findings(folder, settings, seed, provenance)
-            metrics = findings.metrics
             for entry in entries:
-                domain = _domain(entry)
-                for sums in _gathered(entry, folders, settings):
-                    findings.add(sums, domain)
-                    metrics["models"].setdefault(entry.name, _described(entry, layout, sums))
+                _add_model(entry, folders, layout, findings)
+            metrics = findings.metrics
             summaries = {entry.name: entry.model_dir / "summary.json" for entry in entries if not entry.folds}
             metrics["provenance"]["training"] = {
-                name: read_json(x) for name, x in summaries.items() if x.exists()
+                name: read_json(path) for name, path in summaries.items() if path.exists()
             }
             metrics["seeds"] = list(records.seed_spread(metrics["scores"], metrics["models"]))
             trained = [entry for entry in entries if entry.name not in experiments and not entry.folds]
+            for entry in trained:
+                metrics["models"][entry.name]["validation_gain"] = _validation_gain(entry.model_dir)
             metrics["variants"] = list(_variants(trained, findings))
             _add_validation([entry for entry in trained if entry.validation], findings)
             metrics["experiments"] = {name: read_json(path) for name, path in experiments.items()}
             findings.write(layout)
 
 
-def _domain(entry: Scored) -> Any:
+def _add_model(entry: Scored, folders: Sequence[Path], layout: Layout, findings: Findings) -> None:
+    domain = _domain(entry)
+    polygons = study_polygons(entry)
+    for sums in _gathered(entry, folders, findings.settings):
+        findings.add(sums, domain, polygons.areas() if polygons else None)
+        if entry.name not in findings.metrics["models"]:
+            findings.metrics["models"][entry.name] = _described(entry, layout, sums)
+
+
+def _domain(entry: Scored) -> Domain:
     first, *others = (PredictionStore(fold.methods["model"]).domain for fold in entry.folds or [entry])
-    for other in (other for other in others if not other.matches(first)):
-        raise IsoplethError(
-            f"{entry.name}: one fold is predicted on {first} and another on {other}, so they cannot be pooled."
-        )
+    for other in others:
+        if not other.matches(first):
+            raise IsoplethError(
+                f"{entry.name}: one fold is predicted on {first} and another on {other}, so they cannot be pooled."
+            )
     return first
 
 
 def _gathered(entry: Scored, folders: Sequence[Path], settings: Evaluation) -> Iterator[ScoreSums]:
     """At each lead, with the baselines' sums, and over all folds."""
-    folds = []
+    folds_by_lead: dict[float, list[ScoreSums]] = {}
     for fold in entry.folds or [entry]:
-        own = read_tallies([folder / fold.name for folder in folders], settings)
-        theirs = read_tallies([fold.baselines] if fold.baselines else [], settings)
-        folds.append(
-            {hours: beside(sums, theirs[hours]) if hours in theirs else sums for hours, sums in own.items()}
-        )
-    for hours in sorted({hours for fold in folds for hours in fold}):
-        yield replace(in_time(fold[hours] for fold in folds if hours in fold), model=entry.name)
+        baselines = read_tallies([fold.baselines] if fold.baselines else [], settings)
+        for hours, sums in read_tallies([folder / fold.name for folder in folders], settings).items():
+            if hours in baselines:
+                sums = beside(sums, baselines[hours])
+            folds_by_lead.setdefault(hours, []).append(sums)
+    for hours in sorted(folds_by_lead):
+        sums = in_time(folds_by_lead.pop(hours))
+        yield replace(sums, model=entry.name, areas=sums.areas and replace(sums.areas, model=entry.name))
+
+
+def _validation_gain(model_dir: Path) -> float | None:
+    """The share by which training lowered the validation loss of the untrained model, where that is known."""
+    if not (model_dir / "log.jsonl").exists():
+        return None
+    events = map(json.loads, (model_dir / "log.jsonl").read_bytes().splitlines())
+    losses = [(e["step"], e["loss"]) for e in events if e.get("event") == "validation" and e.get("loss")]
+    if not losses or losses[0][0] != 0:
+        return None
+    untrained = losses[0][1]
+    return (untrained - min(loss for _, loss in losses)) / abs(untrained)
 
 
 def _add_validation(entries: Sequence[Scored], findings: Findings) -> None:
-    metrics, validated = findings.metrics, {}
+    metrics = findings.metrics
     summaries = metrics["provenance"]["training"]
+    validated = {}
     for entry in entries:
         assert entry.validation
         hours, sums = next(iter(read_tallies([entry.validation], findings.settings).items()))
         validated[entry.name] = sums
         if entry.validation_baselines:
             sums = beside(sums, read_tallies([entry.validation_baselines], findings.settings)[hours])
-            summary, kept = summaries[entry.name], read_json(entry.validation / KEPT)
-            metrics["checkpoints"] += by_step(
-                sums, summary["exported"]["model"]["step"], findings.resampling(sums)
-            )
+            summary = summaries[entry.name]
+            exported_step = summary["exported"]["model"]["step"]
+            metrics["checkpoints"] += by_step(sums, exported_step, findings.resampling(sums))
+            kept = read_json(entry.validation / KEPT)
             lost = [step for step in entry.train.evaluated_steps(summary["iterations"]) if step not in kept]
             metrics["models"][entry.name] |= {"steps_kept": kept, "steps_not_kept": lost}
-    for base in dict.fromkeys(entry.name.partition(".")[0] for entry in entries):
-        if len(own := [entry for entry in entries if entry.name.partition(".")[0] == base]) > 1:
-            metrics["rankings"] += ranking(own, validated, summaries)
+    by_base: dict[str, list[Scored]] = {}
+    for entry in entries:
+        by_base.setdefault(entry.name.partition(".")[0], []).append(entry)
+    for runs in by_base.values():
+        if len(runs) > 1:
+            metrics["rankings"] += ranking(runs, validated, summaries)
 
 
 def _variants(entries: Sequence[Scored], findings: Findings) -> Iterator[Record]:
@@ -120,25 +149,29 @@ def _variants(entries: Sequence[Scored], findings: Findings) -> Iterator[Record]
     bases = {entry.name: entry.name.partition(".")[0] for entry in entries if entry.name == entry.family}
     scored = dict.fromkeys((record["model"], record["lead_hours"]) for record in findings.metrics["scores"])
     for name, hours in scored:
-        base = bases.get(name) or name
-        if base != name and (base, hours) in scored:
-            sums, reference = (
-                ScoreSums.read(ScoreSums.path(findings.folder, x, hours)) for x in (name, base)
-            )
-            if not mismatch(sums, reference):
-                yield from filter(None, [against_model(sums, reference, findings.resampling(sums))])
+        base = bases.get(name, name)
+        if base == name or (base, hours) not in scored:
+            continue
+        sums = ScoreSums.read(ScoreSums.path(findings.folder, name, hours))
+        reference = ScoreSums.read(ScoreSums.path(findings.folder, base, hours))
+        if mismatch(sums, reference):
+            continue
+        verdict = against_model(sums, reference, findings.resampling(sums))
+        if verdict:
+            yield verdict
 
 
 def _described(entry: Scored, layout: Layout, sums: ScoreSums) -> Record:
     """What a reader must know of a model to weigh its scores."""
     folds = [PredictionStore(fold.methods["model"]) for fold in entry.folds or [entry]]
-    periods = [[fold.calendar.text(time) for time in fold.times[[0, -1]]] for fold in folds]
-    notes = (
-        {}
-        if entry.folds
-        else {name: read_header(path)["notes"] for name, path in prediction_sets(entry)[0].items()}
-    )
-    notes |= {method: x["notes"] for method, x in read_notes(filter(None, [entry.baselines])).items()}
+    periods = [[sums.label(time) for time in fold.times[[0, -1]]] for fold in folds]
+    notes = {}
+    model_sha256 = None
+    if not entry.folds:
+        notes = {name: read_header(path)["notes"] for name, path in prediction_sets(entry)[0].items()}
+        model_sha256 = read_json(folds[0].path / "zarr.json")["attributes"].get("model_sha256")
+    if entry.baselines:
+        notes |= {method: recorded["notes"] for method, recorded in read_notes([entry.baselines]).items()}
     stores = {source: layout.store(source) for source in (entry.truth, *entry.sources)}
     origins = {
         source: read_header(path).get("origin", "real") for source, path in stores.items() if path.exists()
@@ -148,9 +181,7 @@ def _described(entry: Scored, layout: Layout, sums: ScoreSums) -> Record:
         "task": entry.task,
         "family": entry.family,
         "seed": entry.seed,
-        "model_sha256": None
-        if entry.folds
-        else read_json(folds[0].path / "zarr.json")["attributes"].get("model_sha256"),
+        "model_sha256": model_sha256,
         "truth": entry.truth,
         "origins": origins,
         "coarsened": [source for source in coarsened if source != entry.truth],
@@ -159,5 +190,5 @@ def _described(entry: Scored, layout: Layout, sums: ScoreSums) -> Record:
         "grid": str(folds[0].domain),
         "period": [periods[0][0], periods[-1][1]],
         "folds": periods if entry.folds else [],
-        "notes": {method: own for method, own in notes.items() if own},
+        "notes": {method: recorded for method, recorded in notes.items() if recorded},
     }

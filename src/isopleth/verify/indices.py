@@ -10,7 +10,7 @@ from isopleth.data.series import Series
 from isopleth.data.variables import Channel
 
 WET_DAY = 1.0  # mm
-# Each index is one row of `Year.sums` over another.
+# Each index is one row of `Year.sums` over another, in some units.
 INDICES = {
     "wet_days": (1, 0, "1"),
     "intensity": (2, 1, "mm"),
@@ -33,15 +33,23 @@ class Year:
     spells: np.ndarray  # (opening, longest or closing; wet or dry; member, channel, cell), in days
 
     def then(self, later: "Year") -> "Year":
-        (opening, longest, closing), (next_opening, next_longest, next_closing) = self.spells, later.spells
+        """Followed by later days of the same year."""
+        opening, longest, closing = self.spells
+        next_opening, next_longest, next_closing = later.spells
         if later.first == self.last + 1:
             across = closing + next_opening
             opening = np.where(opening > self.last - self.first, across, opening)
             next_closing = np.where(next_closing > later.last - later.first, across, next_closing)
             longest = np.maximum(longest, across)
-        spells = np.array([opening, np.maximum(longest, next_longest), next_closing])
-        added = self.weight + later.weight, self.wet + later.wet, np.maximum(self.wettest, later.wettest)
-        return Year(self.number, self.first, later.last, *added, spells)
+        return Year(
+            number=self.number,
+            first=self.first,
+            last=later.last,
+            weight=self.weight + later.weight,
+            wet=self.wet + later.wet,
+            wettest=np.maximum(self.wettest, later.wettest),
+            spells=np.array([opening, np.maximum(longest, next_longest), next_closing]),
+        )
 
     def sums(self) -> np.ndarray:
         """(6, channel): weight, wet days, their rain, wettest day, longest wet and longest dry spell."""
@@ -61,38 +69,56 @@ class Days:
 
     @classmethod
     def of(cls, truth: Series, channels: Sequence[Channel], first: int) -> "Days | None":
+        """None if no rain adds up to days. `first` is the first scored time."""
         periods = [(channel.rain and (channel.period or truth.step)) or 0 for channel in channels]
-        if not (period := next((period for period in periods if period and DAY % period == 0), 0)):
+        fitting = [period for period in periods if period and DAY % period == 0]
+        if not fitting:
             return None
+        period = fitting[0]
         shift = -(period // 2) if truth.stamp else 0
         month = int(truth.calendar.months(np.array([first + shift]))[0])
         return cls(truth.calendar, np.equal(periods, period), period, shift, month)
+
+    def year_of(self, day: int) -> int:
+        """The number of the month in which a day's year starts."""
+        month = int(self.calendar.months(np.array([day * DAY]))[0])
+        return month - (month - self.first_month) % 12
 
 
 class DailyRain:
     """Adds one method's rain up to days. A cell's day counts only if the truth covers all of it."""
 
     def __init__(self, days: Days, area: np.ndarray) -> None:
-        self.days, self.area = days, area.ravel()
+        self.days = days
+        self.area = area.ravel()
         self.day: int | None = None
-        self.total = self.known = np.zeros(())
+        self.total = np.zeros(())
+        self.known = np.zeros(())
 
     def add(self, times: np.ndarray, members: np.ndarray, valid: np.ndarray) -> Iterator[Year]:
         """The days that have ended. `members` is (member, time, channel, ...)."""
-        members, valid = (x.reshape(*x.shape[:axes], -1) for x, axes in ((members, 3), (valid, 2)))
-        for k, day in enumerate(((times + self.days.shift) // DAY).tolist()):
+        members = members.reshape(*members.shape[:3], -1)
+        valid = valid.reshape(*valid.shape[:2], -1)
+        for row, day in enumerate(((times + self.days.shift) // DAY).tolist()):
             if day != self.day:
                 yield from self.close()
-                self.day, self.total, self.known = day, np.zeros((), np.float32), np.zeros((), np.int32)
-            self.total, self.known = self.total + members[:, k], self.known + valid[k]
+                self.day = day
+                self.total = members[:, row].copy()
+                self.known = valid[row].astype(np.int32)
+            else:
+                self.total += members[:, row]
+                self.known += valid[row]
 
     def close(self) -> Iterator[Year]:
-        day, self.day, days = self.day, None, self.days
-        if day is None or not (whole := self.known == DAY // days.period).any():
+        """The day that was being added up, if any cell has all of it."""
+        day = self.day
+        self.day = None
+        whole = self.known == DAY // self.days.period
+        if day is None or not whole.any():
             return
-        rain, weight = self.total * whole, whole * self.area
+        rain = self.total * whole
+        weight = whole * self.area
         wet = rain >= WET_DAY
-        amounts = np.array([(x.mean(0, float) * weight).sum(1) for x in (wet, rain * wet)])
+        amounts = np.array([(values.mean(0, float) * weight).sum(1) for values in (wet, rain * wet)])
         spells = np.broadcast_to(np.array([wet, whole & ~wet], np.uint16), (3, 2, *rain.shape))
-        month = int(days.calendar.months(np.array([day * DAY]))[0])
-        yield Year(month - (month - days.first_month) % 12, day, day, weight, amounts, rain, spells)
+        yield Year(self.days.year_of(day), day, day, weight, amounts, rain, spells)

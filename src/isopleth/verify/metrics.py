@@ -18,8 +18,11 @@ from isopleth.verify.pair import Array, Pair, Truth
 from isopleth.verify.similarity import psnr
 
 # `statistics` and `climate`: the truth's range and its climatology are at hand. `uncertainty`: the method has a
-# spread or members. `detail`: the fine structure is judged. A metric that needs `rain` is given those channels alone.
-Need = Literal["grid", "rain", "spread", "members", "uncertainty", "statistics", "climate", "detail"]
+# spread or members. `detail`: the fine structure is judged. `places`: there are several, to take a mean over.
+# A metric that needs `rain` is given those channels alone.
+Need = Literal[
+    "grid", "places", "rain", "spread", "members", "uncertainty", "statistics", "climate", "detail"
+]
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,17 @@ class Metric:
     field: str | None = None  # the one variable or field that it is for
 
     def takes(self, channel: Channel) -> bool:
-        """An angle has errors, but neither a mean to depart from nor a range."""
-        angle = channel.quantity.kind == "angle" and bool({"grid", "statistics", "climate"} & {*self.needs})
-        named = self.field in (None, channel.variable, channel.name)
-        return named and not angle and (channel.rain or "rain" not in self.needs)
+        """Whether it scores a channel. An angle has errors, but neither a mean nor a range."""
+        if channel.quantity.kind == "angle" and {"grid", "places", "statistics", "climate"} & {*self.needs}:
+            return False
+        if "rain" in self.needs and not channel.rain:
+            return False
+        return self.field in (None, channel.variable, channel.name)
+
+    @property
+    def by_station(self) -> bool:
+        """Whether its sums can be taken for each station apart."""
+        return "places" not in self.needs
 
 
 def ratio(name: str, to: str = "weight") -> Callable[[Sums], Array]:
@@ -49,7 +59,8 @@ def root(name: str, to: str = "weight") -> Callable[[Sums], Array]:
 
 def _acc(sums: Sums) -> Array:
     """Σ f′o′ / √(Σ f′² Σ o′²), where 2 f′o′ = f′² + o′² − (f − o)² and ′ marks an anomaly."""
-    predicted, true = sums["anomaly_squared"], sums["truth_anomaly_squared"]
+    predicted = sums["anomaly_squared"]
+    true = sums["truth_anomaly_squared"]
     return (predicted + true - sums["squared_error"]) / (2 * np.sqrt(predicted * true))
 
 
@@ -114,6 +125,10 @@ METRICS: dict[str, Metric | Callable[[Evaluation], dict[str, Metric]]] = {
     ),
     "crps": Metric(summing.distribution, ratio("crps"), better="lower", needs=("uncertainty",)),
     "pooled": _ensemble_metrics,
+    "rmse_area": Metric(summing.area_errors, root("area_error", "times"), better="lower", needs=("places",)),
+    "crps_area": Metric(
+        summing.area_crps, ratio("area_crps", "times"), better="lower", needs=("places", "members")
+    ),
     "spread": Metric(summing.distribution, root("variance"), needs=("uncertainty",)),
     "spread_ratio": Metric(
         summing.distribution, root("variance", "squared_error"), "1", needs=("uncertainty",)
@@ -129,15 +144,15 @@ METRICS: dict[str, Metric | Callable[[Evaluation], dict[str, Metric]]] = {
 
 def _own_metric(name: str, own: Own) -> Metric:
     """A whole `Metric`; or a function that gives the error at each cell, whose mean is the score."""
-    if isinstance(found := load_own(own.path, "metric"), Metric):
-        return found
+    function = load_own(own.path, "metric")
+    if isinstance(function, Metric):
+        return function
 
     def sums(pair: Pair) -> Sums:
         truth = pair.truth
         with blaming_own(own.path, "metric"), np.errstate(all="ignore"):
-            errors = np.asarray(
-                found(np.where(truth.valid, pair.mean, np.nan), truth.raw.copy(), **own.options), float
-            )
+            predicted = np.where(truth.valid, pair.mean, np.nan)
+            errors = np.asarray(function(predicted, truth.raw.copy(), **own.options), float)
         if errors.shape != truth.raw.shape:
             raise IsoplethError(
                 f"The metric {own.path} gave the shape {errors.shape}, where {truth.raw.shape} is wanted: "
@@ -158,10 +173,14 @@ def try_own_metrics(settings: Evaluation) -> None:
 
 
 def metrics_for(settings: Evaluation) -> dict[str, Metric]:
-    groups = [
-        {name: entry} if isinstance(entry, Metric) else entry(settings) for name, entry in METRICS.items()
-    ]
-    known = {name: metric for group in groups for name, metric in group.items()}
-    for name in known.keys() & settings.metrics.keys():
-        raise IsoplethError(f"evaluation.metrics: '{name}' is built in. Give yours another name.")
-    return known | {name: _own_metric(name, own) for name, own in settings.metrics.items()}
+    table = {}
+    for name, entry in METRICS.items():
+        if isinstance(entry, Metric):
+            table[name] = entry
+        else:
+            table |= entry(settings)
+    for name, own in settings.metrics.items():
+        if name in table:
+            raise IsoplethError(f"evaluation.metrics: '{name}' is built in. Give yours another name.")
+        table[name] = _own_metric(name, own)
+    return table

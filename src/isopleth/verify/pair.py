@@ -24,12 +24,15 @@ class Truth:
     def __init__(
         self, values: Field, area: Field, statistics: Statistics | None = None, climate: Field | None = None
     ):
-        self.raw, self.area = values, np.asarray(area, float)
-        self.statistics, self.climate = statistics, climate
+        self.raw = values
+        self.area = np.asarray(area, float)
+        self.statistics = statistics
+        self.climate = climate
         self.valid = np.isfinite(values)
         self.complete = bool(self.valid.all())
         self.values = self.masked(values)
         self.weight = self.total(self.valid)
+        self._subsets: dict[bytes, Truth] = {}
 
     def masked(self, field: Field) -> Field:
         """The field, with zero wherever the truth is missing."""
@@ -42,6 +45,20 @@ class Truth:
     def by_channel(self, values: NDArray) -> NDArray:
         """One value a channel, shaped to broadcast against the fields."""
         return values.reshape(-1, *[1] * self.area.ndim)
+
+    def only(self, channels: NDArray[np.bool_]) -> "Truth":
+        key = channels.tobytes()
+        if key not in self._subsets:
+            statistics = self.statistics
+            if statistics:
+                statistics = Statistics(*(column[channels] for column in vars(statistics).values()))
+            climate = None if self.climate is None else self.climate[:, channels]
+            self._subsets[key] = type(self)(self.raw[:, channels], self.area, statistics, climate)
+        return self._subsets[key]
+
+    @cached_property
+    def by_station(self) -> "TruthByStation":
+        return TruthByStation(self.raw, self.area, self.statistics, self.climate)
 
     @cached_property
     def centred(self) -> dict[str, Array]:
@@ -56,32 +73,49 @@ class Truth:
         return self.total(self.masked(self.values - self.climate) ** 2)
 
 
+class TruthByStation(Truth):
+    """The truth at stations, whose sums run over the times instead: they are (station, channel)."""
+
+    def total(self, field: NDArray) -> Array:
+        return field.sum(0, np.float64).T * self.area[:, None]
+
+
 def fair_crps(members: Field, truth: Field) -> Field:
     """mean|xᵢ − y| − Σᵢ≠ⱼ|xᵢ − xⱼ| / 2M(M − 1) at each cell, which does not favour a larger ensemble (Ferro 2014)."""
     count = len(members)
-    flat, true, crps = members.reshape(count, -1), truth.ravel(), np.empty(truth.size, members.dtype)
+    predicted = members.reshape(count, -1)
+    observed = truth.ravel()
     even = np.full(count, 1 / count, members.dtype)
-    ranks = even * np.arange(1 - count, count, 2, dtype=members.dtype) / (count - 1)
+    by_rank = even * np.arange(1 - count, count, 2, dtype=members.dtype) / (count - 1)
+    crps = np.empty(truth.size, members.dtype)
     for start in range(0, truth.size, SORTED_AT_ONCE):
-        part = slice(start, start + SORTED_AT_ONCE)
-        errors = (flat[:, part] - true[part]).T.copy()
+        cells = slice(start, start + SORTED_AT_ONCE)
+        errors = (predicted[:, cells] - observed[cells]).T.copy()
         errors.sort()
-        crps[part] = np.einsum("km,m->k", np.abs(errors), even) - np.einsum("km,m->k", errors, ranks)
+        crps[cells] = np.einsum("km,m->k", np.abs(errors), even) - np.einsum("km,m->k", errors, by_rank)
     return crps.reshape(truth.shape).clip(min=0)
 
 
 @dataclass(frozen=True)
 class Pair:
-    """The method's arrays are zero wherever the truth is missing."""
+    """A method's values and the truth. The method's arrays are zero wherever the truth is missing."""
 
     truth: Truth
     members: Field  # (member, time, channel, ...); one, unless it is an ensemble
     spread: Field | None = None  # of a normal distribution round a single member
     _chances: dict[float, Field] = field(default_factory=dict)
 
+    @property
+    def is_ensemble(self) -> bool:
+        return len(self.members) > 1
+
+    @property
+    def is_uncertain(self) -> bool:
+        return self.is_ensemble or self.spread is not None
+
     @cached_property
     def mean(self) -> Field:
-        if self.spread is not None or len(self.members) == 1:
+        if not self.is_ensemble:
             return self.members[0]
         return self.members.mean(0, np.float64).astype(self.members.dtype)
 
@@ -113,8 +147,5 @@ class Pair:
     def only(self, channels: NDArray[np.bool_]) -> "Pair":
         if channels.all():
             return self
-        truth, spread = self.truth, None if self.spread is None else self.spread[:, channels]
-        statistics = truth.statistics and Statistics(*(x[channels] for x in vars(truth.statistics).values()))
-        climate = None if truth.climate is None else truth.climate[:, channels]
-        some = Truth(truth.raw[:, channels], truth.area, statistics, climate)
-        return Pair(some, np.compress(channels, self.members, 2), spread)
+        spread = None if self.spread is None else self.spread[:, channels]
+        return Pair(self.truth.only(channels), np.compress(channels, self.members, 2), spread)

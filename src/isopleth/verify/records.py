@@ -1,4 +1,4 @@
-"""The records of metrics.json, from the sums."""
+"""The records of metrics.json, from the sums. A score that is undefined has no record."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,6 +17,7 @@ from isopleth.verify.pooled import TRUTH
 from isopleth.verify.score_sums import ScoreSums
 
 PLOTTED = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999)
+SEASONS = ("djf", "mam", "jja", "son")
 
 
 def _metrics(scored: ScoreSums, method: str, only: Collection[str] | None = None) -> dict[str, Metric]:
@@ -24,23 +25,19 @@ def _metrics(scored: ScoreSums, method: str, only: Collection[str] | None = None
 
 
 def scores(scored: ScoreSums, only: Collection[str] | None = None) -> Iterator[Record]:
-    """A score that is undefined, such as the correlation of a constant field, has no record."""
     for method, sums in scored.sums.items():
         total = totals(sums)
         for name, metric in _metrics(scored, method, only).items():
             with np.errstate(all="ignore"):
-                values, true = metric.formula(total), metric.truth(total) if metric.truth else None
-            for k in np.flatnonzero(np.isfinite(values)):
-                if not metric.takes(channel := scored.channels[k]):
+                values = metric.formula(total)
+                observed = metric.truth(total) if metric.truth else None
+            for k, channel in enumerate(scored.channels):
+                if not np.isfinite(values[k]) or not metric.takes(channel):
                     continue
-                record = {"model": scored.model, "method": method, **scored.place(channel), "metric": name}
-                record |= {
-                    "value": float(values[k]),
-                    "units": channel.units if metric.units is None else metric.units,
-                }
+                record = scored.record(method, channel, name, values[k], metric.units)
                 record["times"] = int(total["times"][k])
-                if true is not None:
-                    record["truth"] = float(true[k])
+                if observed is not None:
+                    record["truth"] = float(observed[k])
                 if name in ("psnr", "ssim"):
                     record["range"] = [float(scored.low[k]), float(scored.high[k])]
                 yield record
@@ -50,94 +47,109 @@ def comparisons(
     scored: ScoreSums, resampling: Resampling | None, only: Collection[str] | None = None
 ) -> Iterator[Record]:
     """The model against every other method."""
-    for reference in (method for method in scored.sums if method != "model"):
+    references = [method for method in scored.sums if method != "model"]
+    for reference in references:
         for name, metric in _metrics(scored, "model", only).items():
-            if metric.better and name in _metrics(scored, reference):
-                found = changes(metric, scored.sums["model"], scored.sums[reference], resampling)
-                for channel, change in zip(scored.channels, found, strict=True):
-                    if change and metric.takes(channel):
-                        place = scored.place(channel)
-                        yield {
-                            "model": scored.model,
-                            "reference": reference,
-                            **place,
-                            "metric": name,
-                            **change,
-                        }
+            if not metric.better or name not in scored.metrics[reference]:
+                continue
+            stations = scored.at_stations("model", reference) if metric.by_station else None
+            by_channel = changes(metric, scored.sums["model"], scored.sums[reference], resampling, stations)
+            for channel, change in zip(scored.channels, by_channel, strict=True):
+                if change and metric.takes(channel):
+                    yield scored.comparison(reference, channel, name) | change
 
 
 def quarters(scored: ScoreSums) -> dict[str, ScoreSums]:
     """The sums cut into calendar quarters."""
-    index = scored.calendar.months(scored.times) // 3
-    parts = {f"{quarter // 4}-Q{quarter % 4 + 1}": index == quarter for quarter in np.unique(index)}
-    return {label: scored.during(inside) for label, inside in parts.items()}
+    index = scored.months() // 3
+    return {
+        f"{quarter // 4}-Q{quarter % 4 + 1}": scored.during(index == quarter) for quarter in np.unique(index)
+    }
+
+
+def seasonal_biases(scored: ScoreSums) -> Iterator[Record]:
+    """The bias in each season over all years, if the period reaches into more than one."""
+    season_of_time = (scored.months() + 1) % 12 // 3
+    seasons = np.unique(season_of_time)
+    if len(seasons) < 2:
+        return
+    for season in seasons:
+        for record in scores(scored.during(season_of_time == season), ["bias"]):
+            yield record | {"metric": f"bias_{SEASONS[season]}"}
 
 
 def _by_channel(
-    scored: ScoreSums, found: Mapping[str, np.ndarray], angles: bool = False
+    scored: ScoreSums, by_method: Mapping[str, np.ndarray], angles: bool = False
 ) -> Iterator[tuple[Channel, dict[str, np.ndarray]]]:
     """From each method's (channel, ...), each channel's values by the methods that have it."""
-    has = {method: scored.has(method) for method in found}
+    has_channel = {method: scored.has(method) for method in by_method}
     for k, channel in enumerate(scored.channels):
-        own = {method: values[k] for method, values in found.items() if has[method][k]}
-        if own and (angles or channel.quantity.kind != "angle"):
-            yield channel, own
+        values = {method: array[k] for method, array in by_method.items() if has_channel[method][k]}
+        if values and (angles or channel.quantity.kind != "angle"):
+            yield channel, values
 
 
 def _quantiles(scored: ScoreSums, shares: Sequence[float]) -> dict[str, np.ndarray]:
-    return {method: quantiles(x, shares).T for method, x in scored.pooled.sums.get("histogram", {}).items()}
+    histograms = scored.pooled.sums.get("histogram", {})
+    return {method: quantiles(counts, shares).T for method, counts in histograms.items()}
+
+
+def _indices(scored: ScoreSums) -> dict[str, np.ndarray]:
+    """By method, (channel, index)."""
+    by_method = {}
+    for method in scored.pooled.years:
+        sums = scored.pooled.indices(method)
+        with np.errstate(all="ignore"):
+            ratios = [sums[above] / sums[below] for above, below, _ in INDICES.values()]
+        by_method[method] = np.full((len(scored.channels), len(INDICES)), np.nan)
+        by_method[method][scored.pooled.daily] = np.transpose(ratios)
+    return by_method
+
+
+def _beside_truth(
+    scored: ScoreSums, by_method: Mapping[str, np.ndarray], labels: Sequence[tuple[str, str | None]]
+) -> Iterator[Record]:
+    """From each method's (channel, metric), and the metrics' names and units."""
+    for channel, methods in _by_channel(scored, by_method):
+        observed = methods.pop(TRUTH)
+        for method, values in methods.items():
+            for (name, units), value, true in zip(labels, values, observed, strict=True):
+                if not np.isfinite(value):
+                    continue
+                record = scored.record(method, channel, name, value, units)
+                if np.isfinite(true):
+                    record["truth"] = float(true)
+                yield record
 
 
 def pooled_scores(scored: ScoreSums, shares: Sequence[float]) -> Iterator[Record]:
     """Quantiles and climate indices, each with the truth's."""
-    indices = {
-        method: np.full((len(scored.channels), len(INDICES)), np.nan) for method in scored.pooled.years
-    }
-    for method, values in indices.items():
-        sums = scored.pooled.indices(method)
-        with np.errstate(all="ignore"):
-            values[scored.pooled.daily] = np.transpose([sums[a] / sums[b] for a, b, _ in INDICES.values()])
-    for found, labels in (
-        (_quantiles(scored, shares), [(f"q{100 * share:g}", None) for share in shares]),
-        (indices, [(name, units) for name, (*_, units) in INDICES.items()]),
-    ):
-        for channel, own in _by_channel(scored, found):
-            true = own.pop(TRUTH)
-            for method, values in own.items():
-                for k in np.flatnonzero(np.isfinite(values)):
-                    (metric, units), value = labels[k], float(values[k])
-                    record = {
-                        "model": scored.model,
-                        "method": method,
-                        **scored.place(channel),
-                        "metric": metric,
-                    }
-                    record |= {"value": value, "units": units or channel.units}
-                    yield record | ({"truth": float(true[k])} if np.isfinite(true[k]) else {})
+    yield from _beside_truth(scored, _quantiles(scored, shares), [(f"q{100 * q:g}", None) for q in shares])
+    yield from _beside_truth(scored, _indices(scored), [(name, index[2]) for name, index in INDICES.items()])
 
 
-def _short(values: Mapping[str, Any], digits: int = 4) -> dict[str, list[float]]:
+def _rounded(values: Mapping[str, Any], digits: int = 4) -> dict[str, list[float]]:
     return {name: [float(f"{value:.{digits}g}") for value in row] for name, row in values.items()}
 
 
 def spectra(scored: ScoreSums) -> Iterator[Record]:
     times = scored.sums["model"]["times"].sum(0).clip(min=1)[:, None]
-    power = {method: total / times for method, total in scored.pooled.sums.get("power", {}).items()}
-    for channel, own in _by_channel(scored, power):
+    mean_power = {method: total / times for method, total in scored.pooled.sums.get("power", {}).items()}
+    for channel, power in _by_channel(scored, mean_power):
         record = {"model": scored.model, **scored.place(channel), "units": f"({channel.units})^2 km"}
-        yield record | _short({"wavelength_km": scored.pooled.wavelength_km}) | {"power": _short(own)}
+        yield record | _rounded({"wavelength_km": scored.pooled.wavelength_km}) | {"power": _rounded(power)}
 
 
 def quantile_plots(scored: ScoreSums) -> Iterator[Record]:
-    for channel, own in _by_channel(scored, _quantiles(scored, PLOTTED)):
+    for channel, values in _by_channel(scored, _quantiles(scored, PLOTTED)):
         record = {"model": scored.model, **scored.place(channel), "units": channel.units}
-        yield record | {"shares": list(PLOTTED), "quantiles": _short(own, 6)}
+        yield record | {"shares": list(PLOTTED), "quantiles": _rounded(values, 6)}
 
 
 def rank_histograms(scored: ScoreSums) -> Iterator[Record]:
-    for channel, own in _by_channel(scored, scored.pooled.sums.get("ranks", {}), angles=True):
-        shares = {method: counts / counts.sum() for method, counts in own.items()}
-        yield {"model": scored.model, **scored.place(channel), "shares": _short(shares)}
+    for channel, by_method in _by_channel(scored, scored.pooled.sums.get("ranks", {}), angles=True):
+        shares = {method: counts / counts.sum() for method, counts in by_method.items()}
+        yield {"model": scored.model, **scored.place(channel), "shares": _rounded(shares)}
 
 
 def coverage(scored: ScoreSums) -> Record:
@@ -155,7 +167,13 @@ def seed_spread(records: list[Record], models: dict[str, Record]) -> Iterator[Re
             model = models[record["model"]]
             groups[model["family"], *(record[key] for key in keys)][model["seed"]] = record["value"]
     for (family, *place), by_seed in groups.items():
-        if len(values := list(by_seed.values())) > 1:
-            record = {"family": family, **dict(zip(keys, place, strict=True))}
-            record |= {"seeds": list(by_seed), "values": values}
-            yield record | {"mean": float(np.mean(values)), "std": float(np.std(values, ddof=1))}
+        values = list(by_seed.values())
+        if len(values) > 1:
+            yield {
+                "family": family,
+                **dict(zip(keys, place, strict=True)),
+                "seeds": list(by_seed),
+                "values": values,
+                "mean": float(np.mean(values)),
+                "std": float(np.std(values, ddof=1)),
+            }

@@ -2,49 +2,58 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from isopleth.config.evaluation import Evaluation
+from isopleth.data.areas import AreaMeans, Areas
 from isopleth.data.calendar import Calendar
 from isopleth.data.climatology import Climatology
 from isopleth.data.domain import Domain, Points
-from isopleth.data.grid import Grid, cartesian_km
+from isopleth.data.grid import Grid
 from isopleth.data.prediction import LEFT_MISSING, Prediction
 from isopleth.data.statistics import Statistics
 from isopleth.data.variables import Channel, fold_angles, folded
 from isopleth.errors import IsoplethError
+from isopleth.verify.daily import DailyRecorder, DailySample
 from isopleth.verify.distribution import histogram, ranks
 from isopleth.verify.indices import DailyRain, Days
 from isopleth.verify.metrics import Metric, metrics_for
 from isopleth.verify.metrics_file import MOST_DRAWN, leading_fields
 from isopleth.verify.pair import Pair, Truth
 from isopleth.verify.pooled import TRUTH, Pooled, sampled_cells
-from isopleth.verify.score_sums import ScoreSums
-from isopleth.verify.spectra import Rings
+from isopleth.verify.score_sums import ScoreSums, SumsByMethod, time_label
+from isopleth.verify.spectra import Rings, spacing_km
 
 POOLED_VALUES = (
     2**22
-)  # cells × members of one field, beyond which spectra, quantiles and indices take fewer members
+)  # of one field at one time, beyond which spectra, quantiles and indices take fewer members
 
 
 class MissingPredictionError(IsoplethError):
-    pass
+    """A method has no value where the truth has one."""
 
 
 def in_degrees(values: np.ndarray, channels: Sequence[Channel]) -> np.ndarray:
-    """(time, channel, ...), where an angle may be its sine and cosine, as in a gridded store."""
-    held = [part for channel in channels for part in channel.components()]
-    return fold_angles(values, held)[0] if values.shape[1] == len(held) else values
+    """Values (time, channel, ...) with each angle in degrees, where it was a sine and a cosine as in a store."""
+    stored = [part for channel in channels for part in channel.components()]
+    if values.shape[1] != len(stored):
+        return values
+    return fold_angles(values, stored)[0]
 
 
 class Scorer:
     """Gathers the sums of every method at one lead. Missing truth is left out, and a missing prediction is refused.
 
-    `wanted` adds what costs more than all the rest: `detail`, `quantiles`, `spectra`, `ranks` and `maps`; `days` adds
-    climate indices. `only` keeps to some metrics. By a reason, `left_out` gives at any times where no method is scored.
     The first method is the model. Another may lack a channel, as a lapse rate says nothing of wind.
+
+    - `wanted` adds what costs more than all the rest: `detail`, `quantiles`, `spectra`, `ranks` and `maps`.
+    - `days` adds climate indices, and `sample` the scores of daily series.
+    - `areas` scores means over areas as well, with a scorer of their own.
+    - `only` keeps to some metrics.
+    - `left_out` gives, by a reason, a function from times to where no method is scored.
+    - `interval` is the length of the days or months that end at the times.
     """
 
     def __init__(
@@ -58,35 +67,42 @@ class Scorer:
         climatology: Climatology | None = None,
         left_out: Mapping[str, Callable[[np.ndarray], np.ndarray]] | None = None,
         days: Days | None = None,
+        sample: DailySample | None = None,
+        areas: "tuple[AreaMeans, Scorer] | None" = None,
         wanted: Collection[str] = (),
         only: Collection[str] | None = None,
+        interval: int = 0,
     ) -> None:
-        self.domain, self.calendar, self.channels = domain, calendar, folded(channels)
-        self.angle = np.array([channel.quantity.kind == "angle" for channel in self.channels])
-        self.statistics, self.climatology, self.left_out, self.days = (
-            statistics,
-            climatology,
-            left_out or {},
-            days,
-        )
-        table = {name: m for name, m in metrics_for(settings).items() if only is None or name in only}
-        self.table = {name: m for name, m in table.items() if any(map(m.takes, self.channels))}
+        self.domain = domain
+        self.calendar = calendar
+        self.channels = folded(channels)
+        self.statistics = statistics
+        self.climatology = climatology
+        self.left_out = left_out or {}
+        self.days = days
+        self.sample = sample
+        self.areas = areas
+        self.interval = interval
+        self.is_angle = np.array([channel.quantity.kind == "angle" for channel in self.channels])
+        self.at_stations = isinstance(domain, Points) and not isinstance(domain, Areas)
+        self.table = {
+            name: metric
+            for name, metric in metrics_for(settings).items()
+            if (only is None or name in only) and any(map(metric.takes, self.channels))
+        }
         facts = {
             "grid": isinstance(domain, Grid),
+            "places": domain.weights.size > 1 and not isinstance(domain, Areas),
             "statistics": statistics,
             "climate": climatology,
             "rain": True,
         }
         self.offers = {*wanted, *(name for name, holds in facts.items() if holds)}
-        self.times: list[np.ndarray] = []
-        self.checksums: list[list[int]] = []
-        self.parts: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
-        self.metrics: dict[str, dict[str, Metric]] = {}
-        self.members: dict[str, int] = {}
-        self.daily: dict[str, DailyRain] = {}
-        self.rings, self.cells = None, sampled_cells(domain)
+
+        self.cells = sampled_cells(domain)
+        self.rings = None
         if "spectra" in wanted and isinstance(domain, Grid) and min(domain.shape) >= 4:
-            self.rings = Rings(domain.shape, _spacing_km(domain))
+            self.rings = Rings(domain.shape, spacing_km(domain))
         names = [channel.name for channel in self.channels]
         mapped = names if isinstance(domain, Points) else leading_fields(names, MOST_DRAWN)
         self.pooled = Pooled(
@@ -94,136 +110,212 @@ class Scorer:
             mapped=[names.index(name) for name in mapped],
             daily=np.flatnonzero(days.channels).tolist() if days else [],
         )
+        self.times: list[np.ndarray] = []
+        self.checksums: list[list[int]] = []
+        self.parts: dict[str, list[dict[str, np.ndarray]]] = defaultdict(list)
+        self.station_sums: SumsByMethod = {}
+        self.metrics: dict[str, dict[str, Metric]] = {}
+        self.members: dict[str, int] = {}
+        self.daily_rain: dict[str, DailyRain] = {}
+        self.recorders: dict[str, DailyRecorder] = {}
 
     @property
     def maps(self) -> dict[str, np.ndarray]:
         """By method, (count, error, squared error and perhaps CRPS; channel, ...), summed over time."""
         return self.pooled.sums["maps"]
 
+    @property
+    def day_shift(self) -> int | None:
+        """The seconds from a time to within its day, if any score needs whole days."""
+        by_day = self.days or self.sample
+        return by_day.shift if by_day else None
+
     def add(self, times: np.ndarray, values: np.ndarray, predictions: Mapping[str, Prediction]) -> None:
         """The true `values` (time, channel, ...) at `times`, when the predictions are valid."""
         truth = self.begin(times, values, next(iter(predictions.values())))
-        for method, found in predictions.items():
-            self.score(method, found, truth)
+        for method, prediction in predictions.items():
+            self.score(method, prediction, truth)
 
     def begin(self, times: np.ndarray, values: np.ndarray, first: Prediction) -> Truth:
         """The truth at further times, less where the first method's input has a gap. `score` each method next."""
         values = in_degrees(values, self.channels)
-        left_out = {reason: where(times) for reason, where in self.left_out.items()}
-        if (left := first.counts.get(LEFT_MISSING)) is not None and left.any():
+        masks = {reason: where(times) for reason, where in self.left_out.items()}
+        has_gap = np.asarray(first.counts.get(LEFT_MISSING, 0)) > 0
+        if has_gap.any():
             missing = np.isnan(first.folded().values[:, 0, 0])
-            left_out["gaps"] = missing & (left > 0).reshape(-1, *[1] * (values.ndim - 1))
-        for name, mask in left_out.items():
+            masks["gaps"] = missing & has_gap.reshape(-1, *[1] * (values.ndim - 1))
+        for reason, mask in masks.items():
             if mask.any():
-                self.pooled.add("left_out", name, np.atleast_1d((mask & np.isfinite(values)).sum()))
+                self.pooled.add("left_out", reason, np.atleast_1d((mask & np.isfinite(values)).sum()))
                 values = np.where(mask, np.float32("nan"), values)
-        climate = in_degrees(self.climatology.everywhere(times), self.channels) if self.climatology else None
+        return self._begin(times, values)
+
+    def _begin(self, times: np.ndarray, values: np.ndarray) -> Truth:
+        climate = None
+        if self.climatology:
+            climate = in_degrees(self.climatology.everywhere(times), self.channels)
         truth = Truth(np.ascontiguousarray(values), self.domain.weights, self.statistics, climate)
         self.times.append(times)
         self.checksums += [[zlib.crc32(field.data) for field in fields] for fields in truth.values]
-        self._shared = {
+        self._of_truth = {
             "weight": truth.weight,
             "times": 1.0 * (truth.weight > 0),
             "true": truth.total(truth.values),
         }
         self._pool(TRUTH, Pair(truth, truth.values[None]))
+        if self.areas:
+            means, scorer = self.areas
+            of_areas = means(truth.raw)
+            of_areas[:, self.is_angle] = np.nan
+            self._truth_of_areas = scorer._begin(times, of_areas)
         return truth
 
-    def score(self, method: str, found: Prediction, truth: Truth) -> None:
-        pair, has = self._pair(method, found.folded(), truth)
-        ensemble, normal = len(pair.members) > 1, pair.spread is not None
-        facts = {"spread": normal, "members": ensemble, "uncertainty": ensemble or normal}
-        offers = self.offers | {name for name, holds in facts.items() if holds}
-        self.metrics[method] = {name: m for name, m in self.table.items() if offers >= {*m.needs}}
-        pairs: dict[tuple[bool, ...], Pair] = {}
-        sums: dict[str, np.ndarray] = defaultdict(lambda: np.full(truth.weight.shape, np.nan))
-        jobs = ((m.sums, tuple(map(m.takes, self.channels))) for m in self.metrics[method].values())
-        for add, taken in dict.fromkeys(jobs):
-            some = np.array(taken)
-            pairs[taken] = pairs.get(taken) or pair.only(some)
-            for name, part in add(pairs[taken]).items():
-                sums[name][:, some] = part
-        if ensemble:
-            self.members[method], totals = len(pair.members), list(map(truth.total, pair.members))
-            sums |= {"lowest_member": np.min(totals, 0), "highest_member": np.max(totals, 0)}
-        self.parts[method].append({name: np.where(has, x, np.nan) for name, x in sums.items()} | self._shared)
-        self._pool(method, pair)
+    def score(self, method: str, prediction: Prediction, truth: Truth) -> None:
+        self._score(method, *self._pair(method, prediction.folded(), truth))
 
-    def _pair(self, method: str, found: Prediction, truth: Truth) -> tuple[Pair, np.ndarray]:
-        """With whether the method has each channel."""
-        names = [channel.name for channel in found.channels]
-        has = np.array([channel.name in names for channel in self.channels])
-        own = [names.index(channel.name) if channel.name in names else 0 for channel in self.channels]
+    def _score(self, method: str, pair: Pair, has_channel: np.ndarray) -> None:
+        truth = pair.truth
+        facts = {
+            "spread": pair.spread is not None,
+            "members": pair.is_ensemble,
+            "uncertainty": pair.is_uncertain,
+        }
+        offers = self.offers | {name for name, holds in facts.items() if holds}
+        metrics = {name: metric for name, metric in self.table.items() if offers >= {*metric.needs}}
+        self.metrics[method] = metrics
+
+        sums = self._sums_of(metrics.values(), pair)
+        if pair.is_ensemble:
+            self.members[method] = len(pair.members)
+            totals = [truth.total(member) for member in pair.members]
+            sums |= {"lowest_member": np.min(totals, 0), "highest_member": np.max(totals, 0)}
+        sums = {name: np.where(has_channel, values, np.nan) for name, values in sums.items()}
+        self.parts[method].append(sums | self._of_truth)
+        self._pool(method, pair)
+        if self.at_stations:
+            self._add_by_station(method, pair, has_channel)
+        if self.areas:
+            means, scorer = self.areas
+            of_areas = np.array([means(np.where(truth.valid, member, np.nan)) for member in pair.members])
+            area_truth = self._truth_of_areas
+            scorer._score(method, Pair(area_truth, area_truth.masked(of_areas)), has_channel)
+
+    def _sums_of(self, metrics: Iterable[Metric], pair: Pair) -> dict[str, np.ndarray]:
+        """Each is NaN in the channels that its metric does not take. Metrics that share sums take them once."""
+        pairs: dict[tuple[bool, ...], Pair] = {}
+        sums: dict[str, np.ndarray] = defaultdict(lambda: np.full(pair.truth.weight.shape, np.nan))
+        jobs = dict.fromkeys((metric.sums, tuple(map(metric.takes, self.channels))) for metric in metrics)
+        for take_sums, taken in jobs:
+            channels = np.array(taken)
+            if taken not in pairs:
+                pairs[taken] = pair.only(channels)
+            for name, values in take_sums(pairs[taken]).items():
+                sums[name][:, channels] = values
+        return sums
+
+    def _add_by_station(self, method: str, pair: Pair, has_channel: np.ndarray) -> None:
+        truth = pair.truth.by_station
+        compared = [metric for metric in self.metrics[method].values() if metric.better and metric.by_station]
+        sums = self._sums_of(compared, Pair(truth, pair.members, pair.spread))
+        sums = {name: np.where(has_channel, values, np.nan) for name, values in sums.items()}
+        totals = self.station_sums.setdefault(method, {})
+        for name, values in (sums | {"weight": truth.weight}).items():
+            totals[name] = totals.get(name, 0) + values
+
+    def _pair(self, method: str, prediction: Prediction, truth: Truth) -> tuple[Pair, np.ndarray]:
+        """A prediction in the scored channels beside the truth, and whether the method has each channel."""
+        names = [channel.name for channel in prediction.channels]
+        has_channel = np.array([channel.name in names for channel in self.channels])
+        order = [names.index(channel.name) if channel.name in names else 0 for channel in self.channels]
+        usable_as_it_is = order == list(range(len(names))) and truth.complete and not self.is_angle.any()
 
         def checked(array: np.ndarray, least: float, fault: str) -> np.ndarray:
             array = array[:, 0].swapaxes(0, 1)
-            if own != list(range(len(names))) or not truth.complete or self.angle.any():
-                array = np.take(array, own, 2)
-                np.copyto(array, 0, where=~(truth.valid & truth.by_channel(has)))
+            if not usable_as_it_is:
+                array = np.take(array, order, 2)
+                np.copyto(array, 0, where=~(truth.valid & truth.by_channel(has_channel)))
             if not least <= array.min() <= array.max() < np.inf:
-                bad = ~((array >= least) & (array < np.inf))
-                _, time, k, *cell = np.unravel_index(bad.argmax(), bad.shape)
-                place = f"{self.domain.latitude[*cell]:g}°N {self.domain.longitude[*cell]:g}°E"
-                place = f"station {self.domain.station[*cell]}" if isinstance(self.domain, Points) else place
-                raise MissingPredictionError(
-                    f"The method '{method}' cannot be scored: {self.channels[k].name} {fault} at {place}, "
-                    f"{self.calendar.text(self.times[-1][time])}, where the truth is known."
-                )
+                raise self._refusal(method, fault, ~((array >= least) & (array < np.inf)))
             return np.ascontiguousarray(array)
 
-        members = checked(found.values, -1e38, "is missing or infinite")
-        if self.angle.any():  # by the shorter way round
-            true = truth.values[:, self.angle]
-            members[:, :, self.angle] = true + (members[:, :, self.angle] - true + 180) % 360 - 180
-        if found.spread is None or len(members) > 1:
-            return Pair(truth, members), has
-        return Pair(truth, members, checked(found.spread, 0, "has a missing or negative spread")[0]), has
+        members = checked(prediction.values, -1e38, "is missing or infinite")
+        if self.is_angle.any():  # by the shorter way round
+            true = truth.values[:, self.is_angle]
+            members[:, :, self.is_angle] = true + (members[:, :, self.is_angle] - true + 180) % 360 - 180
+        spread = None
+        if prediction.spread is not None and len(members) == 1:
+            spread = checked(prediction.spread, 0, "has a missing or negative spread")[0]
+        return Pair(truth, members, spread), has_channel
+
+    def _refusal(self, method: str, fault: str, faulty: np.ndarray) -> MissingPredictionError:
+        _, row, k, *cell = np.unravel_index(faulty.argmax(), faulty.shape)
+        domain = self.domain
+        if isinstance(domain, Points):
+            place = f"{domain.dims[0]} {domain.station[*cell]}"
+        else:
+            place = f"{domain.latitude[*cell]:g}°N {domain.longitude[*cell]:g}°E"
+        return MissingPredictionError(
+            f"The method '{method}' cannot be scored: {self.channels[k].name} {fault} at {place}, "
+            f"{time_label(self.calendar, self.times[-1][row], self.interval)}, where the truth is known."
+        )
 
     def _pool(self, method: str, pair: Pair) -> None:
-        truth, add = pair.truth, self.pooled.add
+        truth = pair.truth
         members = pair.members[: max(POOLED_VALUES // truth.area.size, 2)]
-        uncertain = len(members) > 1 or pair.spread is not None
         if "quantiles" in self.offers and self.statistics:
-            add("histogram", method, histogram(members, truth))
+            self.pooled.add("histogram", method, histogram(members, truth))
         if self.rings:
-            add("power", method, np.mean([self.rings.power(member, truth) for member in members], 0))
-        if "ranks" in self.offers and uncertain:
-            add("ranks", method, ranks(pair))
+            self.pooled.add(
+                "power", method, np.mean([self.rings.power(member, truth) for member in members], 0)
+            )
+        if "ranks" in self.offers and pair.is_uncertain:
+            self.pooled.add("ranks", method, ranks(pair))
         if "maps" in self.offers and method != TRUTH:
-            parts = [truth.valid, pair.error, *([pair.crps] if uncertain else [])]
-            count, error, *crps = (part[self.cells][:, self.pooled.mapped] for part in parts)
-            add("maps", method, np.array([part.sum(0, float) for part in (count, error, error**2, *crps)]))
-        if days := self.days:
-            daily = self.daily.setdefault(method, DailyRain(days, truth.area[self.cells]))
-            rain, valid = members[self.cells][:, :, days.channels], truth.valid[self.cells]
-            for day in daily.add(self.times[-1], rain, valid[:, days.channels]):
+            self.pooled.add("maps", method, self._map_sums(pair))
+        if self.days:
+            daily = self.daily_rain.setdefault(method, DailyRain(self.days, truth.area[self.cells]))
+            rain = members[self.cells][:, :, self.days.channels]
+            valid = truth.valid[self.cells][:, self.days.channels]
+            for day in daily.add(self.times[-1], rain, valid):
                 self.pooled.add_days(method, day)
+        if self.sample:
+            recorder = self.recorders.setdefault(method, DailyRecorder(self.sample))
+            recorder.add(self.times[-1], pair.members, truth.valid)
+
+    def _map_sums(self, pair: Pair) -> np.ndarray:
+        def mapped(field: np.ndarray) -> np.ndarray:
+            return field[self.cells][:, self.pooled.mapped]
+
+        error = mapped(pair.error)
+        fields = [mapped(pair.truth.valid), error, error**2]
+        if pair.is_uncertain:
+            fields.append(mapped(pair.crps))
+        return np.array([field.sum(0, float) for field in fields])
 
     def sums(self, model: str = "", lead_hours: float = 0) -> ScoreSums:
-        for method, daily in self.daily.items():
+        for method, daily in self.daily_rain.items():
             for day in daily.close():
                 self.pooled.add_days(method, day)
-        known, none = self.statistics, np.full(len(self.channels), np.nan)
+        for method, recorder in self.recorders.items():
+            self.pooled.series[method] = recorder.series()
+        unknown = np.full(len(self.channels), np.nan)
         return ScoreSums(
-            model,
-            lead_hours,
-            self.calendar,
-            self.channels,
-            np.concatenate(self.times),
-            *((known.minimum, known.maximum) if known else (none, none)),
-            np.array(self.checksums, np.uint32),
-            {
+            model=model,
+            lead_hours=lead_hours,
+            calendar=self.calendar,
+            channels=self.channels,
+            times=np.concatenate(self.times),
+            low=self.statistics.minimum if self.statistics else unknown,
+            high=self.statistics.maximum if self.statistics else unknown,
+            checksums=np.array(self.checksums, np.uint32),
+            sums={
                 method: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
                 for method, parts in self.parts.items()
             },
-            self.metrics,
-            self.members,
-            self.pooled,
+            metrics=self.metrics,
+            members=self.members,
+            pooled=self.pooled,
+            station_sums=self.station_sums,
+            interval=self.interval,
+            areas=self.areas[1].sums(model, lead_hours) if self.areas else None,
         )
-
-
-def _spacing_km(grid: Grid) -> tuple[float, float]:
-    """The mean distance between neighbouring rows, and between neighbouring columns."""
-    points = cartesian_km(grid.latitude, grid.longitude)
-    dy, dx = (float(np.linalg.norm(np.diff(points, axis=axis), axis=-1).mean()) for axis in (0, 1))
-    return dy, dx

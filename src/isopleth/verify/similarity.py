@@ -36,7 +36,8 @@ def ssim_sums(
     y = (np.asarray(truth) - offset) / width
     area = np.broadcast_to(np.asarray(weights, np.float64), y.shape)
     valid = np.isfinite(y) & (area > 0)
-    x, y = np.where(valid, (np.asarray(prediction) - offset) / width, 0), np.where(valid, y, 0)
+    x = np.where(valid, (np.asarray(prediction) - offset) / width, 0)
+    y = np.where(valid, y, 0)
 
     rows, columns = y.shape[-2:]
     half = (min(WINDOW, rows, columns) - 1) // 2
@@ -47,8 +48,10 @@ def ssim_sums(
         return uniform_filter(field, size, axes=(-2, -1))[inside] * size**2
 
     count = np.float64(size**2) if valid.all() else np.maximum(np.rint(window_sum(valid.astype(float))), 1)
-    mean_x, mean_y = window_sum(x) / count, window_sum(y) / count
-    squares, product = mean_x**2 + mean_y**2, mean_x * mean_y
+    mean_x = window_sum(x) / count
+    mean_y = window_sum(y) / count
+    squares = mean_x**2 + mean_y**2
+    product = mean_x * mean_y
     freedom = np.maximum(count - 1, 1)
     variances = (window_sum(x * x + y * y) - count * squares) / freedom
     covariance = (window_sum(x * y) - count * product) / freedom

@@ -3,7 +3,15 @@
 import numpy as np
 from scipy import fft
 
+from isopleth.data.grid import Grid, cartesian_km
 from isopleth.verify.pair import Array, Field, Truth
+
+
+def spacing_km(grid: Grid) -> tuple[float, float]:
+    """The mean distance between neighbouring rows, and between neighbouring columns."""
+    points = cartesian_km(grid.latitude, grid.longitude)
+    dy, dx = (float(np.linalg.norm(np.diff(points, axis=axis), axis=-1).mean()) for axis in (0, 1))
+    return dy, dx
 
 
 class Rings:
@@ -14,7 +22,8 @@ class Rings:
     """
 
     def __init__(self, shape: tuple[int, int], spacing_km: tuple[float, float]):
-        (rows, columns), (dy, dx) = shape, spacing_km
+        rows, columns = shape
+        dy, dx = spacing_km
         self.step = 1 / min(rows * dy, columns * dx)
         count = int(0.5 / max(dy, dx) / self.step + 1e-6)
         self.wavelength_km = 1 / (self.step * np.arange(1, count + 1))

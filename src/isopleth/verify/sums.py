@@ -11,12 +11,30 @@ COVERAGES = (50, 90)  # per cent
 
 
 def errors(pair: Pair) -> dict[str, Array]:
-    total, error = pair.truth.total, pair.error
+    total = pair.truth.total
+    error = pair.error
     return {"error": total(error), "absolute_error": total(np.abs(error)), "squared_error": total(error**2)}
 
 
+def _area_mean(field: Field, truth: Truth) -> Array:
+    return truth.total(field) / np.where(truth.weight > 0, truth.weight, 1)
+
+
+def area_errors(pair: Pair) -> dict[str, Array]:
+    """The squared error of the mean over all places."""
+    return {"area_error": _area_mean(pair.error, pair.truth) ** 2}
+
+
+def area_crps(pair: Pair) -> dict[str, Array]:
+    """The fair CRPS of the members' means over all places."""
+    members = np.array([_area_mean(member, pair.truth) for member in pair.members])
+    crps = fair_crps(members, _area_mean(pair.truth.values, pair.truth))
+    return {"area_crps": crps.astype(float)}
+
+
 def variation(pair: Pair) -> dict[str, Array]:
-    truth, known = pair.truth, pair.truth.statistics
+    truth = pair.truth
+    known = truth.statistics
     assert known is not None
     return truth.centred | {"squared_range": truth.weight * span(known.minimum, known.maximum) ** 2}
 
@@ -29,7 +47,8 @@ def anomalies(pair: Pair) -> dict[str, Array]:
 
 
 def similarity(pair: Pair) -> dict[str, Array]:
-    truth, known = pair.truth, pair.truth.statistics
+    truth = pair.truth
+    known = truth.statistics
     assert known is not None
     total, weight = ssim_sums(pair.mean, truth.raw, truth.area, known.minimum, known.maximum)
     return {"ssim": total, "ssim_weight": weight}
@@ -37,7 +56,8 @@ def similarity(pair: Pair) -> dict[str, Array]:
 
 def distribution(pair: Pair) -> dict[str, Array]:
     """An ensemble's variance is widened by (M + 1) / M, to the squared error that its mean should have."""
-    total, count = pair.truth.total, len(pair.members)
+    total = pair.truth.total
+    count = len(pair.members)
     if pair.spread is not None:
         return {"crps": total(pair.crps), "variance": total(pair.spread**2)}
     squares = sum(total((member - pair.mean) ** 2) for member in pair.members)
@@ -45,7 +65,8 @@ def distribution(pair: Pair) -> dict[str, Array]:
 
 
 def coverage(pair: Pair) -> dict[str, Array]:
-    truth, z = pair.truth, np.abs(pair.z)
+    truth = pair.truth
+    z = np.abs(pair.z)
     return {f"covered_{s}": truth.total(truth.valid & (z <= float(ndtri(0.5 + s / 200)))) for s in COVERAGES}
 
 
@@ -56,11 +77,11 @@ def brier(pair: Pair, threshold: float, name: str) -> dict[str, Array]:
         chance = pair.share_over(threshold)
         sampling = chance * (1 - chance) / (len(pair.members) - 1)
     else:
-        chance, sampling = ndtr((pair.mean - threshold) / np.maximum(pair.spread, 1e-20)), np.zeros(())
+        chance = ndtr((pair.mean - threshold) / np.maximum(pair.spread, 1e-20))
+        sampling = np.zeros(())
         chance[pair.spread == 0] = pair.mean[pair.spread == 0] >= threshold
-    return {
-        name: truth.total(truth.masked((chance - (truth.values >= threshold)) ** 2 - sampling).clip(min=0))
-    }
+    squared_error = (chance - (truth.values >= threshold)) ** 2 - sampling
+    return {name: truth.total(truth.masked(squared_error).clip(min=0))}
 
 
 def _in_blocks(field: np.ndarray, width: int, combine: np.ufunc) -> Field:
@@ -72,7 +93,8 @@ def _in_blocks(field: np.ndarray, width: int, combine: np.ufunc) -> Field:
 
 def pooled(pair: Pair, width: int, maxima: bool = False) -> dict[str, Array]:
     """The fair CRPS of the means or maxima of blocks, over their known cells. Each block weighs its whole area."""
-    truth, name = pair.truth, "block_maxima" if maxima else "block_means"
+    truth = pair.truth
+    name = "block_maxima" if maxima else "block_means"
     known = _in_blocks(truth.valid.astype(np.float32), width, np.add)
     if not known.size:
         return dict.fromkeys((name, "block_weight"), 0 * truth.weight)
@@ -86,7 +108,8 @@ def pooled(pair: Pair, width: int, maxima: bool = False) -> dict[str, Array]:
 
 
 def rain(pair: Pair, threshold: float) -> dict[str, Array]:
-    total, true = pair.truth.total, pair.truth.values
+    total = pair.truth.total
+    true = pair.truth.values
     wet = {"wet": total(pair.share_over(threshold)), "truly_wet": total(true >= threshold)}
     return {"rain": total(pair.mean), "true_rain": total(true)} | wet
 
@@ -96,7 +119,9 @@ def fractions(pair: Pair, threshold: float, width: int) -> dict[str, Array]:
 
     Windows lie wholly inside the field and are centred on a valid cell. A missing cell is dry in both.
     """
-    truth, half, inside = pair.truth, width // 2, np.zeros(pair.truth.area.shape, bool)
+    truth = pair.truth
+    half = width // 2
+    inside = np.zeros(truth.area.shape, bool)
     inside[half : len(inside) - half, half : len(inside.T) - half] = True
     share, true_share = (
         truth.masked(uniform_filter(wet, width, axes=(-2, -1)) * inside)

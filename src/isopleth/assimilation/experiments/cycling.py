@@ -28,7 +28,7 @@ from isopleth.model.period import BLOCK_CELLS
 from isopleth.model.predictor import Predictor
 from isopleth.model.saved import SavedModel
 from isopleth.progress import track
-from isopleth.verify.aligned import Aligned
+from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.metrics_file import Record
 from isopleth.verify.records import quarters
 from isopleth.verify.score_sums import ScoreSums
@@ -59,7 +59,7 @@ def cycle(run: Run, out: Path, evaluation: Evaluation) -> None:
             log.warning("%s is left out. %s", name, error)
             diverged.append(name)
 
-    Aligned(paths, data.truth, run.splits).feed([scorer := grid_scorer(data)], "the cycles")
+    AlignedPredictions(paths, data.truth, run.splits).feed([scorer := grid_scorer(data)], "the cycles")
     by_quarter = [
         {"quarter": label.replace("-", " ")} | row
         for label, part in quarters(scorer.sums()).items()

@@ -42,9 +42,11 @@ def grid_scorer(data: AnalysisData) -> Scorer:
 
 def error_table(found: ScoreSums, settings: Evaluation, seed: int) -> list[Record]:
     """Each method's RMSE and bias, and the model's relative change from it, with a paired 95% interval."""
-    resampling, model = Resampling.of(found.times, settings, seed), found.sums["model"]
+    resampling = Resampling.of(found.times, settings, seed)
     compared = {
-        name: changes(RMSE, model, own, resampling) for name, own in found.sums.items() if name != "model"
+        name: changes(RMSE, found.sums["model"], sums, resampling, found.at_stations("model", name))
+        for name, sums in found.sums.items()
+        if name != "model"
     }
     return [
         {"variable": channel.name, "method": method}
