@@ -31,7 +31,7 @@ from isopleth.ingest.stations.table import CELLS_AT_ONCE, RawTable, check_size, 
 
 __all__ = ["Tabular", "holds_stations", "is_table", "tables"]
 
-Tabular: TypeAlias = Path | str | pd.DataFrame | xr.Dataset
+Tabular: TypeAlias = Path | str | pd.DataFrame | xr.Dataset | RawTable
 
 _SUFFIXES = {
     "text": ".csv .tsv .tab .psv .txt .dat",
@@ -124,7 +124,9 @@ def tables(given: Tabular, source: StationSource) -> Iterator[RawTable]:
     def is_wanted(name: str) -> bool:
         return is_known(name) or split_heading(name)[0] in configured
 
-    if isinstance(given, pd.DataFrame):
+    if isinstance(given, RawTable):
+        yield given
+    elif isinstance(given, pd.DataFrame):
         check_size("The DataFrame", len(given), given.shape[1])
         step = CELLS_AT_ONCE // max(given.shape[1], 1)
         for start in range(0, max(len(given), 1), step):

@@ -28,6 +28,7 @@ class MergedTables:
     """Reads every table into `scratch` at once. `blocks` then gives the reports.
 
     If `partial`, the tables may lack a wanted variable, or any report at all, as one hour of a feed may.
+    With `directions`, a wind's direction is kept beside the components that are made from it.
     """
 
     def __init__(
@@ -37,12 +38,14 @@ class MergedTables:
         positions: Sequence[Tabular],
         scratch: Path,
         partial: bool = False,
+        directions: bool = False,
     ) -> None:
         paths = [given for given in positions if isinstance(given, Path | str)]
         files = [given for given in files if not isinstance(given, Path | str) or given not in paths]
         if not files:
             raise IsoplethError("No table of station reports was given. Set `files`.")
         self.source, self.partial, self.sorter = source, partial, Sorter(scratch)
+        self.directions = directions
         self.reader = reader = RowReader(
             source, lambda: (table for given in files for table in tables(given, source))
         )
@@ -108,7 +111,10 @@ class MergedTables:
                 )
             if name not in self.present and not self.partial:
                 raise IsoplethError(f"{self.origin} has no value of {name}. Check `variables` and `missing`.")
-        found = sorted(self.intervals.keys() - ONLY_INGREDIENTS)
+        unwanted = set(ONLY_INGREDIENTS)
+        if self.directions:
+            unwanted -= {"wdir10", "wdir", "ws"}
+        found = sorted(self.intervals.keys() - unwanted)
         names = list(source.variables) or [name for name in found if name in self.present or self.partial]
         if not names and (self.count or not self.partial):
             what = "value of any variable" if found else "variable whose name is known"

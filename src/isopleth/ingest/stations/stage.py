@@ -47,25 +47,30 @@ def ingest(
     positions: Sequence[Tabular],
     out: Path,
     overwrite: bool = True,
+    directions: bool = False,
 ) -> str:
     """Make a store, in memory that does not grow with the tables, and give its summary."""
     with atomic(out) as store:
         with scratch_beside(store.with_name("runs")) as runs:
-            write_reports(store, MergedTables(source, files, positions, runs).blocks())
+            write_reports(store, MergedTables(source, files, positions, runs, directions=directions).blocks())
         if not overwrite:
             check_nothing_lost(out, ReportStore(store))
     return summarise(ReportStore(out))
 
 
 def read_reports(
-    source: StationSource, files: Sequence[Tabular], positions: Sequence[Tabular] = (), partial: bool = False
+    source: StationSource,
+    files: Sequence[Tabular],
+    positions: Sequence[Tabular] = (),
+    partial: bool = False,
+    directions: bool = False,
 ) -> Reports:
     """Read paths, DataFrames or Datasets as `source` describes them; its own `files` are not looked at.
 
     Lists of positions may be among `files`. If `partial`, a wanted variable or every report may be absent.
     """
     with _scratch() as runs:
-        merged = MergedTables(source, files, positions, runs, partial)
+        merged = MergedTables(source, files, positions, runs, partial, directions)
         if merged.count > MAX_HELD:
             raise IsoplethError(
                 f"{merged.origin} has over {MAX_HELD:,} rows, the limit for tables that are used as they are. Make a "
