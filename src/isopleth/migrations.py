@@ -142,17 +142,20 @@ def _tensors_from_format_2(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
 
 
 def _drop_layout(fitted: Any) -> None:
-    """A downscaler's card had a format number of its own. A fit holds such a card, and may hold other fits."""
+    """A downscaler's card had a format number of its own. A fit holds such a card, in what is now called its
+    `training_domain`, and may hold other fits."""
     if isinstance(fitted, dict):
         if fitted.get("task") == "downscale":
             fitted.pop("layout", None)
+        if "experience" in fitted:
+            fitted["training_domain"] = fitted.pop("experience")
         for part in fitted.values():
             _drop_layout(part)
 
 
 def _add_rain_records(header: Json, arrays: Arrays) -> None:
     """Channels did not hold the most rain that training saw, but the statistics among the arrays did."""
-    card = header.get("fitted", {}).get("experience", {}).get("card", header)
+    card = header.get("fitted", {}).get("training_domain", {}).get("card", header)
     if "channels" not in card:
         return
 

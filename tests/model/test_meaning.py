@@ -139,12 +139,12 @@ def test_every_method_keeps_to_the_range_and_goes_the_short_way_round(trained):
     assert scores[0]["value"] == pytest.approx(rmse, rel=1e-3) and rmse < 2
 
 
-def test_a_gap_that_training_never_saw_is_missing_with_its_edge_and_counted(trained):
+def test_a_gap_that_training_never_saw_is_missing_and_counted(trained):
     for path in (trained.prediction("m"), trained.baselines("m") / "bilinear.zarr"):
         found = isopleth.open_store(path)
-        assert found.t2m[-3, :, 6:].isnull().all() and found.t2m.isnull().sum() == 72
-        assert found.values_left_missing.values.tolist() == [0] * 13 + [72 * 4, 0, 0]
-    assert read_json(trained.metrics)["models"]["m"]["values_left_missing"] == 72 * 4
+        assert found.t2m[-3, :, 8:].isnull().all() and found.t2m.isnull().sum() == 48
+        assert found.values_left_missing.values.tolist() == [0] * 13 + [48 * 4, 0, 0]
+    assert read_json(trained.metrics)["models"]["m"]["values_left_missing"] == 48 * 4
 
 
 @pytest.mark.parametrize(
@@ -159,8 +159,13 @@ def test_a_gap_that_training_never_saw_is_missing_with_its_edge_and_counted(trai
         ),
         (
             {"days": pd.date_range("2021", periods=90, freq="6h"), "bounds": False},
+            {"bounds": False},
+            "files of 'fine' do not say .* `stamp`",
+        ),
+        (
             {},
-            "the mean over 1 d, and 'coarse' has a step of 6 h",
+            {"days": pd.date_range("2021", periods=90, freq="6h"), "bounds": False},
+            "the mean over 1 d, and 'fine' has a step of 6 h",
         ),
     ],
 )

@@ -12,7 +12,7 @@ import xarray as xr
 
 from isopleth.data.calendar import HOUR
 from isopleth.data.domain import Points
-from isopleth.data.prediction import Prediction
+from isopleth.data.prediction import LEFT_MISSING, Prediction
 from isopleth.data.series import in_parts
 from isopleth.downscaling.base import MEMBERS, DownscalingModel
 from isopleth.downscaling.change import Change
@@ -59,6 +59,7 @@ class _Output:
             self.axis = replace(self.axis, stamp=None, labels=None)
         self.said: list[str] = []
         self.marked = np.zeros(len(self.times), bool)
+        self.left_missing = np.zeros(len(self.times), int)
 
     def coords(self) -> dict[str, Any]:
         """The input's own members, and its leads where no two forecasts are valid at one time."""
@@ -105,6 +106,8 @@ class _Output:
                 parts.append(self.predictor.predict(feed.inputs(times + lead)))
             counts = {name: np.sum([part.counts[name] for part in parts], 0) for name in parts[0].counts}
             self.marked[np.searchsorted(self.times, times)] |= counts.get(OUTSIDE, 0) > 0
+            rows = np.searchsorted(self.times, times)
+            self.left_missing[rows] = np.maximum(self.left_missing[rows], counts.get(LEFT_MISSING, 0))
             yield replace(
                 parts[0],
                 times=times,
@@ -112,6 +115,16 @@ class _Output:
                 lead_hours=self.lead_hours,
                 members=tuple(members) if self.members else None,
                 counts=counts,
+            )
+
+    def warn_of_gaps(self) -> None:
+        rows = np.flatnonzero(self.left_missing)
+        if len(rows):
+            first = self.axis.calendar.text(self.axis.shown(self.model.card.channels, as_given=True)[rows[0]])
+            log.warning(
+                "The input has gaps, so %s values are left missing, at %s of the %s times. The first is %s.",
+                *(f"{count:,}" for count in (self.left_missing.sum(), len(rows), len(self.times))),
+                first,
             )
 
     def _is_historical(self) -> bool:
@@ -153,6 +166,7 @@ def write_downscaled(
         output = _Output(model, new, members, seed)
         described = {"members": output.members, "coords": output.coords(), "attrs": output.attrs()}
         write_blocks(out, model, output.domain, output.axis, output.blocks(), **described)
+    output.warn_of_gaps()
     return output.said
 
 

@@ -11,7 +11,7 @@ from isopleth.downscaling.baselines.base import ClassicalMethod
 from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.coarse import CoarseFeed
 from isopleth.downscaling.new_data import feed_for
-from isopleth.downscaling.training_domain import Experience
+from isopleth.downscaling.training_domain import TrainingDomain
 from isopleth.ingest.given import NewData
 from isopleth.model.predictor import Inputs
 from isopleth.model.saved import SavedModel
@@ -24,7 +24,7 @@ class DownscalingModel(SavedModel):
     draws = False  # members
 
     @property
-    def experience(self) -> Experience:
+    def training_domain(self) -> TrainingDomain:
         raise NotImplementedError
 
     def height(self, inputs: Inputs) -> np.ndarray | None:
@@ -32,7 +32,7 @@ class DownscalingModel(SavedModel):
 
     def feed(self, new: NewData) -> CoarseFeed:
         """The roles are `input` and `terrain`."""
-        feed = feed_for(self.experience, new.main_input("input", self.card.needs("input")), new)
+        feed = feed_for(self.training_domain, new.main_input("input", self.card.needs("input")), new)
         return replace(feed, members=tuple(range(MEMBERS))) if self.draws else feed
 
     def reading(self, feed: CoarseFeed, scratch: Path) -> None:
@@ -41,13 +41,15 @@ class DownscalingModel(SavedModel):
 
 class ClassicalDownscaler(DownscalingModel):
     def __init__(self, method: ClassicalMethod, header: dict[str, Any]) -> None:
-        super().__init__(method.experience.card.changed(format=header["format"], method=header["method"]))
+        super().__init__(
+            method.training_domain.card.changed(format=header["format"], method=header["method"])
+        )
         self.method = method
         self.draws = method.draws
 
     @property
-    def experience(self) -> Experience:
-        return self.method.experience
+    def training_domain(self) -> TrainingDomain:
+        return self.method.training_domain
 
     def reading(self, feed: CoarseFeed, scratch: Path) -> None:
         self.method.reading(feed, scratch)

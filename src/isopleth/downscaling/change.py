@@ -56,9 +56,9 @@ class Change:
 
     def _in_files(self, series: InputSeries, months: np.ndarray) -> _Means:
         """Over the output's cells: what the model reads, and the targets too if the files have them."""
-        model, means, layout = series.model, _Means(), series.experience.layout
+        model, means, layout = series.model, _Means(), series.training_domain.layout
         domain, read = layout.lattice.domain, model.card.inputs["input"]
-        weights, sample = domain.weights * series.experience.seen.any(0), bilinear(layout.source, domain)
+        weights, sample = domain.weights * series.training_domain.seen.any(0), bilinear(layout.source, domain)
         others = [
             [name]
             for name in dict.fromkeys(channel.variable for channel in layout.channels)

@@ -1,16 +1,19 @@
 """A downscaler's inputs: coarse fields on the lattice's blocks and their surroundings, and terrain."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from isopleth.data.alignment import Alignment
 from isopleth.data.calendar import Calendar
 from isopleth.data.domain import Domain, Points
 from isopleth.data.grid import Grid
 from isopleth.data.regrid import Regridder, bilinear, conservative, positions, spacing
-from isopleth.data.series import in_parts, read_or_missing
+from isopleth.data.resampled_store import ResampledStore
+from isopleth.data.series import in_parts, read_or_missing, shifted
 from isopleth.data.store import BLOCK_BYTES, Store
 from isopleth.data.variables import Channel
 from isopleth.downscaling.gaps import Gaps
@@ -21,18 +24,33 @@ from isopleth.model.predictor import Inputs
 
 def regridder(source: Grid, target: Domain) -> Regridder:
     """Means where the source is clearly finer, else interpolation."""
-    finer = isinstance(target, Grid) and spacing(source) < 0.75 * spacing(target)
-    return conservative(source, target) if finer and isinstance(target, Grid) else bilinear(source, target)
+    if isinstance(target, Grid) and spacing(source) < 0.75 * spacing(target):
+        return conservative(source, target)
+    return bilinear(source, target)
 
 
-@dataclass(eq=False)
+def at_target_step(store: Store, alignment: Alignment | None, shift: int) -> tuple[Store, dict[int, Store]]:
+    """An input under the times of the target, `shift` steps on: over each interval, and by lag over its parts."""
+    if alignment is None:
+        return shifted(store, shift), {}
+    subintervals = {
+        lag: shifted(ResampledStore(store, alignment, span), shift)
+        for lag, span in zip(alignment.lags, alignment.subintervals, strict=True)
+    }
+    return shifted(ResampledStore(store, alignment), shift), subintervals
+
+
+@dataclass(eq=False, kw_only=True)
 class CoarseFeed:
-    """`fields` has a value for every block: the channels at the time itself, and then at each of the `neighbours`.
+    """The input at the target's times. `Inputs.fields` is (time, step × channel, y, x), with a value for every block.
+
+    The first step is the time itself. Then come the `subintervals` of a finer input, and the `neighbours`. One of
+    these that is absent takes the values of the next nearer one.
 
     The store is first brought to `source`, the cells that training read, so that a wider input changes nothing.
     From there rain and the `conserved` channels are regridded conservatively, the others bilinearly. Where the
-    grids nest, both leave the values as they are. Missing cells take the nearest value; where `gaps` does not
-    know them from training, the output is left missing. A neighbour that is absent takes the next nearer one.
+    grids nest, both leave the values as they are. Missing cells are filled; where `gaps` does not know them from
+    training, the output under them is left missing.
     """
 
     store: Store
@@ -42,21 +60,33 @@ class CoarseFeed:
     terrain: np.ndarray
     conserved: Collection[str]
     gaps: Callable[[], Gaps]
+    normals: Callable[
+        [], np.ndarray | None
+    ]  # training's means (channel, y, x) on `source`, if they are known
+    subintervals: Mapping[int, Store] = field(default_factory=dict)  # by lag
     neighbours: Sequence[int] = ()  # in steps
     step: int | None = None
     patterns: bool = False  # whether the whole field is read
     members: tuple[int, ...] | None = None
     seed: int = 0
-    later: Mapping[int, Store | None] = field(default_factory=dict)  # neighbours that other stores hold
+    other_leads: Mapping[int, Store | None] = field(default_factory=dict)  # neighbours in a forecast
 
     def __post_init__(self) -> None:
-        self.grid, self.times = self.lattice.grid, self.store.times
+        self.grid = self.lattice.grid
+        self.times = self.store.times
         self.calendar: Calendar = self.store.calendar
 
     @property
+    def steps(self) -> tuple[int, ...]:
+        """The lag of each step that is read."""
+        return (0, *self.subintervals, *self.neighbours)
+
+    @property
     def size(self) -> int:
-        read = self.store.grid.area.size * (1 + len(self.neighbours)) // 16
-        return max(self.lattice.inside.size * -(-len(self.members or [0]) // 8), read)
+        """How many cells one time counts for, in bounding the memory of a call."""
+        read = self.store.grid.area.size * len(self.steps) // 16
+        groups_of_members = math.ceil(len(self.members or [0]) / 8)
+        return max(self.lattice.inside.size * groups_of_members, read)
 
     @cached_property
     def _to_source(self) -> Regridder | None:
@@ -71,13 +101,13 @@ class CoarseFeed:
         ]
 
     def native(self, times: np.ndarray, store: Store | None = None) -> np.ndarray:
-        """On `source`; NaN at the times that the store lacks."""
+        """(time, channel, y, x) on `source`, of its own store or another. NaN at the times that the store lacks."""
         fields = read_or_missing(store or self.store, times, self.channels)
         return self._to_source(fields) if self._to_source else fields
 
     def parts(self, times: np.ndarray) -> list[np.ndarray]:
-        """For a pass over many times."""
-        size = len(self.store.channels) * self.store.grid.area.size * (1 + len(self.neighbours))
+        """Times in runs of bounded size, for a pass over many."""
+        size = len(self.store.channels) * self.store.grid.area.size * len(self.steps)
         return in_parts(times, size, BLOCK_BYTES // 16)
 
     def on_blocks(self, native: np.ndarray) -> np.ndarray:
@@ -92,39 +122,85 @@ class CoarseFeed:
         """Where the blocks have no value, a few times at once."""
         return (np.isnan(self.on_blocks(self.native(part))) for part in self.parts(times))
 
-    def _with_neighbours(self, times: np.ndarray, native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The fields with their gaps, and how many neighbours each time lacks."""
-        found, absent = {0: self.on_blocks(native)}, np.zeros(len(times), int)
-        for count in sorted(self.neighbours, key=abs):
-            nearer = found[max((k for k in found if k * count >= 0), key=abs)]
-            if store := self.later.get(count, self.store):
-                fields = self.on_blocks(self.native(self.calendar.shift(times, self.step or 0, count), store))
-            else:
-                fields = np.full_like(nearer, np.nan)
-            lacking = np.isnan(fields).all((2, 3)).any(1)
-            fields[lacking] = nearer[lacking]
-            found[count], absent = fields, absent + lacking
-        return np.concatenate([found[count] for count in (0, *self.neighbours)], 1), absent
+    def _neighbour(self, times: np.ndarray, count: int) -> np.ndarray:
+        """The input `count` steps later, on the blocks."""
+        store = self.other_leads.get(count, self.store)
+        if store is None:
+            shape = (len(times), len(self.channels), *self.lattice.surrounded.shape)
+            return np.full(shape, np.nan, np.float32)
+        return self.on_blocks(self.native(self.calendar.shift(times, self.step or 0, count), store))
+
+    def _all_steps(self, times: np.ndarray, native: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(time, step, channel, y, x) on the blocks, with their gaps; and how many steps each time lacks."""
+        now = self.on_blocks(native)
+        within = {lag: self.on_blocks(self.native(times, store)) for lag, store in self.subintervals.items()}
+        around = {count: self._neighbour(times, count) for count in self.neighbours}
+        absent = _replace_absent(now, within) + _replace_absent(now, around)
+        return np.stack([now, *within.values(), *around.values()], 1), absent
 
     def read(self, times: np.ndarray) -> np.ndarray:
-        return fill_gaps(self._with_neighbours(times, self.native(times))[0])
+        """(time, step × channel, y, x) on the blocks. A missing cell has the nearest value."""
+        return _side_by_side(fill_gaps(self._all_steps(times, self.native(times))[0]))
+
+    def _bridge_gaps(self, fields: np.ndarray) -> None:
+        """Fill the gaps of a kind that training never saw, in place."""
+        if self.gaps().edges_learnt:
+            return
+        normals = self.normals()
+        if normals is None:
+            normals = np.zeros((len(self.channels), *self.source.shape), np.float32)
+        self.gaps().bridge(fields, self.on_blocks(normals[None])[0])
+        for k, channel in enumerate(self.channels):
+            if channel.rain:
+                fields[:, :, k] = fields[:, :, k].clip(min=0)
 
     def inputs(self, times: np.ndarray) -> Inputs:
         """`extra` has the input on `source`, the terrain, and the lattice's offset and reach."""
-        lattice, native = self.lattice, self.native(times)
-        fields, absent = self._with_neighbours(times, native)
-        missing = np.isnan(fields)
-        unknown = self.gaps().unknown(missing, self.patterns) if missing.any() else missing[:, 0]
-        placing = {"offset": np.array(lattice.offset), "reach": np.array(lattice.reach)}
+        lattice = self.lattice
+        native = self.native(times)
+        fields, absent = self._all_steps(times, native)
+        unknown = np.zeros((len(times), *lattice.surrounded.shape), bool)
+        if np.isnan(fields).any() and (np.isnan(fields) & ~self.gaps().usual).any():
+            unknown = self.gaps().unknown(fields[:, 0], self.patterns)
+            self._bridge_gaps(fields)
         return Inputs(
-            *(times, self.calendar, self.grid, fill_gaps(fields)),
-            extra={"native": native, "terrain": self.terrain, **placing},
+            times=times,
+            calendar=self.calendar,
+            grid=self.grid,
+            fields=_side_by_side(fill_gaps(fields)),
+            extra={
+                "native": native,
+                "terrain": self.terrain,
+                "offset": np.array(lattice.offset),
+                "reach": np.array(lattice.reach),
+            },
             unknown=lattice.reached_by(unknown[:, None]),
             sites=lattice.domain if isinstance(lattice.domain, Points) else None,
             members=self.members,
             seed=self.seed,
-            counts={"neighbours_missing": absent} if self.neighbours else {},
+            counts={"neighbours_missing": absent} if len(self.steps) > 1 else {},
         )
+
+
+def _replace_absent(now: np.ndarray, by_lag: Mapping[int, np.ndarray]) -> np.ndarray:
+    """Give each step that lacks a whole field the values of the next nearer step, in place, and count those by time."""
+    absent = np.zeros(len(now), int)
+    before = sorted((lag for lag in by_lag if lag < 0), reverse=True)
+    after = sorted(lag for lag in by_lag if lag > 0)
+    for lags in (before, after):
+        nearer = now
+        for lag in lags:
+            lacking = np.isnan(by_lag[lag]).all((2, 3)).any(1)
+            by_lag[lag][lacking] = nearer[lacking]
+            absent += lacking
+            nearer = by_lag[lag]
+    return absent
+
+
+def _side_by_side(fields: np.ndarray) -> np.ndarray:
+    """From (time, step, channel, y, x) to (time, step × channel, y, x)."""
+    times, steps, channels, *shape = fields.shape
+    return fields.reshape(times, steps * channels, *shape)
 
 
 def terrain_on(domain: Domain, store: Store, names: Sequence[str]) -> np.ndarray:

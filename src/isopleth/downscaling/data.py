@@ -1,9 +1,7 @@
 """A downscaler's run: a coarse store and a fine store or stations, matched in space and time."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
@@ -11,29 +9,38 @@ from isopleth.config.downscale import DownscaleConfig
 from isopleth.config.run import Run
 from isopleth.config.sources import STATION_KINDS
 from isopleth.config.splits import SplitName
+from isopleth.data.calendar import DAY, HOUR
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
-from isopleth.data.pairing import refuse_shifted, refuse_unpaired
-from isopleth.data.regrid import bilinear, block_average, positions, spacing
-from isopleth.data.series import open_series, shifted
+from isopleth.data.pairing import pair_in_time
+from isopleth.data.regrid import bilinear, positions, spacing
+from isopleth.data.series import open_series, some_of
 from isopleth.data.spill import spilled
 from isopleth.data.splits import dated, in_other_split, sample_times
+from isopleth.data.statistics import Statistics, measure
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel, variables_of
+from isopleth.downscaling.adjustment import MOST_VALUES
 from isopleth.downscaling.card import DownscalingCard
-from isopleth.downscaling.coarse import CoarseFeed, terrain_on
+from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part, cut_to, nearest_factor
 from isopleth.downscaling.station_lattice import StationLattice
-from isopleth.downscaling.training_domain import Experience, climate_of, cycles_of, source_of
+from isopleth.downscaling.training_domain import (
+    TrainingDomain,
+    climate_of,
+    cycles_of,
+    quantiles_of,
+    source_of,
+)
 from isopleth.errors import IsoplethError, suggest
+from isopleth.model.card import Timing
 from isopleth.model.run_data import RunData, timing_of
 
-log = logging.getLogger(__name__)
-
-MOST_CELL_WEIGHTS = 2**30
 VALUES_AT_ONCE = 2**18
 PATTERNS = 32  # where the config does not say
+SURROUNDINGS = 4  # likewise; twice as many with patterns
+MEASURED_TIMES = 2048  # for the statistics of totals at the target's step
 
 
 class DownscalingData(RunData):
@@ -43,10 +50,10 @@ class DownscalingData(RunData):
 
     def __init__(self, run: Run) -> None:
         assert isinstance(run.model, DownscaleConfig)
-        self.run, self.config = run, run.model
-        config = self.config
-        coarse = shifted(self.gridded("input"), config.shift or 0)
+        self.run = run
+        self.config = config = run.model
         self.what = f"{run.key}, from '{config.input}' to '{config.target}'"
+        self.coarse = coarse = self.gridded("input")  # at its own step
         inputs = self._select(coarse, config.input_variables, "input_variables")
         self.at_stations = config.target in run.data and run.data[config.target].kind in STATION_KINDS
         if self.at_stations:
@@ -55,33 +62,59 @@ class DownscalingData(RunData):
         else:
             self.truth = self.gridded("target")
             self.channels = self.bounded(self._select(self.truth, config.variables, "variables"))
-        self._check_alike(coarse, inputs)
+        sides = (config.input, coarse, inputs), (config.target, self.truth, self.channels)
+        self.alignment = pair_in_time(*sides, self.what)
+        self._check_units(inputs)
 
-        others = {channel.name for channel in self.channels} - {channel.name for channel in inputs}
-        usual = PATTERNS * bool(others or self.at_stations)
-        self.patterns = usual if config.patterns is None else config.patterns
-        reach = 4 * (1 + bool(self.patterns)) if config.surroundings is None else config.surroundings
-        conserved = [channel.name for channel in self.channels] if config.conserve else []
+        self.patterns = self._patterns(inputs)
+        reach = SURROUNDINGS * (2 if self.patterns else 1)
+        if config.surroundings is not None:
+            reach = config.surroundings
         if self.at_stations:
             self.lattice = self._station_lattice(coarse.grid, reach)
             source = self.lattice.grid
         else:
             self.lattice = self._lattice(coarse.grid).reaching(coarse.grid, reach)
             source = source_of(coarse.grid, self.lattice, config.conserve or any(c.rain for c in inputs))
-        self.grid, self.domain = self.lattice.grid, self.lattice.domain
+        self.grid = self.lattice.grid
+        self.domain = self.lattice.domain
         self.statics, terrain = self._terrain()
+        store, subintervals = at_target_step(coarse, self.alignment, config.shift or 0)
+        adjacent = self.alignment.neighbours if self.alignment else ()
         self.feed = CoarseFeed(
-            *(coarse, inputs, source, self.lattice, terrain, conserved, lambda: self.gaps),
-            neighbours=config.neighbours,
-            step=coarse.step,
+            store=store,
+            channels=inputs,
+            source=source,
+            lattice=self.lattice,
+            terrain=terrain,
+            conserved=[channel.name for channel in self.channels] if config.conserve else [],
+            gaps=lambda: self.gaps,
+            normals=lambda: self.training_domain.normals(),
+            subintervals=subintervals,
+            neighbours=sorted({*config.neighbours, *adjacent}),
+            step=store.step,
             patterns=bool(self.patterns),
             members=tuple(range(config.members)) if config.ensemble else None,
         )
+        self.feed.channels = self.bounded(inputs, config.input)
+
+    @property
+    def input_channels(self) -> tuple[Channel, ...]:
+        return self.feed.channels
+
+    def _patterns(self, inputs: Sequence[Channel]) -> int:
+        """How many EOFs of the whole input are read."""
+        if self.config.patterns is not None:
+            return self.config.patterns
+        among_inputs = {channel.name for channel in self.channels} <= {channel.name for channel in inputs}
+        return 0 if among_inputs and not self.at_stations else PATTERNS
 
     def _lattice(self, coarse: Grid) -> Lattice:
         self.window: tuple[slice | np.ndarray, ...]
-        self.window = rows, columns = covered_part(coarse, self.truth.grid, self.what)
-        grid, self.corner = self.truth.grid.crop(rows, columns), (rows.start, columns.start)
+        rows, columns = covered_part(coarse, self.truth.grid, self.what)
+        self.window = (rows, columns)
+        self.corner = (rows.start, columns.start)
+        grid = self.truth.grid.crop(rows, columns)
         if spacing(coarse) < 0.9 * spacing(grid):
             raise IsoplethError(
                 f"{self.what}: the input is finer than the target. Swap `input` and `target`."
@@ -92,45 +125,54 @@ class DownscalingData(RunData):
         return lattice
 
     def _station_lattice(self, coarse: Grid, reach: int) -> Lattice:
-        config, stations = self.config, self.truth.domain
-        gridded = {"conserve": config.conserve, "factor": config.factor, "train.tile": config.train.tile}
-        for key in compress([*gridded, "network"], [*gridded.values(), config.network.needs_terrain]):
-            raise IsoplethError(
-                f"{self.run.key}.{key} needs a fine grid, and '{config.target}' is stations. Leave it out."
-            )
-        if not len(inside := np.flatnonzero(~np.isnan(positions(coarse, stations)[0]))):
+        config = self.config
+        needs_a_grid = {
+            "conserve": config.conserve,
+            "factor": config.factor,
+            "train.tile": config.train.tile,
+            "network": config.network.needs_terrain,
+        }
+        for key, value in needs_a_grid.items():
+            if value:
+                raise IsoplethError(
+                    f"{self.run.key}.{key} needs a fine grid, and '{config.target}' is stations. Leave it out."
+                )
+        stations = self.truth.domain
+        inside = np.flatnonzero(~np.isnan(positions(coarse, stations)[0]))
+        if not len(inside):
             raise IsoplethError(f"{self.what}: no station lies in the input's grid ({coarse}).")
         self.window = (inside,)
         points = Points(**{name: values[inside] for name, values in vars(stations).items()})
-        return StationLattice.of(
-            cut_to(coarse, bilinear(coarse, points).weights.indices, max(reach, 1)), points
-        )
+        source = cut_to(coarse, bilinear(coarse, points).weights.indices, max(reach, 1))
+        return StationLattice.of(source, points)
 
     def terrain(self) -> dict[str, np.ndarray]:
         return dict(zip(self.statics, self.feed.terrain, strict=True))
 
     def _terrain(self) -> tuple[list[str], np.ndarray]:
-        """A station's own height goes before any grid's."""
+        """The static fields' names, and their values (field, *domain.shape). A station's own height goes first."""
         fields = {}
         if self.config.terrain or not self.at_stations:
             ground = self.gridded("terrain") if self.config.terrain else self.truth
-            fields = dict(
-                zip(ground.static, terrain_on(self.domain, ground, list(ground.static)), strict=True)
-            )
-        if isinstance(self.domain, Points) and np.isfinite(height := self.domain.height).any():
+            names = list(ground.static)
+            fields = dict(zip(names, terrain_on(self.domain, ground, names), strict=True))
+        if isinstance(self.domain, Points) and np.isfinite(self.domain.height).any():
+            height = self.domain.height
             fields["orog"] = np.where(np.isfinite(height), height, fields.get("orog", np.nan))
         return list(fields), np.array(list(fields.values()), np.float32).reshape(-1, *self.domain.shape)
 
     def _reported(self) -> tuple[Channel, ...]:
-        """A table holds a direction in degrees, which cannot be regressed."""
-        held = [channel for channel in self.truth.channels if len(channel.components()) == 1]
-        names = {name for channel in held for name in (channel.name, channel.variable)}
-        for name in (name for name in self.config.variables if name not in names):
-            raise IsoplethError(
-                f"{self.run.key}.variables: '{self.config.target}' has no '{name}' that can be predicted; for a "
-                f"wind's direction take u10 and v10. {suggest(name, names)}"
-            )
-        return tuple(c for c in held if {c.name, c.variable} & set(self.config.variables or names))
+        """The stations' channels to predict. A table holds a direction in degrees, which cannot be regressed."""
+        scalars = [channel for channel in self.truth.channels if len(channel.components()) == 1]
+        names = {name for channel in scalars for name in (channel.name, channel.variable)}
+        for name in self.config.variables:
+            if name not in names:
+                raise IsoplethError(
+                    f"{self.run.key}.variables: '{self.config.target}' has no '{name}' that can be predicted; for a "
+                    f"wind's direction take u10 and v10. {suggest(name, names)}"
+                )
+        wanted = set(self.config.variables or names)
+        return tuple(channel for channel in scalars if {channel.name, channel.variable} & wanted)
 
     def _select(self, store: Store, names: Sequence[str], key: str) -> tuple[Channel, ...]:
         if not store.channels:
@@ -140,9 +182,7 @@ class DownscalingData(RunData):
         except IsoplethError as error:
             raise IsoplethError(f"{self.run.key}.{key}: {error}") from None
 
-    def _check_alike(self, coarse: Store, inputs: Sequence[Channel]) -> None:
-        sides = [(self.config.input, coarse, inputs), (self.config.target, self.truth, self.channels)]
-        refuse_unpaired(sides, self.what)
+    def _check_units(self, inputs: Sequence[Channel]) -> None:
         targets = {channel.name: channel for channel in self.channels}
         for channel in inputs:
             twin = targets.get(channel.name)
@@ -152,20 +192,30 @@ class DownscalingData(RunData):
                     "Give the two variables different names, or correct the sources' `units`."
                 )
 
+    def statistics(self, source: str, channels: Sequence[Channel]) -> Statistics:
+        """Totals of the input are measured as they are read, over the target's step."""
+        stored = super().statistics(source, channels)
+        summed = any(channel.method == "sum" for channel in channels)
+        if source == self.config.input and summed and self.coarse.step != self.feed.step:
+            return self._resampled_statistics.select(channels)
+        return stored
+
+    @cached_property
+    def _resampled_statistics(self) -> Statistics:
+        return measure(self.feed.store, some_of(self.times("train"), MEASURED_TIMES))
+
     @cached_property
     def _paired(self) -> np.ndarray:
         """The times of the target at which every input has a value somewhere."""
         shared = np.intersect1d(self.feed.times, self.truth.times)
-        absent = np.concatenate(
-            [
-                np.zeros((0, len(self.feed.channels)), bool),
-                *(x.all((2, 3)) for x in self.feed.missing(shared)),
-            ]
-        )
-        for channel in compress(self.feed.channels, np.ravel(absent.all(0)) & bool(len(shared))):
-            raise IsoplethError(
-                f"{self.feed.store.path}: {channel.name} is always missing over {self.domain}."
-            )
+        if not len(shared):
+            return shared
+        absent = np.concatenate([missing.all((2, 3)) for missing in self.feed.missing(shared)])
+        for channel, always in zip(self.feed.channels, np.ravel(absent.all(0)), strict=True):
+            if always:
+                raise IsoplethError(
+                    f"{self.coarse.path}: {channel.name} is always missing over {self.domain}."
+                )
         return shared[~absent.any(1)]
 
     @cached_property
@@ -173,50 +223,74 @@ class DownscalingData(RunData):
         return Gaps.of(self.feed.missing(self.times("train")))
 
     @cached_property
-    def experience(self) -> Experience:
-        config, feed, lattice, store = self.config, self.feed, self.lattice, self.feed.store
+    def training_domain(self) -> TrainingDomain:
+        feed = self.feed
         seen = np.zeros((len(self.channels), *self.domain.shape), bool)
         for _, truth in self.truth_blocks(sample_times(self.truth, self.run.splits, "train")):
-            if np.logical_or(seen, np.isfinite(truth).any(0), out=seen).all():
+            seen |= np.isfinite(truth).any(0)
+            if seen.all():
                 break
         times = np.union1d(self.times("train"), self.times("validation"))
-        months = store.calendar.months(dated(store, times))
-        card = DownscalingCard(
+        card = self._card(times)
+        statistics = self.statistics(self.config.input, feed.channels)
+        limits = np.stack([statistics.minimum, statistics.maximum])
+        climate, extremes = climate_of(feed, times)
+        quantiles = quantiles_of(feed, times, climate, extremes) if card.knows_quantiles else None
+        return TrainingDomain(card, feed.terrain, seen, limits, climate, extremes, quantiles)
+
+    def _card(self, times: np.ndarray) -> DownscalingCard:
+        """`times` are those of training and validation."""
+        feed = self.feed
+        months = feed.calendar.months(dated(feed.store, times))
+        timing = timing_of(feed.store, self)
+        if self.alignment:  # new input is checked at its own step
+            hours = np.unique(self.coarse.times % DAY // HOUR).tolist()
+            timing = Timing(
+                step=self.coarse.step, stamped=bool(self.coarse.stamp), months=timing.months, hours=hours
+            )
+        return DownscalingCard(
             channels=self.channels,
             grid=self.domain.to_json(),
             inputs={"input": variables_of(feed.channels), "terrain": self.statics},
             input_channels=feed.channels,
             input_grid=feed.source.to_json(),
-            input_origin=store.origin,
-            step=store.step,
-            factor=lattice.factor,
-            offset=lattice.offset,
-            reach=lattice.reach,
-            neighbours=config.neighbours,
+            input_origin=self.coarse.origin,
+            step=feed.step,
+            factor=self.lattice.factor,
+            offset=self.lattice.offset,
+            reach=self.lattice.reach,
+            alignment=self.alignment,
+            neighbours=list(feed.neighbours),
             whole_field=feed.patterns,
-            conserve=config.conserve,
+            conserve=self.config.conserve,
             tied_to_grid=True,
-            **cycles_of(store.calendar, self.times("train")),
+            **cycles_of(feed.calendar, self.times("train")),
             mean_month=float(months.mean()),
-            shift=config.shift or 0,
+            years=np.unique(months // 12).tolist(),
+            shift=self.config.shift or 0,
             gaps=self.gaps.to_json(),
-            timing=timing_of(store, self),
-            reading={"input": store.header.get("reading")},
-        )
-        found = self.statistics(config.input, feed.channels)
-        blocks = ((months[np.searchsorted(times, part)], feed.native(part)) for part in feed.parts(times))
-        return Experience(
-            card, feed.terrain, seen, np.stack([found.minimum, found.maximum]), *climate_of(blocks)
+            timing=timing,
+            reading={"input": self.coarse.header.get("reading")},
+            knows_quantiles=len(feed.channels) * feed.source.area.size <= MOST_VALUES,
         )
 
+    def _intervals_read(self) -> set[int]:
+        """The other intervals of the target, in steps from its own, whose input a sample reads."""
+        counts = set(self.feed.neighbours)
+        if self.alignment:
+            counts |= {-1 for start, _ in self.alignment.subintervals if start < -self.alignment.step}
+            counts |= {1 for _, end in self.alignment.subintervals if end > 0}
+        return counts
+
     def times(self, split: SplitName) -> np.ndarray:
-        """The times of a split that both stores have. In training and validation no neighbour is another split's."""
-        what, times = f"what '{self.config.input}' and '{self.config.target}' have in common", self._paired
-        for count in self.config.neighbours if split != "test" else ():
-            other = self.feed.calendar.shift(times, self.feed.step or 0, count)
-            times = times[
-                ~(in_other_split(self.truth, other, self.run.splits, split) & np.isin(other, self.feed.times))
-            ]
+        """The times of a split that both stores have. In training and validation no sample reads another split's."""
+        times = self._paired
+        if split != "test":
+            for count in self._intervals_read():
+                other = self.feed.calendar.shift(times, self.feed.step or 0, count)
+                elsewhere = in_other_split(self.truth, other, self.run.splits, split)
+                times = times[~(elsewhere & np.isin(other, self.feed.times))]
+        what = f"what '{self.config.input}' and '{self.config.target}' have in common"
         return sample_times(self.truth, self.run.splits, split, times, what=what)
 
     @cached_property
@@ -230,7 +304,8 @@ class DownscalingData(RunData):
         """Tiles of the canvas, whose `origins` and `shape` count blocks. NaN in the padding."""
         lattice = self.lattice
         if self.at_stations:
-            (held, values), first = self._station_values, np.ravel(origins)[1]
+            held, values = self._station_values
+            first = np.ravel(origins)[1]
             return values[np.searchsorted(held, times), ..., first : first + shape[1]]
         firsts = np.broadcast_to(origins, (len(times), 2)) * lattice.factor - lattice.offset
         wanted = np.multiply(shape, lattice.factor)
@@ -254,55 +329,3 @@ class DownscalingData(RunData):
 
     def truth_blocks(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         return ((part, fields[..., *self.window]) for part, fields in super().truth_blocks(times))
-
-    def check(self) -> None:
-        """It also says how the grids were matched."""
-        super().check()
-        run, config, lattice, feed = self.run, self.config, self.lattice, self.feed
-        self.statistics(config.input, feed.channels)
-        if config.neighbours and not feed.step:
-            raise IsoplethError(f"{run.key}.neighbours: '{config.input}' has no time step.")
-        if config.shift is None and not config.neighbours and (step := self.truth.step):
-
-            def on_blocks(times: np.ndarray) -> Iterator[np.ndarray]:
-                for _, fields in self.truth_blocks(times):
-                    yield block_average(lattice.pad(fields), lattice.factor)
-
-            refuse_shifted(
-                self.times("train"),
-                lambda times, count: feed.calendar.shift(times, step, count),
-                lambda times: np.concatenate(
-                    [lattice.core(feed.read(part)) for part in feed.parts(times)]
-                ).reshape(len(times), len(feed.channels), -1),
-                lambda times: np.concatenate([*on_blocks(times)]).reshape(len(times), len(self.channels), -1),
-                feed.channels,
-                self.channels,
-                run.key,
-            )
-        if config.conserve and not {c.name for c in feed.channels} & {c.name for c in self.channels}:
-            raise IsoplethError(f"{run.key}.conserve is set, but no predicted variable is among the inputs.")
-        if not self.statics and (config.terrain or config.network.needs_terrain):
-            raise IsoplethError(
-                f"{run.key}: '{config.terrain or config.target}' has no static field. "
-                "Set `terrain` to a source with the fine terrain height (orog)."
-            )
-        each = config.network.cell_weights(
-            len(feed.channels) * (1 + len(config.neighbours)), len(self.channels) * lattice.factor**2
-        )
-        if (weights := lattice.longitude.size * each) > MOST_CELL_WEIGHTS:
-            raise IsoplethError(
-                f"{run.key}.network: {config.network.name} would have {weights:,} weights on this grid, over the "
-                f"limit of {MOST_CELL_WEIGHTS:,}. Lower its `width`, or leave out `own_weights`."
-            )
-        if self.domain.shape != self.truth.domain.shape:
-            log.info(
-                "%s: the output is the part of the target that the input covers, %s.", run.name, self.domain
-            )
-        if not self.at_stations and any(
-            (index % 1 != 0).any() for index in positions(feed.store.grid, lattice.blocks)
-        ):
-            log.info("%s: the grids do not nest, so the input is regridded to %s.", run.name, lattice.blocks)
-
-
-def check(run: Run, _runs: object = None) -> None:
-    DownscalingData(run).check()

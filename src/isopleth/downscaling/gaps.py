@@ -7,33 +7,57 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import binary_dilation
+from scipy.ndimage import uniform_filter
+
+from isopleth.downscaling.lattice import fill_gaps
+
+MOST_MISSING = 1 / 3  # of a field whose patterns (EOFs) are read
 
 
 @dataclass(frozen=True)
 class Gaps:
-    """What training saw. A block that was mostly missing, such as the sea, is no gap: the model has learnt it."""
+    """The gaps of training. A block that was mostly missing, such as the sea, is no gap: the model has learnt it."""
 
     usual: np.ndarray  # (channel, y, x) on the lattice's blocks and their surroundings
-    edges_learnt: bool  # it saw gaps come and go, so its values beside one can be trusted
+    edges_learnt: (
+        bool  # whether it saw gaps come and go, and so knows fields that are filled with the nearest value
+    )
 
     @classmethod
     def of(cls, missing: Iterable[np.ndarray]) -> "Gaps":
         """From blocks of (time, channel, y, x)."""
-        count, times = np.zeros((), int), 0
+        count = np.zeros((), int)
+        times = 0
         for block in missing:
-            count, times = count + block.sum(0), times + len(block)
+            count = count + block.sum(0)
+            times += len(block)
         usual = count >= times / 2
         return cls(usual, bool(count[~usual].any()))
 
-    def unknown(self, missing: np.ndarray, whole: bool) -> np.ndarray:
-        """The blocks (time, y, x) at which nothing can be predicted. `missing` may hold several steps' channels.
+    def unknown(self, fields: np.ndarray, patterns: bool) -> np.ndarray:
+        """The blocks (time, y, x) whose own input is newly missing, from `fields` (time, channel, y, x).
 
-        A model that reads the `whole` field's patterns can predict nowhere once a tenth of it is new gaps.
+        A model that reads the `patterns` of the whole field predicts nowhere once much of that is missing.
         """
-        new = (missing.reshape(len(missing), -1, *self.usual.shape) & ~self.usual).any((1, 2))
-        new |= whole & (new.mean((1, 2), keepdims=True) > 0.1)
-        return new if self.edges_learnt else binary_dilation(new, np.ones((1, 3, 3), bool))
+        unknown = (np.isnan(fields) & ~self.usual).any(1)
+        if patterns:
+            unknown[unknown.mean((1, 2)) > MOST_MISSING] = True
+        return unknown
+
+    def bridge(self, fields: np.ndarray, normals: np.ndarray) -> None:
+        """Estimate newly missing values of (time, step, channel, y, x), in place, so that the blocks beside them hold.
+
+        A block takes its mean in training, `normals` (channel, y, x), plus the anomaly round it. The nearest value
+        would not do, since a valley is not as cold as the mountain beside it.
+        """
+        new = np.isnan(fields) & ~self.usual
+        anomalies = (fields - normals).astype(np.float64)
+        known = np.isfinite(anomalies)
+        totals = uniform_filter(np.where(known, anomalies, 0), 3, mode="constant", axes=(-2, -1))
+        counts = uniform_filter(known.astype(float), 3, mode="constant", axes=(-2, -1))
+        beside = new & (counts > 0.01)
+        anomalies[beside] = totals[beside] / counts[beside]
+        fields[new] = (fill_gaps(anomalies) + normals)[new]
 
     def to_json(self) -> dict[str, Any]:
         packed = base64.b64encode(zlib.compress(np.packbits(self.usual).tobytes())).decode()

@@ -20,7 +20,7 @@ from isopleth.downscaling.methods.tiles import Problem, Tiles
 from isopleth.downscaling.methods.wrappers import wrap
 from isopleth.downscaling.networks.conservation import area_shares
 from isopleth.downscaling.networks.members import REMEMBERED_STEPS
-from isopleth.downscaling.training_domain import CardLayout, Experience
+from isopleth.downscaling.training_domain import CardLayout, TrainingDomain
 from isopleth.model.method import Method, RandomGenerator
 from isopleth.model.predictor import Inputs
 
@@ -67,18 +67,17 @@ class Downscaler(DownscalingModel):
         self.register_buffer("relief_scale", torch.ones(2 * statics, 1, 1))
         self.register_buffer("known", torch.ones(outputs, *self.lattice.inside.shape, dtype=torch.bool))
         self.register_buffer("error", torch.ones(outputs, 1, 1))
-        if card.knows_climate:
-            inputs = (len(card.input_channels), *self.layout.source.shape)
-            self.register_buffer("climate", torch.zeros(2, 12, *inputs))
-            self.register_buffer("extremes", torch.zeros(2, *inputs))
+        for name, shape in self.layout.climate_shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
 
     @property
     def network(self) -> nn.Module:
         return getattr(self.method, "network", self.method)
 
     def resumable(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        """A state that has the network's weights alone takes what is fitted before training from this model."""
-        return state if "known" in state else self.state_dict() | state
+        """A state that lacks what is fitted before training takes that from this model."""
+        whole = state.keys() >= {"known", *self.layout.climate_shapes}
+        return state if whole else self.state_dict() | state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
         return super().load_state_dict(self.resumable(dict(state_dict)), *args, **options)
@@ -87,18 +86,16 @@ class Downscaler(DownscalingModel):
         return getattr(self.network, name, default)
 
     @property
-    def experience(self) -> Experience:
+    def training_domain(self) -> TrainingDomain:
         def array(values: Tensor) -> np.ndarray:
             return values.float().cpu().numpy()
 
         source = self.guess.source
         limits = torch.stack([source.minimum, source.maximum])[:, : len(self.card.input_channels), 0, 0]
-        climate = []
-        if self.card.knows_climate:
-            climate = [array(self.get_buffer(name)) for name in ("climate", "extremes")]
-            climate = [np.where(values < UNKNOWN / 2, values, np.nan) for values in climate]
+        climate = {name: array(self.get_buffer(name)) for name in self.layout.climate_shapes}
+        climate = {name: np.where(values < UNKNOWN / 2, values, np.nan) for name, values in climate.items()}
         seen = self.lattice.unpad(self.known.cpu().numpy())
-        return Experience(self.card, array(self.terrain), seen, array(limits), *climate)
+        return TrainingDomain(self.card, array(self.terrain), seen, array(limits), **climate)
 
     def relief(self, lattice: Lattice, terrain: np.ndarray) -> np.ndarray:
         """Static fields on the canvas, and then the part of each that interpolation from the blocks misses."""

@@ -5,17 +5,19 @@ from functools import cache
 import numpy as np
 import torch
 
+from isopleth.data.alignment import Alignment
+from isopleth.data.calendar import duration
 from isopleth.data.grid import Grid
 from isopleth.data.regrid import bilinear, positions, spacing
-from isopleth.data.series import shifted
+from isopleth.data.resampled_store import record_times
+from isopleth.data.series import at_times, shifted
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.downscaling.card import DownscalingCard
-from isopleth.downscaling.coarse import CoarseFeed, terrain_on
-from isopleth.downscaling.data import source_of
+from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part
-from isopleth.downscaling.training_domain import Experience
+from isopleth.downscaling.training_domain import CardLayout, TrainingDomain, source_of
 from isopleth.errors import IsoplethError
 from isopleth.ingest.given import NewData
 from isopleth.model.input_checks import refuse_unfamiliar
@@ -24,65 +26,91 @@ from isopleth.model.scaling import Scaling
 _SPACING_TOLERANCE = 1.2  # the largest ratio between a new grid's spacing and training's
 
 
-def feed_for(experience: Experience, store: Store, new: NewData) -> CoarseFeed:
+def feed_for(training_domain: TrainingDomain, store: Store, new: NewData) -> CoarseFeed:
     """The output grid is that of the new terrain if there is one and the model can move, else training's."""
-    card, layout, ground = experience.card, experience.layout, None
-    store, names = shifted(store, card.shift), card.inputs["terrain"]
-    home, source, terrain, projecting = (
-        layout.lattice,
-        layout.source,
-        experience.terrain,
-        new.given.get("historical"),
-    )
-    if new.given["terrain"]:
-        if not names:
-            raise IsoplethError(
-                "The model was trained without terrain, so it cannot use any. Leave out --terrain."
-            )
-        if card.at_stations:
-            raise IsoplethError("The model is tied to its stations. Leave out --terrain.")
-        # The projection is used only where the file states none.
-        ground = new.fields("terrain", new.given["terrain"], names, crs=card.grid["crs"])
+    card = training_domain.card
+    layout = training_domain.layout
+    ground = _new_terrain(card, new)
     _check_channels(layout.inputs, store)
-    lattice, conserved = home, [channel.name for channel in layout.channels] if card.conserve else []
-    if ground is None or card.tied_to_grid:
-        if not projecting:
-            _check_same_cells(store, source, card.tied_to_grid, any(home.reach) or card.at_stations)
-        if ground is not None:
-            _check_own_terrain(ground, home, names, terrain)
-    elif projecting:
+    at_home = ground is None or card.tied_to_grid
+    lattice = layout.lattice
+    source = layout.source
+    terrain = training_domain.terrain
+    if at_home and not new.given.get("historical"):
+        _check_same_cells(store, source, card.tied_to_grid, any(lattice.reach) or card.at_stations)
+    if ground and at_home:
+        _check_own_terrain(ground, lattice, card.inputs["terrain"], terrain)
+    elif ground:
+        lattice = _moved_lattice(layout, store, ground, new)
+        source = source_of(store.grid, lattice, card.conserve or any(c.rain for c in layout.inputs))
+        terrain = terrain_on(lattice.grid, ground, card.inputs["terrain"])
+
+    checked = shifted(store, card.shift)
+    if card.alignment:
+        _check_step(store, card.alignment)
+        checked = at_times(store, record_times(store, card.alignment))
+    scaling = Scaling(layout.inputs)
+    scaling.minimum, scaling.maximum = torch.from_numpy(training_domain.limits)
+    refuse_unfamiliar(card, scaling, checked, new)
+    paired, subintervals = at_target_step(store, card.alignment, card.shift)
+    if not len(paired.times):
         raise IsoplethError(
-            "--historical adjusts a run to the climate of the model's own domain. Leave out --terrain."
+            f"{store.path} covers none of the intervals that the model predicts. {' '.join(card.further_needs())}"
         )
-    else:
-        _check_spacing(store, source)
-        _check_spacing(ground, home.grid)
-        grid = ground.grid.crop(*covered_part(store.grid, ground.grid, f"{store.path} and {ground.path}"))
-        lattice = Lattice.under(store.grid, grid, home.factor).reaching(store.grid, max(home.reach))
-        if min(lattice.shape) < 2:
-            raise IsoplethError(f"{ground.path} ({grid}) must span two coarse cells each way.")
-        source = source_of(
-            store.grid, lattice, bool(conserved) or any(channel.rain for channel in layout.inputs)
-        )
-        terrain = terrain_on(grid, ground, names)
     feed = CoarseFeed(
-        *(
-            store,
-            layout.inputs,
-            source,
-            lattice,
-            terrain,
-            conserved,
-            cache(lambda: _gaps(card, feed, lattice is home)),
-        ),
+        store=paired,
+        channels=layout.inputs,
+        source=source,
+        lattice=lattice,
+        terrain=terrain,
+        conserved=[channel.name for channel in layout.channels] if card.conserve else [],
+        gaps=cache(lambda: _gaps(card, feed, at_home)),
+        normals=cache(lambda: training_domain.normals() if at_home else None),
+        subintervals=subintervals,
         neighbours=card.neighbours,
         step=card.step,
         patterns=card.whole_field,
     )
-    scaling = Scaling(layout.inputs)
-    scaling.minimum, scaling.maximum = torch.from_numpy(experience.limits)
-    refuse_unfamiliar(card, scaling, store, new)
     return feed
+
+
+def _new_terrain(card: DownscalingCard, new: NewData) -> Store | None:
+    if not new.given["terrain"]:
+        return None
+    if not card.inputs["terrain"]:
+        raise IsoplethError(
+            "The model was trained without terrain, so it cannot use any. Leave out --terrain."
+        )
+    if card.at_stations:
+        raise IsoplethError("The model is tied to its stations. Leave out --terrain.")
+    # The projection is used only where the file states none.
+    return new.fields("terrain", new.given["terrain"], card.inputs["terrain"], crs=card.grid["crs"])
+
+
+def _moved_lattice(layout: CardLayout, store: Store, ground: Store, new: NewData) -> Lattice:
+    """The blocks over new terrain, as far as the input covers it."""
+    if new.given.get("historical"):
+        raise IsoplethError(
+            "--historical adjusts a run to the climate of the model's own domain. Leave out --terrain."
+        )
+    home = layout.lattice
+    _check_spacing(store, layout.source)
+    _check_spacing(ground, home.grid)
+    grid = ground.grid.crop(*covered_part(store.grid, ground.grid, f"{store.path} and {ground.path}"))
+    lattice = Lattice.under(store.grid, grid, home.factor).reaching(store.grid, max(home.reach))
+    if min(lattice.shape) < 2:
+        raise IsoplethError(f"{ground.path} ({grid}) must span two coarse cells each way.")
+    return lattice
+
+
+def _check_step(store: Store, alignment: Alignment) -> None:
+    """An input that is read in and next to each interval must come as often as it did in training."""
+    if store.step and store.step > alignment.input_step:
+        raise IsoplethError(
+            f"{store.path} has a time every {duration(store.step)}, and the model reads one every "
+            f"{duration(alignment.input_step)}. Give it those, or train a model on input with the longer step, "
+            "which the settings `every` and `aggregate` make."
+        )
 
 
 def _gaps(card: DownscalingCard, feed: CoarseFeed, at_home: bool) -> Gaps:
@@ -102,19 +130,20 @@ def _gaps(card: DownscalingCard, feed: CoarseFeed, at_home: bool) -> Gaps:
 
 def _check_channels(channels: tuple[Channel, ...], store: Store) -> None:
     for wanted in channels:
-        (found,) = store.select([wanted.name])[:1]
-        if (found.name, found.units) != (wanted.name, wanted.units):
+        channel = store.select([wanted.name])[0]
+        if (channel.name, channel.units) != (wanted.name, wanted.units):
             raise IsoplethError(
-                f"{store.path} has {found.name} in '{found.units}', where the model reads "
+                f"{store.path} has {channel.name} in '{channel.units}', where the model reads "
                 f"{wanted.name} in '{wanted.units}'."
             )
 
 
 def _check_spacing(store: Store, trained_on: Grid) -> None:
-    found, wanted = spacing(store.grid), spacing(trained_on)
-    if max(found / wanted, wanted / found) > _SPACING_TOLERANCE:
+    actual = spacing(store.grid)
+    wanted = spacing(trained_on)
+    if max(actual / wanted, wanted / actual) > _SPACING_TOLERANCE:
         raise IsoplethError(
-            f"{store.path} has a grid of {found / 1000:.3g} km ({store.grid}), and the model was trained on "
+            f"{store.path} has a grid of {actual / 1000:.3g} km ({store.grid}), and the model was trained on "
             f"{wanted / 1000:.3g} km ({trained_on}). Regrid it to that spacing."
         )
 
@@ -148,9 +177,9 @@ def _check_own_terrain(ground: Store, home: Lattice, names: list[str], terrain: 
             f"{ground.path} is on another grid ({ground.grid}), and the model is tied to its own ({home.grid}). "
             "Only a model with geoan, `start: interpolation` and no `own_weights` can move."
         )
-    given = terrain_on(home.grid, ground, names)
+    fields = terrain_on(home.grid, ground, names)
     if any(
-        np.nanmax(np.abs(new - old)) > 0.01 * np.ptp(old) for new, old in zip(given, terrain, strict=True)
+        np.nanmax(np.abs(new - old)) > 0.01 * np.ptp(old) for new, old in zip(fields, terrain, strict=True)
     ):
         raise IsoplethError(
             f"{ground.path} differs from the terrain of training. The model is tied to its grid and has learnt its "

@@ -14,7 +14,7 @@ from isopleth.data.splits import dated
 from isopleth.data.store import Store
 from isopleth.downscaling.coarse import CoarseFeed, regridder
 from isopleth.downscaling.lattice import continued
-from isopleth.downscaling.training_domain import Experience
+from isopleth.downscaling.training_domain import TrainingDomain
 from isopleth.errors import IsoplethError
 from isopleth.model.predictor import Inputs
 
@@ -110,14 +110,16 @@ class ProjectionFeed(CoarseFeed):
     weather without the change, which is all that a network is shown.
     """
 
-    experience: Experience
+    training_domain: TrainingDomain
     historical: "ProjectionFeed | None" = None  # None in that run itself
     keeps_change: bool = True
 
     @classmethod
-    def of(cls, feed: CoarseFeed, experience: Experience, historical: "ProjectionFeed | None" = None) -> Self:
+    def of(
+        cls, feed: CoarseFeed, training_domain: TrainingDomain, historical: "ProjectionFeed | None" = None
+    ) -> Self:
         own = {field.name: getattr(feed, field.name) for field in fields(CoarseFeed)}
-        return cls(**own, experience=experience, historical=historical)
+        return cls(**own, training_domain=training_domain, historical=historical)
 
     @cached_property
     def _regridding(self) -> tuple[Regridder, int]:
@@ -148,9 +150,9 @@ class ProjectionFeed(CoarseFeed):
 
         A month that training lacks takes the corrections of the nearest that it has.
         """
-        past, climate = self.historical or self, self.experience.climate
+        past, climate = self.historical or self, self.training_domain.climate
         assert climate is not None
-        counts, mean = past.trend.counts, past.trend.at(np.arange(12), self.experience.card.mean_month)
+        counts, mean = past.trend.counts, past.trend.at(np.arange(12), self.training_domain.card.mean_month)
         both = np.flatnonzero(np.isfinite(climate[0]).any((1, 2, 3)) & (counts >= FEWEST_VALUES))
         for month in np.flatnonzero((self.trend.counts > 0) & ((counts < FEWEST_VALUES) | (not len(both)))):
             raise IsoplethError(
@@ -180,13 +182,13 @@ class ProjectionFeed(CoarseFeed):
         return unchanged
 
     def inputs(self, times: np.ndarray) -> Inputs:
-        found, experience = super().inputs(times), self.experience
-        assert experience.extremes is not None
-        (low, high), native = experience.extremes, found.extra["native"]
+        found, training_domain = super().inputs(times), self.training_domain
+        assert training_domain.extremes is not None
+        (low, high), native = training_domain.extremes, found.extra["native"]
         low, high = low - _LEEWAY * (high - low), high + _LEEWAY * (high - low)
         least, most = (
-            np.nanmin(experience.extremes[0], (1, 2), keepdims=True),
-            np.nanmax(experience.extremes[1], (1, 2), keepdims=True),
+            np.nanmin(training_domain.extremes[0], (1, 2), keepdims=True),
+            np.nanmax(training_domain.extremes[1], (1, 2), keepdims=True),
         )
         outside = (native < np.maximum(low, least)) | (native > np.minimum(high, most))
         extra = {**found.extra, "unchanged": self._unchanged.read(times)}

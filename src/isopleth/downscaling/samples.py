@@ -89,8 +89,8 @@ class Downscaling:
         self.ranges = (torch.where(spans > 0, spans, 1.0) / self.error).flatten().numpy()
 
     def _model(self, start: Ridge) -> Downscaler:
-        config, experience = self.data.config, start.experience
-        card = experience.card.changed(
+        config, training_domain = self.data.config, start.training_domain
+        card = training_domain.card.changed(
             network=config.network.model_dump(mode="json"),
             start=config.first_guess,
             patterns=start.patterns,
@@ -102,9 +102,9 @@ class Downscaling:
         }  # shared, and never changed
         state = {name: torch.from_numpy(x if name in large else x.copy()) for name, x in start.state.items()}
         model.guess.load_state_dict(state, assign=True)
-        model.known.copy_(torch.from_numpy(self.lattice.pad(experience.seen) & self.lattice.inside))
-        for name in ("climate", "extremes"):
-            model.get_buffer(name).copy_(torch.from_numpy(getattr(experience, name)).nan_to_num(UNKNOWN))
+        model.known.copy_(torch.from_numpy(self.lattice.pad(training_domain.seen) & self.lattice.inside))
+        for name in model.layout.climate_shapes:
+            model.get_buffer(name).copy_(torch.from_numpy(getattr(training_domain, name)).nan_to_num(UNKNOWN))
         if isinstance(model.method, NoiseEnsemble):
             generator = model.method.generator
             sides = [

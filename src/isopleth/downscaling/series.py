@@ -19,11 +19,16 @@ class InputSeries:
     """`members` and `leads` are the input's own, or [None]. A lead counts seconds."""
 
     def __init__(self, model: DownscalingModel, new: NewData, role: str = "input") -> None:
-        self.model, self.new, self.role, self.experience = model, new, role, model.experience
+        self.model, self.new, self.role, self.training_domain = model, new, role, model.training_domain
         self.contents = contents = new.contents(role, model.card.needs("input"))
         self.members: list[int | None] = [*contents.members] or [None]
         self.leads: list[int | None] = [*contents.leads] if contents.overlapping else [None]
-        if new.given.get("historical") and self.experience.climate is None:
+        if contents.overlapping and model.card.alignment:
+            raise IsoplethError(
+                "The input holds forecasts that overlap, and the model reads several of a forecast's times for each "
+                "of its own. Give one forecast at a time."
+            )
+        if new.given.get("historical") and self.training_domain.climate is None:
             raise IsoplethError(
                 f"{model.path} does not hold the climate that it was trained on. Train it again."
             )
@@ -47,14 +52,14 @@ class InputSeries:
             past = dict(zip(other.leads, found, strict=True))
         feeds = []
         for lead, store in stores.items():
-            feed = feed_for(self.experience, store, self.new)
+            feed = feed_for(self.training_domain, store, self.new)
             if lead is not None:  # its neighbours are other leads of the same forecast
                 others = {count: stores.get(lead + count * (card.step or 0)) for count in card.neighbours}
-                feed.later = {count: one and shifted(one, card.shift) for count, one in others.items()}
+                feed.other_leads = {count: one and shifted(one, card.shift) for count, one in others.items()}
             if self.new.given.get("historical"):
                 before = past.get(lead) or next(iter(past.values()), None)
                 feed = ProjectionFeed.of(
-                    feed, self.experience, before if isinstance(before, ProjectionFeed) else None
+                    feed, self.training_domain, before if isinstance(before, ProjectionFeed) else None
                 )
             feeds.append(feed)
         self._refuse_lone_times(feeds)
@@ -64,7 +69,7 @@ class InputSeries:
         feed = feeds[0]
         for other in feeds:
             for count in other.neighbours:
-                store = other.later.get(count, other.store)
+                store = other.other_leads.get(count, other.store)
                 if (
                     store
                     and np.isin(

@@ -60,9 +60,14 @@ class Card(BaseModel):
             return self.network["path"]
         return None
 
+    @property
+    def input_step(self) -> int | None:
+        """Seconds between the times of the main input."""
+        return self.step
+
     def needs(self, role: str) -> InputNeeds:
         """What must be read from the files of a role, such as `background`."""
-        return InputNeeds(self.inputs[role], self.step, self.paired_by_label)
+        return InputNeeds(self.inputs[role], self.input_step, self.paired_by_label)
 
     def main_input(self) -> tuple[str, tuple[Channel, ...], Json]:
         """The option that names the main input, its channels, and its grid."""

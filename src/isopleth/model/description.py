@@ -44,9 +44,9 @@ def _times_seen(timing: Timing) -> str:
 
 def _needs(card: Card) -> Iterator[str]:
     option, channels, grid = card.main_input()
-    sentence = f"{option}: {_fields(channels, card.step)}; trained on {domain_from_json(grid)}"
-    if card.step:
-        sentence += f", every {duration(card.step)}"
+    sentence = f"{option}: {_fields(channels, card.input_step)}; trained on {domain_from_json(grid)}"
+    if card.input_step:
+        sentence += f", every {duration(card.input_step)}"
     yield sentence
     yield from card.further_needs()
     if card.timing:

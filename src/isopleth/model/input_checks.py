@@ -26,10 +26,10 @@ def refuse_unfamiliar(card: Card, scaling: Scaling, store: Store, new: NewData) 
     """
     timing = card.timing
     for wanted, found in zip(scaling.channels, store.select([c.name for c in scaling.channels]), strict=True):
-        if (timing or wanted.method) and not _same_interval(wanted, card.step, found, store.step):
+        if (timing or wanted.method) and not _same_interval(wanted, card.input_step, found, store.step):
             raise IsoplethError(
                 f"{store.path}: {found.name} is {interval(found, store.step)}, and in training it was "
-                f"{interval(wanted, card.step)}. Bring it to that with the settings `every` and `aggregate`, "
+                f"{interval(wanted, card.input_step)}. Bring it to that with the settings `every` and `aggregate`, "
                 "or correct what the files say with `cell_methods`."
             )
     if timing and not new.other_times:

@@ -15,6 +15,7 @@ from isopleth.data.domain import Domain
 from isopleth.data.prediction import Prediction
 from isopleth.data.series import read_or_missing
 from isopleth.data.splits import in_other_split
+from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.model.predictor import Inputs
@@ -38,14 +39,26 @@ class BaselineInputs:
         Later ones are given only if the model's `neighbours` name them.
         """
         feed: Any = self._data.feed
-        if steps > 0 and steps not in getattr(self._data.run.model, "neighbours", ()):
+        if steps > 0 and steps not in getattr(feed, "neighbours", ()):
             raise IsoplethError(
                 f"{self._data.run.key} does not read {steps} steps ahead, so no baseline may."
             )
         store, times = feed.store, self._inputs.times
         then = store.calendar.shift(times, store.step or 0, steps) if steps else times
-        values = read_or_missing(store, then, feed.channels)
-        return to_dataset(Prediction(store.grid, store.calendar, times, feed.channels, values))
+        return self._read(store, then)
+
+    @cached_property
+    def subintervals(self) -> list[xr.Dataset]:
+        """Where a downscaler's input has a shorter step or other hours than its target: `fields` at each of the
+        input's own times in and next to the target's interval, in order. NaN where there are none."""
+        stores = getattr(self._data.feed, "subintervals", {})
+        return [self._read(store, self._inputs.times) for store in stores.values()]
+
+    def _read(self, store: Store, times: np.ndarray) -> xr.Dataset:
+        """A store's fields at some times, under the times of the samples."""
+        feed: Any = self._data.feed
+        values = read_or_missing(store, times, feed.channels)
+        return to_dataset(Prediction(store.grid, store.calendar, self._inputs.times, feed.channels, values))
 
     @cached_property
     def static(self) -> xr.Dataset:

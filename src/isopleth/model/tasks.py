@@ -52,7 +52,7 @@ TASKS = {
     ),
     "downscale": TaskSpec(
         data="isopleth.downscaling.data:DownscalingData",
-        check="isopleth.downscaling.data:check",
+        check="isopleth.downscaling.check:check",
         training="isopleth.downscaling.samples:Downscaling",
         card="isopleth.downscaling.card:DownscalingCard",
         model="isopleth.downscaling.model:Downscaler",

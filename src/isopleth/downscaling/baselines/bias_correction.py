@@ -17,6 +17,7 @@ from isopleth.data.regrid import Regridder, bilinear, conservative
 from isopleth.data.series import in_parts, some_of
 from isopleth.data.spill import spilled
 from isopleth.data.variables import Channel
+from isopleth.downscaling.adjustment import between_knots
 from isopleth.downscaling.baselines.base import ClassicalMethod, places
 from isopleth.downscaling.coarse import CoarseFeed
 from isopleth.downscaling.data import VALUES_AT_ONCE, DownscalingData
@@ -74,16 +75,6 @@ class QuantileMap:
         return fields + between_knots(fields, self.knots, self.shifts)
 
 
-def between_knots(fields: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each cell, `values` at its own ascending `knots`, interpolated to (time, cell)."""
-    above = np.zeros(fields.shape, np.int16)
-    for knot in knots:
-        above += fields > knot
-    lower, upper = (above - 1).clip(min=0), above.clip(max=len(knots) - 1)
-    low, high, first, second = (np.take_along_axis(x, k, 0) for x in (knots, values) for k in (lower, upper))
-    return first + (second - first) * (fields - low) / np.where(high > low, high - low, 1)
-
-
 def _mean(values: np.ndarray, default: np.ndarray | float = 0.0) -> np.ndarray:
     """Over the first axis, without NaN; `default` where there is nothing else."""
     counts = np.isfinite(values).sum(0)
@@ -110,10 +101,13 @@ class Bilinear(ClassicalMethod):
     def fit(cls, data: DownscalingData) -> Self | None:
         if not (channels := tuple(cls.targets(data))):
             return None
-        method = cls(channels=channels, experience=data.experience)
+        method = cls(channels=channels, training_domain=data.training_domain)
         if cls is Bilinear:
             return method
-        values, seen = data.experience.seen.size, data.experience.seen[places(channels, data.channels)]
+        values, seen = (
+            data.training_domain.seen.size,
+            data.training_domain.seen[places(channels, data.channels)],
+        )
         train, check = (
             method._samples(data, some_of(times, max(most // values, 64)))
             for times, most in (
@@ -151,19 +145,19 @@ class Bilinear(ClassicalMethod):
 
     def series(self, feed: CoarseFeed, times: np.ndarray, folder: Path | None) -> np.ndarray:
         """The interpolated input, (time, channel, cell)."""
-        parts = in_parts(times, self.experience.seen.size + feed.size, VALUES_AT_ONCE)
+        parts = in_parts(times, self.training_domain.seen.size + feed.size, VALUES_AT_ONCE)
         return spilled((self._interpolate(feed.native(part)) for part in parts), len(times), folder)
 
     @cached_property
     def _regrid(self) -> Regridder:
-        return bilinear(self.experience.layout.source, self.experience.layout.lattice.domain)
+        return bilinear(self.training_domain.layout.source, self.training_domain.layout.lattice.domain)
 
     def _interpolate(self, native: np.ndarray) -> np.ndarray:
         """A target that is no input starts from zero."""
-        names = [channel.name for channel in self.experience.layout.inputs]
+        names = [channel.name for channel in self.training_domain.layout.inputs]
         fields = np.zeros((len(native), len(self.channels), *self._regrid.shape), np.float32)
         for k, channel in enumerate(self.channels):
-            if channel.name in names and isinstance(self.experience.layout.lattice.domain, Points):
+            if channel.name in names and isinstance(self.training_domain.layout.lattice.domain, Points):
                 fields[:, k] = self._regrid(fill_gaps(native[:, names.index(channel.name)].copy()))
             elif channel.name in names:
                 fields[:, k] = fill_gaps(self._regrid(native[:, names.index(channel.name)]))
@@ -181,7 +175,7 @@ class Bilinear(ClassicalMethod):
 
 def affordable(each: int, data: DownscalingData) -> bool:
     """Whether a choice may keep so many values for each cell."""
-    return each <= 8 or each * data.experience.seen.size <= _KEPT_VALUES
+    return each <= 8 or each * data.training_domain.seen.size <= _KEPT_VALUES
 
 
 class LapseRate(Bilinear):

@@ -39,7 +39,12 @@ class ClassicalEnsemble(ClassicalMethod):
     def base(data: DownscalingData) -> dict[str, Any]:
         """The fields that all have."""
         ridge = Ridge.load(data.run.fitted("ridge")).model_copy(update={"held_out": {}})
-        return {"channels": data.channels, "experience": data.experience, "ridge": ridge, "settings": []}
+        return {
+            "channels": data.channels,
+            "training_domain": data.training_domain,
+            "ridge": ridge,
+            "settings": [],
+        }
 
     def with_setting(self, setting: Any) -> Self:
         return self.model_copy(update={"settings": [setting] * len(self.channels)})
@@ -50,7 +55,7 @@ class ClassicalEnsemble(ClassicalMethod):
 
     def scores(self, data: DownscalingData, methods: Sequence["ClassicalEnsemble"]) -> np.ndarray:
         """(method, channel)."""
-        values, own = data.experience.seen.size, places(self.channels, data.channels)
+        values, own = data.training_domain.seen.size, places(self.channels, data.channels)
         times, scores = (
             some_of(data.times("validation"), max(_TUNING_VALUES // values, 8)),
             np.zeros((len(methods), len(own))),
@@ -70,9 +75,9 @@ class ClassicalEnsemble(ClassicalMethod):
 
     def finished(self, members: np.ndarray, inputs: Inputs) -> np.ndarray:
         """From (time, member, channel, cell) to the domain, keeping block means where the model does."""
-        members = members.reshape(*members.shape[:3], *self.experience.seen.shape[1:])
+        members = members.reshape(*members.shape[:3], *self.training_domain.seen.shape[1:])
         return self.ridge.kept(
-            members, inputs, self.ridge.guess.shared.numpy().ravel() & self.experience.card.conserve
+            members, inputs, self.ridge.guess.shared.numpy().ravel() & self.training_domain.card.conserve
         )
 
 
@@ -82,7 +87,7 @@ def _flat(fields: np.ndarray) -> np.ndarray:
 
 def guesses(ridge: Ridge, inputs: Inputs, training: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """(time, channel, cell): the logarithmic ridge, standardised, and the ridge in physical units."""
-    lattice, standard = ridge.experience.layout.lattice, ridge.canvas(inputs, training)
+    lattice, standard = ridge.training_domain.layout.lattice, ridge.canvas(inputs, training)
     index = standard if ridge.logarithmic is ridge else ridge.logarithmic.canvas(inputs, training)
     return _flat(lattice.unpad(index)), _flat(
         lattice.unpad(ridge.guess.target.restore(torch.from_numpy(standard)).numpy())
@@ -91,7 +96,7 @@ def guesses(ridge: Ridge, inputs: Inputs, training: bool = False) -> tuple[np.nd
 
 def remembered(data: DownscalingData) -> np.ndarray:
     """At times of training: the `guesses` of the ridge that left each out, and the truth."""
-    ridge, values = Ridge.load(data.run.fitted("ridge")), data.experience.seen.size
+    ridge, values = Ridge.load(data.run.fitted("ridge")), data.training_domain.seen.size
     times = some_of(data.times("train"), max(_REMEMBERED_VALUES // values, 16))
     found = np.empty((3, len(times), len(data.channels), values // len(data.channels)), np.float32)
     for rows in in_parts(np.arange(len(times)), values + data.feed.size, VALUES_AT_ONCE):
@@ -117,7 +122,7 @@ class Analogues(ClassicalEnsemble):
         if not data.config.ensemble:
             return None
         base, (guess, amounts, truth) = cls.base(data), remembered(data)
-        seen = data.experience.seen.reshape(len(data.channels), -1)
+        seen = data.training_domain.seen.reshape(len(data.channels), -1)
         count = min(_COMPARED_CELLS, seen.sum(1).max())
         cells = np.stack([np.resize(some_of(np.flatnonzero(own), count), count) for own in seen])
         np.copyto(truth, amounts, where=np.isnan(truth))
@@ -151,7 +156,7 @@ class Cascade(ClassicalEnsemble):
         return cls(**cls.base(data) | {"channels": rain}).tuned(data, choices)
 
     def fields(self, inputs: Inputs) -> np.ndarray:
-        layout, keys = self.experience.layout, torch.from_numpy(self.keys(inputs, 2))[:, None]
+        layout, keys = self.training_domain.layout, torch.from_numpy(self.keys(inputs, 2))[:, None]
         lattice, own = layout.lattice, places(self.channels, layout.channels)
         period, members = lattice.inside.shape[1] * lattice.periodic, []
         noise = GridNoise()(
@@ -171,5 +176,5 @@ class Cascade(ClassicalEnsemble):
             )
         rain, wanted = torch.ones(len(own), 1, 1, dtype=torch.bool), lattice.core(coarse)[:, None]
         return conserve_fields(
-            lattice, np.stack(members, 2), wanted, self.experience.seen[own], rain, MEMBERS_TRACE
+            lattice, np.stack(members, 2), wanted, self.training_domain.seen[own], rain, MEMBERS_TRACE
         )

@@ -46,15 +46,15 @@ class Ridge(ClassicalMethod):
 
     @classmethod
     def fit(cls, data: DownscalingData) -> Self:
-        config, experience = data.config, data.experience
+        config, training_domain = data.config, data.training_domain
         patterns = data.patterns if cls.START != "interpolation" or config.patterns else 0
-        guess = first_guess(experience.layout, cls.START, patterns)
+        guess = first_guess(training_domain.layout, cls.START, patterns)
         small = guess.regression is not None and guess.regression.weights.numel() <= _FOLDED_WEIGHTS
         folded = small and config.ensemble and len(data.times("train")) >= FOLDS
         fold_starts, held_out = fit_guess(guess, data, FOLDS if folded else 1)
         method = cls(
             channels=data.channels,
-            experience=experience,
+            training_domain=training_domain,
             patterns=patterns,
             state={name: value.numpy() for name, value in guess.state_dict().items()},
             conserved=(guess.shared.flatten() & config.conserve).tolist(),
@@ -73,7 +73,7 @@ class Ridge(ClassicalMethod):
 
     def _errors(self, data: DownscalingData) -> np.ndarray:
         """Each channel's sum of squared errors on validation."""
-        errors, values = np.zeros(len(self.channels)), self.experience.seen.size
+        errors, values = np.zeros(len(self.channels)), self.training_domain.seen.size
         for times in in_parts(
             some_of(data.times("validation"), max(64, 2**22 // values)), values, VALUES_AT_ONCE
         ):
@@ -84,7 +84,7 @@ class Ridge(ClassicalMethod):
         return errors
 
     def _built(self, state: Mapping[str, np.ndarray]) -> FirstGuess:
-        guess = first_guess(self.experience.layout, self.START, self.patterns)
+        guess = first_guess(self.training_domain.layout, self.START, self.patterns)
         guess.load_state_dict({name: torch.from_numpy(value) for name, value in state.items()}, assign=True)
         return guess
 
@@ -120,7 +120,7 @@ class Ridge(ClassicalMethod):
 
     def canvas(self, inputs: Inputs, training: bool = False) -> np.ndarray:
         """The standardised guess on the whole canvas."""
-        layout, whole = self.experience.layout, self.guess.whole_field(inputs.fields)
+        layout, whole = self.training_domain.layout, self.guess.whole_field(inputs.fields)
         lattice, time = layout.lattice, layout.time(inputs.calendar, inputs.times, layout.lattice.longitude)
 
         def predict_tile(origin: Tile, shape: Tile) -> np.ndarray:
@@ -139,9 +139,9 @@ class Ridge(ClassicalMethod):
         """Fields, or members (time, member, channel, y, x), with the input's block means in some channels."""
         if not channels.any():
             return fields
-        lattice = self.experience.layout.lattice
+        lattice = self.training_domain.layout.lattice
         coarse = lattice.core(inputs.fields[:, self.guess.twins.numpy()])
-        known = self.experience.seen & channels[:, None, None]
+        known = self.training_domain.seen & channels[:, None, None]
         if fields.ndim > coarse.ndim:
             return conserve_fields(
                 lattice, fields, coarse[:, None], known, self.guess.target.rain, MEMBERS_TRACE
@@ -150,7 +150,7 @@ class Ridge(ClassicalMethod):
 
     def fields(self, inputs: Inputs) -> np.ndarray:
         fields = self.guess.target.restore(torch.from_numpy(self.canvas(inputs))).numpy()
-        return self.kept(self.experience.layout.lattice.unpad(fields), inputs, np.array(self.conserved))
+        return self.kept(self.training_domain.layout.lattice.unpad(fields), inputs, np.array(self.conserved))
 
 
 class PlainRidge(Ridge):

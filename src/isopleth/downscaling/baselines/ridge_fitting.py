@@ -148,7 +148,7 @@ class _Fit:
 
     def __init__(self, data: DownscalingData, folds: int) -> None:
         self.data, self.lattice, feed = data, data.lattice, data.feed
-        values = len(feed.channels) * (1 + len(feed.neighbours)) * self.lattice.surrounded.area.size
+        values = len(feed.channels) * len(feed.steps) * self.lattice.surrounded.area.size
         most, train = int(np.clip(_COARSE_VALUES // values, 256, MOST_TIMES)), data.times("train")
         if len(train) > most:
             log.info("The local ridge is fitted on %d of the %d training times.", most, len(train))
@@ -181,7 +181,7 @@ class _Fit:
     ) -> Iterator[tuple[int, _Problems]]:
         """By channel, those of some blocks, whose `truth` is (cell, time, channel, fine cell)."""
         assert guess.regression is not None
-        lattice, margin, layout = self.lattice, guess.margin, self.data.experience.layout
+        lattice, margin, layout = self.lattice, guess.margin, self.data.training_domain.layout
         own = places(guess.target.channels, self.data.channels)
         each = max(len(self.times), len(guess.regression.traits)) * max(
             len(guess.regression.traits), truth[0, 0].numel()
@@ -218,7 +218,7 @@ class _Fit:
             np.nan_to_num(block_average(variance, lattice.factor)).reshape(len(variance), -1).astype(float)
         )
         share = (variance / variance.sum(1, keepdims=True).clip(1e-30)).mean(0)
-        seen = to_cells(torch.from_numpy(lattice.pad(self.data.experience.seen))[None], lattice.factor)
+        seen = to_cells(torch.from_numpy(lattice.pad(self.data.training_domain.seen))[None], lattice.factor)
         known = seen.flatten(1).any(1).numpy()
         share = (share + 0.1 * known / max(known.sum(), 1)) / (share.sum() + 0.1)
         chance = (count * share).clip(max=1) if known.sum() > count else 1.0 * known
@@ -234,7 +234,7 @@ class _Fit:
             np.flatnonzero(stands_for),
             guess.patterns.sizes.numpy() if guess.patterns else np.ones(1),
         )
-        pieces = in_parts(self.times, self.data.experience.seen.size, 4 * VALUES_AT_ONCE)
+        pieces = in_parts(self.times, self.data.training_domain.seen.size, 4 * VALUES_AT_ONCE)
         truth = torch.cat([to_cells(self._tile(times), self.lattice.factor)[cells] for times in pieces], 1)
         for part in parts:
             assert part.regression is not None
