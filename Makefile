@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # Every job is a new process, so compiled modules save each a second or two.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-gpu bench bench-gpu reference
+.PHONY: demo test test-fast test-lowest lint test-gpu bench bench-gpu reference
 
 demo: .venv/runtime
 	$(BIN)/snakemake --cores 2 --rerun-incomplete --quiet rules host
@@ -13,6 +13,15 @@ demo: .venv/runtime
 # Three workers, because the one with the Slurm tests mostly waits.
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 15
+
+# Those that need no subprocess, compiler or cluster.
+test-fast: .venv/tools
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not slurm and not gpu"
+
+# The same tests with every dependency at the lowest version that pyproject.toml allows. TESTS= runs them all.
+TESTS ?= -m "not slow and not slurm and not gpu"
+test-lowest: .venv-lowest/ready
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 lint: .venv/tools
 	$(BIN)/ruff check .
@@ -43,6 +52,12 @@ $(BIN)/pip:
 .venv/tools: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.[satellite,test]'
 	touch .venv/runtime $@
+
+.venv-lowest/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-lowest
+	grep --only-matching '[A-Za-z][A-Za-z0-9-]*>=[0-9.]*' $< | sed 's/>=/==/' > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt --editable '.[satellite,test]'
+	touch $@
 
 .venv-peers/ready: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
