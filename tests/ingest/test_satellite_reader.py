@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import xarray as xr
 import yaml
 
 from isopleth.config.observations import SatelliteSource
@@ -117,6 +118,33 @@ def test_a_truncated_scene_is_refused_by_name(scene, tmp_path):
     cut.write_bytes(cut.read_bytes()[:1_000_000])
     with pytest.raises(IsoplethError, match=scene.name):
         satellite.ingest(source(), [cut], fields(tmp_path / "f.zarr"), tmp_path / "out.zarr")
+
+
+def test_each_cell_takes_the_nearest_scene_that_sees_it(tmp_path, monkeypatch):
+    """The scenes are of four sectors on a map of 1° pixels: far away, the west, the west again, and the whole."""
+    from pyresample import create_area_def
+
+    on = fields(tmp_path / "fields.zarr", Grid(np.arange(30.5, 34), np.arange(-89.5, -84)))
+    sectors = {200: (-60, -54), 210: (-90, -87), 220: (-90, -87), 230: (-90, -84)}
+    scans = [satellite.Scan([str(kelvin)], on.times[0] + 900 + kelvin) for kelvin in sectors]
+    orbit = {
+        "satellite_actual_longitude": -75,
+        "satellite_actual_latitude": 0,
+        "satellite_actual_altitude": 3.6e7,
+    }
+
+    def images(scan, source):
+        kelvin = int(scan.files[0])
+        west, east = sectors[kelvin]
+        area = create_area_def("sector", "EPSG:4326", area_extent=(west, 30, east, 34), resolution=1)
+        yield 0, xr.DataArray(np.full(area.shape, kelvin), attrs={"area": area, "orbital_parameters": orbit})
+
+    monkeypatch.setattr(satellite, "_scans", lambda *_: scans)
+    monkeypatch.setattr(satellite, "_images", images)
+    satellite.ingest(source(tolerance_minutes=5), [], on, tmp_path / "out.zarr")
+    image, cosine = Store(tmp_path / "out.zarr").read(on.times[:1])[0]
+    assert image.tolist() == [[210, 210, 210, 230, 230, 230]] * 4
+    assert np.isfinite(cosine).all()
 
 
 def test_without_satpy_the_message_names_the_extra(tmp_path, monkeypatch):

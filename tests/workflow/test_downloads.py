@@ -1,6 +1,7 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,8 +14,9 @@ CONTENT = bytes(range(256)) * 2000
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
     """Serves CONTENT, and breaks off half-way for the first `drops` requests."""
+    monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda seconds: None))
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

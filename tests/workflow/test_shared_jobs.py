@@ -64,7 +64,7 @@ def test_results_do_not_depend_on_the_jobs_and_a_killed_one_redoes_its_own_share
 def test_an_ingest_is_shared_by_shard(old, monkeypatch):
     config, written = old.changed({"name": "new", "jobs": 2}), []
     monkeypatch.setattr(writer, "CHUNK_BYTES", 2**10)
-    monkeypatch.setattr(writer, "BLOCK_BYTES", 2**14)
+    monkeypatch.setattr(writer, "SHARD_BYTES", 2**12)
     write = ShardWriter.write
     monkeypatch.setattr(
         ShardWriter, "write", lambda self, shard: (written[-1].append(shard.number), write(self, shard))

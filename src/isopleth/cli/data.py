@@ -25,7 +25,7 @@ Files = Annotated[
 # The keys of a source that are options of both commands: type, metavar and help.
 _OPTIONS: dict[str, tuple[Any, str | None, str]] = {
     "variables": (list[str], "NAME[=NAME_IN_FILE]...", "What to keep. By default, everything."),
-    "levels": (list[float], "HPA...", "The pressure levels to keep."),
+    "levels": (list[str], "[NAME=]HPA...", "The pressure levels to keep, or those that files omit."),
     "region": (tuple[float, float, float, float], "S N W E", "In degrees."),
     "period": (tuple[str, str], "START END", "The first and last date to keep."),
     "every": (str, "6h|1D|1month", "The time step. Sums, means and extremes are taken over it."),
@@ -75,6 +75,8 @@ def _source(kind: type[Source], options: dict[str, Any]) -> Source:
     for key in given.keys() & {"select", "units", "axes", "cell_methods", "aggregate", "set"}:
         one_word = key == "aggregate" and len(given[key]) == 1 and "=" not in given[key][0]
         given[key] = given[key][0] if one_word else _pairs(key, given[key])
+    if any("=" in entry for entry in given.get("levels", ())):
+        given["levels"] = _pairs("levels", given["levels"])
     if "variables" in given:
         given["variables"] = [name for entry in given["variables"] for name in entry.split(",") if name]
     if "period" in given:
@@ -130,13 +132,13 @@ def _sorted_out(names: list[str], out: Path | None = None) -> tuple[list[str], l
 def _ingest_tables(tables: list[Path], options: dict[str, Any], out: Path, overwrite: bool) -> None:
     from isopleth.config.inputs import expand
     from isopleth.config.observations import StationSource
-    from isopleth.ingest.replacing import check_out
+    from isopleth.ingest.replacing import guard_store
     from isopleth.ingest.stations import stage
 
     source = _source(StationSource, options)
     positions = [Path(file) for file in expand(source.positions)]
-    check_out(out, [*tables, *positions])
-    print(stage.ingest(source, tables, positions, out, overwrite))
+    with guard_store(out, [*tables, *positions]):
+        print(stage.ingest(source, tables, positions, out, overwrite))
 
 
 @_with_source_options
@@ -153,19 +155,20 @@ def ingest(
     from isopleth.data.arrays import usable_cores
     from isopleth.data.store import read_header
     from isopleth.ingest.gridded import stage
-    from isopleth.ingest.replacing import check_out
+    from isopleth.ingest.replacing import guard_store
     from isopleth.remote import public
 
-    check_out(out, map(public, files))
-    if grids and tables:
-        raise IsoplethError(
-            f"{tables[0]} is a table and {public(grids[0])} is not. Make a store of each kind."
+    with guard_store(out, map(public, files)):
+        if grids and tables:
+            raise IsoplethError(
+                f"{tables[0]} is a table and {public(grids[0])} is not. Make a store of each kind."
+            )
+        if tables:
+            return _ingest_tables(tables, options, out, overwrite)
+        workers = workers or min(4, usable_cores())
+        stage.ingest(
+            _source(GridSource, options), grids, out, workers, overwrite=overwrite, refetch=overwrite
         )
-    if tables:
-        return _ingest_tables(tables, options, out, overwrite)
-    stage.ingest(
-        _source(GridSource, options), grids, out, workers or min(4, usable_cores()), overwrite=overwrite
-    )
     print(f"{out}: {read_header(out)['notes']['summary']}")
 
 

@@ -3,6 +3,7 @@
 satpy decodes and calibrates; it is an optional extra, so it is imported only here, and late.
 """
 
+import functools
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 MAX_PIXELS = 12_000**2  # in one band; a full disc at 2 km has 5,500²
 _ROWS_AT_ONCE = 256
+_VIEWS_HELD = 4  # an imager's full disc, its regional view and two sectors that move
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Scan:
     start: float  # seconds since 1970
 
     def __str__(self) -> str:
-        return self.files[0] + (f" (and {len(self.files) - 1} more files)" if len(self.files) > 1 else "")
+        if len(self.files) > 1:
+            return f"{self.files[0]} (and {len(self.files) - 1} more files)"
+        return self.files[0]
 
 
 def ingest(source: SatelliteSource, files: Sequence[Path | str], on: Store, out: Path) -> None:
@@ -44,22 +48,26 @@ def ingest(source: SatelliteSource, files: Sequence[Path | str], on: Store, out:
     if on.calendar.name != "standard":
         raise IsoplethError(f"Real images cannot be placed in the {on.calendar.name} calendar of {on.path}.")
     scans = _scans(source, [str(file) for file in files])
-    chosen = _match(scans, on, source)
+    candidates = _match(scans, on, source)
     averager = CellAverager(on.grid, source.max_zenith)
 
     def blocks() -> Iterator[np.ndarray]:
-        for frames in track(list(chosen), "Satellite images"):
+        empty = 0
+        for frames in track(candidates, "Satellite images"):
             images = np.full((len(source.bands), len(frames), *on.grid.shape), np.nan, np.float32)
             zenith = np.full(on.grid.shape, np.nan, np.float32)
-            for frame in np.flatnonzero(frames >= 0):
-                images[:, frame], seen_from = _read(scans[frames[frame]], source, averager)
-                zenith = np.where(np.isfinite(images[:, frame]).any(axis=0), seen_from, zenith)
+            for frame, nearby in enumerate(frames):
+                _fill_frame(images[:, frame], zenith, nearby, source, averager)
+            empty += np.isnan(images).all(axis=(0, 2, 3)).sum()
             yield np.concatenate([images.reshape(-1, *on.grid.shape), zenith[None]])[None]
         if not averager.saw_anything:
             raise IsoplethError(
                 f"No pixel of {scans[0]} or the other scenes lies in the grid of {on.path} ({on.grid}) within "
                 f"`max_zenith` ({source.max_zenith:g}°). Is it the right satellite?"
             )
+        if empty:
+            total = len(on.times) * len(source.frames)
+            log.warning("%d of %d frames have no scene over the grid, and are masked.", empty, total)
 
     names = [f"{band}_f{frame}" for band in source.bands for frame in range(len(source.frames))]
     write_store(
@@ -97,8 +105,10 @@ def _scans(source: SatelliteSource, files: list[str]) -> list[Scan]:
         from satpy.readers.core.grouping import group_files
     except ImportError:
         raise IsoplethError("Satellite files need satpy. Run: pip install 'isopleth[satellite]'") from None
-    own = (resources.files("satpy") / "etc" / "readers").iterdir()  # any other YAML would choose code to run
-    if f"{source.reader}.yaml" not in (file.name for file in own):
+    readers = (
+        resources.files("satpy") / "etc" / "readers"
+    ).iterdir()  # any other YAML would choose code to run
+    if f"{source.reader}.yaml" not in (file.name for file in readers):
         raise IsoplethError(f"'{source.reader}' is not the name of one of satpy's readers. Check `reader`.")
     with _satpy_reading(files[0], source):
         groups = group_files(files, reader=source.reader)
@@ -111,13 +121,18 @@ def _scans(source: SatelliteSource, files: list[str]) -> list[Scan]:
     return sorted(scans, key=lambda scan: scan.start)
 
 
-def _match(scans: list[Scan], on: Store, source: SatelliteSource) -> np.ndarray:
-    """For each time and frame, the scan that began nearest to it, or -1."""
+def _match(scans: list[Scan], on: Store, source: SatelliteSource) -> list[list[list[Scan]]]:
+    """For each time and frame, the scans that began within the tolerance, the nearest first."""
     starts = np.array([scan.start for scan in scans])
-    wanted = on.times[:, None] + 60 * np.array(source.frames)
-    nearest = np.searchsorted((starts[1:] + starts[:-1]) / 2, wanted)
-    chosen = np.where(np.abs(starts[nearest] - wanted) <= 60 * source.tolerance_minutes, nearest, -1)
-    if not (chosen >= 0).any():
+    tolerance = 60 * source.tolerance_minutes
+
+    def near(time: float) -> list[Scan]:
+        first = np.searchsorted(starts, time - tolerance)
+        stop = np.searchsorted(starts, time + tolerance, "right")
+        return sorted(scans[first:stop], key=lambda scan: abs(scan.start - time))
+
+    candidates = [[near(time + 60 * minutes) for minutes in source.frames] for time in on.times]
+    if not any(map(any, candidates)):
         text = on.calendar.text
         held = f"runs from {text(on.times[0])} to {text(on.times[-1])}" if len(on.times) else "has no times"
         raise IsoplethError(
@@ -125,71 +140,88 @@ def _match(scans: list[Scan], on: Store, source: SatelliteSource) -> np.ndarray:
             f"{text(starts[0])} to {text(starts[-1])}, and {on.path} {held}. Check `on`, `frames` and "
             "`tolerance_minutes`."
         )
-    if unused := len(scans) - len(np.unique(chosen[chosen >= 0])):
-        log.info("%d of %d scenes are nearest to no frame, and are left out.", unused, len(scans))
-    if empty := int((chosen < 0).sum()):
-        log.warning("%d of %d frames have no scene, and are masked.", empty, chosen.size)
-    return chosen
+    return candidates
 
 
-def _read(scan: Scan, source: SatelliteSource, averager: "CellAverager") -> tuple[np.ndarray, np.ndarray]:
-    """Cell means (band, y, x), NaN for a band whose file is absent, and the cosine of the zenith angle."""
+def _fill_frame(
+    means: np.ndarray,
+    zenith: np.ndarray,
+    scans: list[Scan],
+    source: SatelliteSource,
+    averager: "CellAverager",
+) -> None:
+    """Give each cell of `means` (band, y, x) its value in the first scan that sees it, and `zenith` that scan's cosine.
+
+    The nearest scan in time may be of a sector that misses the grid, or a part of it. Each view is read only once.
+    """
+    views_read = set()
+    for scan in scans:
+        if not np.isnan(means).any():
+            return
+        with _satpy_reading(scan, source):
+            for k, image in _images(scan, source):
+                view = k, image.attrs["area"]
+                if view in views_read:
+                    continue
+                views_read.add(view)
+                values, cosine = averager(image)
+                fresh = np.isnan(means[k]) & np.isfinite(values)
+                means[k][fresh] = values[fresh]
+                zenith[fresh] = cosine[fresh]
+
+
+def _images(scan: Scan, source: SatelliteSource) -> Iterator[tuple[int, Any]]:
+    """The place in `bands` of each band that a scan has, and its brightness temperatures, which are not read yet."""
     from satpy import Scene
 
-    means = np.full((len(source.bands), *averager.grid.shape), np.nan, np.float32)
-    cosine = np.full(averager.grid.shape, np.nan, np.float32)
-    with _satpy_reading(scan, source):
-        scene = Scene(filenames=scan.files, reader=source.reader)
-        infrared = {
-            key["name"]
-            for key in scene.all_dataset_ids()
-            if key.get("calibration") == "brightness_temperature"
-        }
-        for k, band in enumerate(source.bands):
-            if band not in infrared:
-                raise IsoplethError(
-                    f"`bands`: '{band}' is not an infrared band of {source.reader}. {suggest(band, infrared)}"
-                )
-            if band not in scene.available_dataset_names():
-                log.warning("%s lacks the band %s, which is masked there.", scan, band)
-                continue
-            scene.load([band], calibration="brightness_temperature")
-            if scene[band].size > MAX_PIXELS:
-                raise IsoplethError(
-                    f"{scan} has {scene[band].size:,} pixels, and the limit is {MAX_PIXELS:,}."
-                )
-            means[k], cosine = averager(scene[band])
-    return means, cosine
+    scene = Scene(filenames=scan.files, reader=source.reader)
+    infrared = {
+        key["name"] for key in scene.all_dataset_ids() if key.get("calibration") == "brightness_temperature"
+    }
+    for k, band in enumerate(source.bands):
+        if band not in infrared:
+            raise IsoplethError(
+                f"`bands`: '{band}' is not an infrared band of {source.reader}. {suggest(band, infrared)}"
+            )
+        if band not in scene.available_dataset_names():
+            log.warning("%s lacks the band %s.", scan, band)
+            continue
+        scene.load([band], calibration="brightness_temperature")
+        if scene[band].size > MAX_PIXELS:
+            raise IsoplethError(f"{scan} has {scene[band].size:,} pixels, and the limit is {MAX_PIXELS:,}.")
+        yield k, scene[band]
 
 
 class CellAverager:
-    """Averages images into cells. A geostationary view does not move, so its geometry is worked out once."""
+    """Averages images into cells. A geostationary view seldom moves, so its geometry is worked out once."""
 
     def __init__(self, grid: Grid, max_zenith: float) -> None:
-        self.grid, self.least_cosine = grid, np.cos(np.deg2rad(max_zenith))
+        self.grid = grid
+        self.least_cosine = np.cos(np.deg2rad(max_zenith))
         self.saw_anything = False
-        self._cells: dict[Any, np.ndarray] = {}
+        self._cells_of = functools.lru_cache(_VIEWS_HELD)(self._locate)
 
     def __call__(self, image: Any) -> tuple[np.ndarray, np.ndarray]:
         """The mean of the valid pixels whose centres lie in each cell, and the cosine of its zenith angle."""
         from satpy.utils import get_satpos
 
-        area = image.attrs["area"]
-        if area not in self._cells:
-            self._cells = {area: self._locate(area)}
-        values = np.asarray(image.values).ravel()
-        valid = (self._cells[area] >= 0) & np.isfinite(values)
-        cells, size = self._cells[area][valid], self.grid.latitude.size
-        count = np.bincount(cells, minlength=size).reshape(self.grid.shape)
-        total = np.bincount(cells, values[valid], size).reshape(self.grid.shape)
+        cells = self._cells_of(image.attrs["area"])
         cosine = cos_zenith(self.grid, *get_satpos(image))
+        if cells.max() < 0:
+            return np.full(self.grid.shape, np.nan), cosine
+        values = np.asarray(image.values).ravel()
+        valid = (cells >= 0) & np.isfinite(values)
+        size = self.grid.latitude.size
+        count = np.bincount(cells[valid], minlength=size).reshape(self.grid.shape)
+        total = np.bincount(cells[valid], values[valid], size).reshape(self.grid.shape)
         seen = (count > 0) & (cosine >= self.least_cosine)
         self.saw_anything |= bool(seen.any())
         return np.where(seen, total / np.maximum(count, 1), np.nan), cosine
 
     def _locate(self, area: Any) -> np.ndarray:
         """Each pixel's cell as a flat index; -1 outside the grid or in space."""
-        (height, width), cells = self.grid.shape, np.full(area.shape, -1, np.int32)
+        height, width = self.grid.shape
+        cells = np.full(area.shape, -1, np.int32)
         for start in range(0, area.shape[0], _ROWS_AT_ONCE):
             rows = slice(start, min(start + _ROWS_AT_ONCE, area.shape[0]))
             longitude, latitude = area.get_lonlats(data_slice=(rows, slice(0, area.shape[1])))

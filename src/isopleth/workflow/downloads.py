@@ -1,11 +1,12 @@
 """Fetching a study's `downloads`."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
 from isopleth.config.downloads import Download
 from isopleth.errors import IsoplethError
-from isopleth.files import atomic, sha256
+from isopleth.files import atomic
 from isopleth.remote import public
 
 ATTEMPTS = 3
@@ -23,19 +24,29 @@ def _download(download: Download, path: Path, key: str) -> None:
     import pooch
     import requests
 
-    address, advice = public(download.url), "Run again, or put the file in data_dir yourself."
-    for attempt in range(1, ATTEMPTS + 1):
-        try:
-            pooch.HTTPDownloader(progressbar=True, chunk_size=2**16)(download.url, path, None)
-            break
-        except requests.HTTPError as error:
-            answer = str(error).partition(" for url")[0]
-            raise IsoplethError(f"{key}: {address} answered {answer}. {advice}") from None
-        except requests.RequestException as error:
-            if attempt == ATTEMPTS:
-                fault = f"the connection to {address} failed {ATTEMPTS} times ({type(error).__name__})"
-                raise IsoplethError(f"{key}: {fault}. {advice}") from None
-    if (found := sha256(path)) != download.sha256.lower():
+    pooch.get_logger().setLevel(logging.WARNING)  # it would show the URL with its secrets
+    fetcher = pooch.create(
+        path.parent,
+        base_url="",
+        registry={path.name: f"sha256:{download.sha256}"},
+        urls={path.name: download.url},
+        retry_if_failed=ATTEMPTS - 1,
+    )
+    path.touch()
+    usual_mode = path.stat().st_mode  # pooch's files can be read by their owner alone
+    address = public(download.url)
+    advice = "Run again, or put the file in data_dir yourself."
+    try:
+        fetcher.fetch(path.name, downloader=pooch.HTTPDownloader(progressbar=True, chunk_size=2**16))
+    except requests.HTTPError as error:
+        assert error.response is not None
+        answer = f"{error.response.status_code} {error.response.reason}"
+        raise IsoplethError(f"{key}: {address} answered {answer}. {advice}") from None
+    except requests.RequestException as error:
+        fault = f"the connection to {address} failed {ATTEMPTS} times ({type(error).__name__})"
+        raise IsoplethError(f"{key}: {fault}. {advice}") from None
+    except ValueError:
         raise IsoplethError(
-            f"{key}: {address} gave a file whose SHA-256 is {found}, not {download.sha256}, so it was not kept."
-        )
+            f"{key}: {address} gave a file whose SHA-256 is not {download.sha256}, so it was not kept."
+        ) from None
+    path.chmod(usual_mode)

@@ -106,14 +106,14 @@ def test_a_refusal_while_reading_leaves_the_old_store(tmp_path):
 def test_a_folder_that_is_not_a_store_is_left_alone(tmp_path, held):
     (tmp_path / "store.zarr").mkdir()
     (tmp_path / "store.zarr" / held).write_text("{}")
-    with pytest.raises(IsoplethError, match="not an Isopleth store"):
+    with pytest.raises(IsoplethError, match="holds something else"):
         load(tmp_path, weather())
     assert (tmp_path / "store.zarr" / held).read_text() == "{}"
 
 
 def test_a_store_is_not_its_own_input_nor_of_a_newer_format(tmp_path):
     load(tmp_path, weather())
-    with pytest.raises(IsoplethError, match="its own input"):
+    with pytest.raises(IsoplethError, match="write over the input"):
         load(tmp_path, tmp_path / "store.zarr")
     root = tmp_path / "store.zarr/zarr.json"
     root.write_text(root.read_text().replace('"format": 2', '"format": 99'))

@@ -169,5 +169,5 @@ def test_a_store_of_reports_grows_but_loses_none_unasked(tmp_path):
 def test_an_input_is_never_written_over(tmp_path, out):
     weather().to_zarr(tmp_path / "data/in.zarr", consolidated=False)
     (tmp_path / "link").symlink_to(tmp_path / "data/in.zarr")
-    with pytest.raises(IsoplethError, match="its own input"):
+    with pytest.raises(IsoplethError, match="write over the input"):
         run("ingest", tmp_path / "data/in.zarr", "--out", tmp_path / out, "--overwrite")

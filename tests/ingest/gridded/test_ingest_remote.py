@@ -12,12 +12,14 @@ import numpy as np
 import pytest
 import xarray as xr
 import yaml
+import zarr
 from made import assert_same, load, weather
 from typer.testing import CliRunner
 
 from isopleth import remote
 from isopleth.cli.main import app
 from isopleth.config.grids import GridSource
+from isopleth.data.dataset import open_store
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
 
@@ -103,6 +105,41 @@ def test_a_store_that_grew_or_was_replaced_is_noticed(tmp_path, server):
         states |= {remote.Remote(server.url, {}).state() for _ in range(2)}
         assert_same(load(tmp_path, server.url).t2m, dataset.t2m)
     assert len(states) == 3
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated")
+@pytest.mark.parametrize(("version", "dated"), [(2, True), (3, True), (2, False)])
+def test_a_rewritten_chunk_is_noticed(tmp_path, server, monkeypatch, version, dated):
+    if not dated:
+        send = Unreliable.send_header
+        monkeypatch.setattr(Unreliable, "send_header", lambda *a: a[1] == "Last-Modified" or send(*a))
+    dataset = publish(tmp_path, weather(), version)
+    for file in (tmp_path / "public.zarr").rglob("*"):
+        os.utime(file, (1e9, 1e9))
+    load(tmp_path, server.url)
+    before = remote.Remote(server.url, {}).state()
+    assert remote.Remote(server.url, {}).state() == before
+    dataset.t2m[2] += 1
+    zarr.open_array(tmp_path / "public.zarr/t2m", mode="r+")[2] = dataset.t2m[2].values
+    assert remote.Remote(server.url, {}).state() != before
+    assert_same(load(tmp_path, server.url).t2m, dataset.t2m)
+
+
+def test_overwrite_fetches_again_what_the_server_calls_unchanged(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(remote.Remote, "state", lambda self: "unchanged")
+    publish(tmp_path, weather())
+    load(tmp_path, server.url)
+    dataset = publish(tmp_path, weather(mean=290))
+    CliRunner().invoke(app, ["ingest", server.url, "--out", str(tmp_path / "store.zarr"), "--overwrite"])
+    assert_same(open_store(tmp_path / "store.zarr").t2m, dataset.t2m)
+
+
+@pytest.mark.parametrize(("times", "all_watched"), [(remote.WATCHED_CHUNKS - 1, True), (10**9, False)])
+def test_a_vast_store_is_watched_through_a_sample(times, all_watched):
+    arrays = {"t": {"shape": [times, 9], "chunks": [1, 9]}, "crs": {"shape": [], "chunks": []}}
+    keys = set(remote.watched_chunks(arrays))
+    assert len(keys) == remote.WATCHED_CHUNKS and {"crs/0", f"t/{times - 1}.0"} <= keys
+    assert ("t/0.0" in keys) == all_watched
 
 
 def test_secrets_reach_the_server_and_nothing_else(tmp_path, server, caplog):

@@ -17,7 +17,7 @@ from isopleth.data import writer
 from isopleth.data.dataset import open_store
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
-from isopleth.ingest.gridded import inputs, stage
+from isopleth.ingest.gridded import inputs, spool, stage
 from isopleth.ingest.gridded.netcdf import NetcdfReader
 from isopleth.ingest.gridded.shards import Shard
 
@@ -26,7 +26,7 @@ from isopleth.ingest.gridded.shards import Shard
 def small_parts(monkeypatch):
     """Parts of five times, so that they do not line up with the files."""
     monkeypatch.setattr(writer, "CHUNK_BYTES", 0)
-    monkeypatch.setattr(writer, "BLOCK_BYTES", 4 * 5 * 48)
+    monkeypatch.setattr(writer, "SHARD_BYTES", 5 * 48)
 
 
 @pytest.fixture
@@ -107,6 +107,29 @@ def test_a_damaged_store_is_repaired(tmp_path, days, opened, lost, damage):
         assert opened == ({str(days[2])} if "fields" in lost else set())
 
 
+def test_a_shard_with_a_flipped_bit_and_its_old_date_is_repaired(tmp_path, days):
+    load(tmp_path, *days)
+    shard = tmp_path / "store.zarr/fields/c/1/0/0/0"
+    before = shard.stat()
+    content = bytearray(shard.read_bytes())
+    content[40] ^= 1
+    shard.write_bytes(content)
+    os.utime(shard, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert_same(load(tmp_path, *days).t2m, whole(days))
+
+
+@pytest.mark.parametrize(("limit", "once"), [(192, True), (191, False)])
+def test_each_small_file_is_opened_once(tmp_path, days, monkeypatch, limit, once):
+    monkeypatch.setattr(spool, "SMALL_FILE", limit)
+    monkeypatch.setattr(inputs, "OPEN_FILES", 1)
+    files = []
+    real = inputs.open_input
+    monkeypatch.setattr(inputs, "open_input", lambda file, source: files.append(file) or real(file, source))
+    assert_same(load(tmp_path, *days).t2m, whole(days))
+    assert (len(files) == len(days)) == once
+    assert not list(tmp_path.rglob("*.partial"))
+
+
 def test_a_copied_store_is_still_up_to_date(tmp_path, days, opened):
     stage.ingest(GridSource(), days, tmp_path / "first.zarr")
     shutil.copytree(tmp_path / "first.zarr", tmp_path / "store.zarr", copy_function=shutil.copy)
@@ -120,7 +143,7 @@ import os, sys
 from isopleth.config.grids import GridSource
 from isopleth.data import writer
 from isopleth.ingest.gridded import shards, stage
-writer.CHUNK_BYTES, writer.BLOCK_BYTES = 0, 4 * 5 * 48
+writer.CHUNK_BYTES, writer.SHARD_BYTES = 0, 5 * 48
 sign = shards.Shard.sign
 shards.Shard.sign = lambda part, receipt: os.kill(os.getpid(), 9) if part.number == 3 else sign(part, receipt)
 stage.ingest(GridSource(), sys.argv[2:], sys.argv[1])
@@ -152,7 +175,7 @@ def test_a_full_disk_is_one_message_and_the_work_is_kept(tmp_path, days, monkeyp
         sign(shard, receipt)
 
     monkeypatch.setattr(Shard, "sign", until_full)
-    with pytest.raises(IsoplethError, match=r"store\.zarr cannot be written: No space.*Make room"):
+    with pytest.raises(IsoplethError, match=r"store\.zarr was not written: No space.*Make room"):
         load(tmp_path, *days)
     assert len(list(tmp_path.glob(".store.zarr.unfinished/.ingest/shards/*"))) == 2
 

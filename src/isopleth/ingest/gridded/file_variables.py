@@ -39,6 +39,7 @@ class FileVariable:
 
     file: str
     name: str
+    number: int = 0  # its place among the variables of its file
     aliases: tuple[str, ...] = ()  # other names by which a user may ask for it
     standard_name: str = ""
     long_name: str = ""

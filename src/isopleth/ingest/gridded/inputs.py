@@ -1,5 +1,6 @@
 """The inputs of one store: scanned once, placed on one grid, and read in canonical units."""
 
+import contextlib
 import dataclasses
 import functools
 import uuid
@@ -22,6 +23,7 @@ from isopleth.ingest.gridded.ledger import Ledger
 from isopleth.ingest.gridded.netcdf import NetcdfReader
 from isopleth.ingest.gridded.opening import open_input
 from isopleth.ingest.gridded.plausible import clean
+from isopleth.ingest.gridded.spool import Spool, whole_shape
 from isopleth.ingest.gridded.times import spelled_dates
 from isopleth.ingest.negative_rain import is_undershoot
 from isopleth.progress import track
@@ -32,23 +34,35 @@ OPEN_FILES = 32
 DATASET = "the dataset"
 
 
+def _numbered(variables: list[FileVariable]) -> list[FileVariable]:
+    return [dataclasses.replace(variable, number=number) for number, variable in enumerate(variables)]
+
+
+def _first_time(field: Field) -> float:
+    times = field.variable.times
+    return np.inf if times is None else times.min()
+
+
 def scan(file: str, source: GridSource) -> list[FileVariable]:
     reader = open_input(file, source)
     try:
         with blaming(file):
-            return reader.scan()
+            return _numbered(reader.scan())
     finally:
         reader.close()
 
 
 class InputFiles:
     def __init__(self, source: GridSource, files: Sequence[str], dataset: xr.Dataset | None = None) -> None:
-        self.source, self.dataset = source, dataset
+        self.source = source
+        self.dataset = dataset
+        self.spool: Spool | None = None
         self.addresses: dict[str, str] = {}  # only readers see these; all else has the public forms
         for file in files:
-            self.addresses[public(file) + f" ({len(self.addresses)})" * (public(file) in self.addresses)] = (
-                file
-            )
+            name = public(file)
+            if name in self.addresses:  # addresses that differ only in their secrets
+                name += f" ({len(self.addresses)})"
+            self.addresses[name] = file
         self.files = list(self.addresses)
         self.hashes: dict[str, str] = {}
         self.cutouts: dict[Mesh | None, Cutout] = {}
@@ -58,27 +72,28 @@ class InputFiles:
         self._touched: set[str] = set()
 
     @classmethod
-    def of(cls, source: GridSource, given: Sequence[str] | xr.Dataset) -> "InputFiles":
-        if not isinstance(given, xr.Dataset):
-            return cls(source, sorted(set(map(str, given))))
-        coords = {name: spelled_dates(str(name), axis.variable) for name, axis in given.coords.items()}
-        decoded = xr.decode_cf(given.assign_coords(coords), decode_times=False, decode_timedelta=False)
+    def of(cls, source: GridSource, data: Sequence[str] | xr.Dataset) -> "InputFiles":
+        if not isinstance(data, xr.Dataset):
+            return cls(source, sorted(set(map(str, data))))
+        coords = {name: spelled_dates(str(name), axis.variable) for name, axis in data.coords.items()}
+        decoded = xr.decode_cf(data.assign_coords(coords), decode_times=False, decode_timedelta=False)
         return cls(source, [DATASET], decoded)
 
     def __str__(self) -> str:
-        return self.files[0] + (f" (with {len(self.files) - 1} more)" if len(self.files) > 1 else "")
+        if len(self.files) > 1:
+            return f"{self.files[0]} (with {len(self.files) - 1} more)"
+        return self.files[0]
 
     def scan_keys(self, ledger: Ledger, *, hashed: bool = True) -> dict[str, str]:
-        """Each file's key in the ledger. A remote store is known by its metadata."""
+        """Each file's key in the ledger. A remote store is known by its metadata and its chunks' versions."""
         settings = self.source.model_dump(include={"axes", "select"}), self.source.units.get("level")
         keys = {}
         for file in track(self.files, "Hashing files"):
             if self.dataset is not None or not hashed:
                 self.hashes[file] = uuid.uuid4().hex
             elif is_url(file):
-                self.hashes[file] = digest(
-                    file, Remote(self.addresses[file], self.source.storage_options).state()
-                )
+                remote = Remote(self.addresses[file], self.source.storage_options)
+                self.hashes[file] = digest(file, remote.state())
             else:
                 with blaming(file):
                     self.hashes[file] = ledger.hashes.content(Path(file))
@@ -88,48 +103,69 @@ class InputFiles:
     def scan(self, ledger: Ledger, keys: dict[str, str]) -> list[FileVariable]:
         variables = []
         for file in track(keys, "Scanning files"):
-            found = ledger.recall(keys[file], functools.partial(self._scan, file))
-            if not found:
+            scanned = ledger.recall(keys[file], functools.partial(self._scan, file))
+            if not scanned:
                 raise IsoplethError(f"{file} holds no gridded fields.")
-            variables += [dataclasses.replace(variable, file=file) for variable in found]
+            variables += [dataclasses.replace(variable, file=file) for variable in scanned]
         return variables
 
     def _scan(self, file: str) -> list[FileVariable]:
         self.release()
         with blaming(file):
-            return self._reader(file).scan()
+            variables = _numbered(self._reader(file).scan())
+        if self.spool is not None and Path(file).is_file():
+            self._set_aside(file, variables, self.spool)
+        return variables
+
+    def _set_aside(self, file: str, variables: list[FileVariable], spool: Spool) -> None:
+        readable = [variable for variable in variables if not variable.problem]
+        if not spool.takes(readable):
+            return
+        for variable in readable:
+            records, levels, rows, columns = whole_shape(variable)
+            window = slice(0, rows), slice(0, columns)
+            with contextlib.suppress(IsoplethError):  # damage matters only in a variable that is wanted
+                with blaming(file):
+                    values = self._reader(file).read(
+                        variable, np.arange(records), list(range(levels)), window
+                    )
+                spool.add(dataclasses.replace(variable, file=file), values)
 
     def place(self, fields: list[Field], variables: list[FileVariable]) -> Grid:
         """Work out how each field reaches the grid, which is that of the earliest one."""
         meshes = list({variable.mesh: None for variable in variables if variable.mesh})
-        source, first = self.source, None
-        for field in sorted(
-            fields, key=lambda f: np.inf if f.variable.times is None else f.variable.times.min()
-        ):
+        fields = sorted(fields, key=_first_time)
+        grid = None
+        for field in fields:
             mesh = field.variable.mesh
             if mesh is None or mesh in self.cutouts:
                 continue
             try:
-                cutout = self.native[mesh] = place(mesh, source, meshes)
-                if source.regrid:
-                    from isopleth.ingest.gridded.regridding import regridded  # SciPy is slow to import
-
-                    cutout = regridded(mesh, cutout, source.regrid, source.region)
+                cutout = self._cutout(mesh, meshes)
             except IsoplethError as error:
                 error.args = (f"{field}: {error}",)
                 raise
-            first = first or (field, cutout.grid)
-            if cutout.grid is not first[1] and not cutout.grid.matches(first[1]):
+            if grid is None:
+                grid = cutout.grid
+            elif not cutout.grid.matches(grid):
                 raise IsoplethError(
-                    f"{field} is on another grid ({cutout.grid}) than {first[0]} ({first[1]}). Cut both to "
+                    f"{field} is on another grid ({cutout.grid}) than {fields[0]} ({grid}). Cut both to "
                     "the cells that they share with `region`, interpolate with `regrid`, or make two stores."
                 )
-            self.cutouts[mesh] = dataclasses.replace(cutout, grid=first[1])
+            self.cutouts[mesh] = dataclasses.replace(cutout, grid=grid)
             corner = [side.start for side in cutout.window]
-            regrid = [source.regrid, source.region, source.crs] if source.regrid else None
+            regrid = [self.source.regrid, self.source.region, self.source.crs] if self.source.regrid else None
             self._placed[mesh] = digest(corner, cutout.rows, cutout.columns, regrid)
-        assert first is not None
-        return first[1]
+        assert grid is not None
+        return grid
+
+    def _cutout(self, mesh: Mesh, meshes: list[Mesh]) -> Cutout:
+        self.native[mesh] = place(mesh, self.source, meshes)
+        if not self.source.regrid:
+            return self.native[mesh]
+        from isopleth.ingest.gridded.regridding import regridded  # SciPy is slow to import
+
+        return regridded(mesh, self.native[mesh], self.source.regrid, self.source.region)
 
     def key(self, field: Field) -> str:
         """A hash of all that decides a field's values, and of nothing else, such as its file's name."""
@@ -148,15 +184,20 @@ class InputFiles:
 
     def read(self, field: Field, records: np.ndarray, levels: list[int]) -> np.ndarray:
         """(records, levels, y, x) on the grid, in canonical units. Records and levels ascend."""
-        variable, cutout = field.variable, self.cutouts[field.variable.mesh]
-        with blaming(variable.file):
-            values = self._reader(variable.file).read(variable, records, levels, cutout.window)
+        variable = field.variable
+        cutout = self.cutouts[variable.mesh]
+        if self.spool is not None and variable in self.spool:
+            values = self.spool.read(variable, records, levels, cutout.window)
+        else:
+            with blaming(variable.file):
+                values = self._reader(variable.file).read(variable, records, levels, cutout.window)
         if self.source.origin == "forecast" and field.channel.rain:
             values = np.where(is_undershoot(values * field.scale), 0, values)
         # On such levels as a cloud's top, producers write codes of their own where there is none.
         values = clean(field, values, drop=self.source.impossible == "drop" or variable.elsewhere)
         if field.component:
-            values = (np.sin if field.component == "sin" else np.cos)(np.radians(values))
+            function = np.sin if field.component == "sin" else np.cos
+            values = function(np.radians(values))
         return cutout.apply(values, categorical=field.categorical)
 
     def batches(self, field: Field, count: int, levels: int = 1) -> Iterator[slice]:

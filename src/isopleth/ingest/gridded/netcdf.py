@@ -62,6 +62,7 @@ class NetcdfReader:
         )
         self.producer = producers.producer_of(self.about)
         self.given: dict[str, str] = dict(source.axes.items())
+        self._records: dict[tuple[str, ...], Records | None] = {}
         self._ahead: dict[str, tuple[str, int, np.ndarray]] = {}
 
     def close(self) -> None:
@@ -120,6 +121,15 @@ class NetcdfReader:
                 del own[name]
         return own
 
+    def _records_of(self, coords: axes.Coords) -> Records | None:
+        """Most variables of a file share their times, which are worked out once."""
+        key = tuple(coords)
+        if key not in self._records:
+            self._records[key] = find_records(
+                self.dataset, coords, self.given.get("time"), self.producer.calendar
+            )
+        return self._records[key]
+
     def _describe(
         self, variable: FileVariable, array: xr.Variable, coords: axes.Coords, meshes: dict
     ) -> list[FileVariable]:
@@ -128,7 +138,7 @@ class NetcdfReader:
             meshes[key] = axes.find_mesh(self.dataset, array, coords, self.given)
         plane, mesh = meshes[key]
         coords = {name: v for name, v in coords.items() if not set(v.dims) & set(plane)}
-        records = find_records(self.dataset, coords, self.given.get("time"), self.producer.calendar)
+        records = self._records_of(coords)
         level, levels = axes.find_levels(coords, self.given, self.source.units.get("level"))
         level_dim = str(coords[level].dims[0]) if level and coords[level].ndim else None
         known = {*plane, level_dim, *(records.dims if records else ())}

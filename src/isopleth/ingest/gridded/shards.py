@@ -1,6 +1,7 @@
 """A store's shards. Each has a receipt that says which times it holds and from what."""
 
 import contextlib
+import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import zarr
 
+from isopleth.data.arrays import refusing_damage
 from isopleth.files import link, read_json, sha256, write_json
 from isopleth.ingest.gridded.ledger import FOLDER
 from isopleth.ingest.gridded.plan import StorePlan
@@ -31,12 +33,16 @@ class Shard:
     def receipt(self) -> dict[str, Any]:
         return dict(read_json(self.receipt_path))
 
-    def signatures(self, layout: str) -> np.ndarray:
-        """Those of the times that it holds; none if it is absent, damaged, or laid out otherwise."""
+    def signatures(self, layout: str, *, trusting: bool) -> np.ndarray:
+        """Those of the times that it holds; none if it is absent, damaged, or laid out otherwise.
+
+        A flipped bit changes neither a file's size nor its date, so the file is hashed unless `trusting`.
+        """
         with contextlib.suppress(OSError, ValueError, KeyError):
-            receipt, stat = self.receipt(), self.file.stat()
-            untouched = receipt["stat"] == [stat.st_size, stat.st_mtime_ns]
-            if receipt["layout"] == layout and (untouched or receipt["sha256"] == sha256(self.file)):
+            receipt = self.receipt()
+            stat = self.file.stat()
+            trusted = trusting and receipt["stat"] == [stat.st_size, stat.st_mtime_ns]
+            if receipt["layout"] == layout and (trusted or receipt["sha256"] == sha256(self.file)):
                 return np.frombuffer(bytes.fromhex(receipt["signatures"]), "<u8")
         return np.zeros(0, np.uint64)
 
@@ -64,25 +70,29 @@ class ShardWriter:
     """Fills the shards of `new`. Times that `old` already holds are taken from it, and the rest are read."""
 
     def __init__(self, plan: StorePlan, layout: str, length: int, old: Path, new: Path) -> None:
-        self.plan, self.layout, self.length, self.old, self.new = plan, layout, length, old, new
+        self.plan = plan
+        self.layout = layout
+        self.length = length
+        self.old = old
+        self.new = new
         self.signatures = plan.signatures()
-        self.shards = [Shard(new, number) for number in range(-(-len(plan.times) // length))]
+        self.shards = [Shard(new, number) for number in range(math.ceil(len(plan.times) / length))]
         self.old_rows = np.full(len(plan.times), -1)
         self._old_shards: dict[bytes, Shard] = {}
 
     def _rows(self, shard: Shard) -> slice:
         return slice(shard.number * self.length, min((shard.number + 1) * self.length, len(self.plan.times)))
 
-    def reuse(self) -> list[Shard]:
+    def reuse(self, *, trusting: bool = False) -> list[Shard]:
         """Keep the shards that a killed run finished, take over unchanged ones, and return the others."""
         order = np.argsort(self.signatures)
         ordered = self.signatures[order]
         for old in shards_of(self.old):
-            held = old.signatures(self.layout)
-            self._old_shards[held.tobytes()] = old
-            at = np.searchsorted(ordered, held).clip(max=len(order) - 1)
-            found = np.flatnonzero(ordered[at] == held)
-            self.old_rows[order[at[found]]] = old.number * self.length + found
+            signatures = old.signatures(self.layout, trusting=trusting)
+            self._old_shards[signatures.tobytes()] = old
+            at = np.searchsorted(ordered, signatures).clip(max=len(order) - 1)
+            unchanged = np.flatnonzero(ordered[at] == signatures)
+            self.old_rows[order[at[unchanged]]] = old.number * self.length + unchanged
         if not (self.old / "fields" / "zarr.json").is_file():
             self.old_rows[:] = -1
         for shard in shards_of(self.new):
@@ -91,7 +101,7 @@ class ShardWriter:
         left = []
         for shard in self.shards:
             wanted = self.signatures[self._rows(shard)]
-            if np.array_equal(shard.signatures(self.layout), wanted):
+            if np.array_equal(shard.signatures(self.layout, trusting=trusting), wanted):
                 continue
             if wanted.tobytes() in self._old_shards:
                 shard.take_over(self._old_shards[wanted.tobytes()])
@@ -104,11 +114,13 @@ class ShardWriter:
         if (old < 0).all():
             return self.plan.read(np.arange(rows.start, rows.stop))
         values = np.empty((len(old), len(self.plan.layers), *self.plan.grid.shape), np.float32)
-        kept = np.flatnonzero(old >= 0)
-        array = zarr.open_array(self.old / "fields", mode="r")
-        for run in np.split(kept, np.flatnonzero((np.diff(kept) != 1) | (np.diff(old[kept]) != 1)) + 1):
-            values[run[0] : run[-1] + 1] = array[int(old[run[0]]) : int(old[run[-1]]) + 1]
-        if len(kept) < len(old):
+        reused = np.flatnonzero(old >= 0)
+        breaks = np.flatnonzero((np.diff(reused) != 1) | (np.diff(old[reused]) != 1)) + 1
+        with refusing_damage(self.old):
+            array = zarr.open_array(self.old / "fields", mode="r")
+            for run in np.split(reused, breaks):
+                values[run[0] : run[-1] + 1] = array[int(old[run[0]]) : int(old[run[-1]]) + 1]
+        if len(reused) < len(old):
             values[old < 0] = self.plan.read(rows.start + np.flatnonzero(old < 0))
         return values
 

@@ -5,7 +5,6 @@ kill therefore leaves the store as it was, and the next run goes on from the sha
 """
 
 import contextlib
-import errno
 import functools
 import logging
 import shutil
@@ -16,6 +15,7 @@ from typing import Any
 import xarray as xr
 
 from isopleth.config.grids import GridSource
+from isopleth.config.inputs import is_url
 from isopleth.data.variables import channels_to_json
 from isopleth.data.writer import chunking, lay_out, seal
 from isopleth.digests import digest
@@ -27,8 +27,9 @@ from isopleth.ingest.gridded.ledger import FOLDER, Ledger, code_hash
 from isopleth.ingest.gridded.plan import StorePlan, make_plan
 from isopleth.ingest.gridded.reading import reading_of
 from isopleth.ingest.gridded.shards import ShardWriter
+from isopleth.ingest.gridded.spool import Spool
 from isopleth.ingest.gridded.workers import in_parallel
-from isopleth.ingest.replacing import check_nothing_lost, check_out
+from isopleth.ingest.replacing import check_nothing_lost, guard_store
 from isopleth.progress import track
 from isopleth.shares import PeriodShare
 
@@ -38,32 +39,57 @@ BYTES_A_WORKER = 2**29  # with less to do than this, starting a process costs mo
 
 
 def ingest(
-    source: GridSource, files: Sequence[str], out: Path, workers: int = 1, *, overwrite: bool = True
+    source: GridSource,
+    files: Sequence[str],
+    out: Path,
+    workers: int = 1,
+    *,
+    overwrite: bool = True,
+    refetch: bool = False,
 ) -> None:
-    """Make or update the store `out` from files, Zarr stores or URLs. `source.files` is not consulted."""
+    """Make or update the store `out` from files, Zarr stores or URLs. `source.files` is not consulted.
+
+    With `refetch`, nothing that `out` holds of a URL is reused, whatever its server says of the chunks' versions.
+    """
     if not files:
         raise IsoplethError(f"There are no `files` to make {out} from.")
-    _update(InputFiles.of(source, files), out, workers, overwrite)
+    inputs = InputFiles.of(source, files)
+    _update(inputs, out, workers, overwrite=overwrite, afresh=refetch and any(map(is_url, inputs.files)))
 
 
 def ingest_share(
     source: GridSource, files: Sequence[str], out: Path, workers: int, share: PeriodShare | None
 ) -> None:
     """Some of the shards of the next version, which `ingest` then finds finished. A call with no share comes first."""
-    inputs, out = InputFiles.of(source, files), out.resolve()
-    check_out(out, inputs.files)
-    with contextlib.ExitStack() as held:
-        held.enter_context(contextlib.closing(inputs))
-        folder = _unfinished(out) if share else held.enter_context(_workshop(out, keep=True))
-        plan = _plan(inputs, ledger := Ledger(out, folder), workers)
-        if not share:
-            ledger.save(folder)
-            _frame(plan, folder)
+    out = out.resolve()
+    with contextlib.closing(InputFiles.of(source, files)) as inputs:
+        if share:
+            _write_share(inputs, out, workers, share)
+        else:
+            _prepare_shares(inputs, out, workers)
+
+
+def _prepare_shares(inputs: InputFiles, out: Path, workers: int) -> None:
+    with guard_store(out, inputs.files), _workshop(out, keep=True) as folder:
+        ledger = Ledger(out, folder)
+        plan = _plan(inputs, ledger, workers)
+        ledger.save(folder)
+        _frame(plan, folder)
         if plan.channels:
-            writer = _writer(plan, out, folder)
-            left, own = set(writer.reuse()), share.of(writer.shards) if share else []
-            for shard in track([shard for shard in own if shard in left], f"Writing {out.name}"):
-                writer.write(shard)
+            _writer(plan, out, folder).reuse()
+
+
+def _write_share(inputs: InputFiles, out: Path, workers: int, share: PeriodShare) -> None:
+    """Shards are taken on trust here, so that not every job hashes them all. `ingest` checks them afterwards."""
+    folder = _unfinished(out)
+    plan = _plan(inputs, Ledger(out, folder), workers)
+    if not plan.channels:
+        return
+    writer = _writer(plan, out, folder)
+    left = set(writer.reuse(trusting=True))
+    shards = [shard for shard in share.of(writer.shards) if shard in left]
+    for shard in track(shards, f"Writing {out.name}"):
+        writer.write(shard)
 
 
 def _unfinished(out: Path) -> Path:
@@ -72,7 +98,7 @@ def _unfinished(out: Path) -> Path:
 
 def ingest_dataset(dataset: xr.Dataset, source: GridSource, out: Path) -> None:
     """The same, from a dataset that is already open."""
-    _update(InputFiles.of(source, dataset), out, 1, True)
+    _update(InputFiles.of(source, dataset), out, 1, overwrite=True, afresh=False)
 
 
 @contextlib.contextmanager
@@ -95,7 +121,8 @@ def _workshop(out: Path, keep: bool = False) -> Iterator[Path]:
 def _plan(inputs: InputFiles, ledger: Ledger, workers: int) -> StorePlan:
     keys = inputs.scan_keys(ledger)
     new = [file for file, key in keys.items() if key not in ledger and Path(file).is_file()]
-    workers = min(workers, len(new), sum(Path(file).stat().st_size for file in new) // (4 * BYTES_A_WORKER))
+    size = sum(Path(file).stat().st_size for file in new)
+    workers = min(workers, len(new), size // (4 * BYTES_A_WORKER))
     if workers > 1:
         scans = in_parallel(functools.partial(scan, source=inputs.source), new, workers)
         for file, variables in zip(track(new, "Scanning files"), scans, strict=True):
@@ -125,15 +152,15 @@ def _frame(plan: StorePlan, folder: Path) -> dict[str, Any]:
     return header
 
 
-def _writer(plan: StorePlan, out: Path, folder: Path) -> ShardWriter:
+def _writer(plan: StorePlan, old: Path, folder: Path) -> ShardWriter:
     chunks, size = chunking(len(plan.channels), plan.grid.shape, plan.inputs.source.tile)
     layout = digest(code_hash(), channels_to_json(plan.channels), plan.grid.shape, chunks, size)
-    return ShardWriter(plan, layout, size[0], out, folder)
+    return ShardWriter(plan, layout, size[0], old, folder)
 
 
-def _fill(plan: StorePlan, out: Path, folder: Path, workers: int) -> dict[str, Any]:
+def _fill(writer: ShardWriter, out: Path, workers: int) -> dict[str, Any]:
     """Write the shards that are missing, and give the statistics of all."""
-    writer = _writer(plan, out, folder)
+    plan = writer.plan
     size = writer.length * len(plan.channels) * plan.grid.area.size
     left = writer.reuse()
     if len(left) < len(writer.shards):
@@ -147,9 +174,13 @@ def _fill(plan: StorePlan, out: Path, folder: Path, workers: int) -> dict[str, A
     return summary.merge(plan.channels, tallies, len(plan.times) * len(plan.grid.y) * len(plan.grid.x))
 
 
-def _build(plan: StorePlan, out: Path, folder: Path, workers: int) -> None:
-    inputs, header = plan.inputs, _frame(plan, folder)
-    statistics = _fill(plan, out, folder, workers) if plan.channels else {}
+def _build(plan: StorePlan, old: Path, out: Path, folder: Path, workers: int) -> None:
+    """Make the whole next version of `out` in `folder`, with what can be reused of the store `old`."""
+    inputs = plan.inputs
+    header = _frame(plan, folder)
+    statistics = {}
+    if plan.channels:
+        statistics = _fill(_writer(plan, old, folder), out, workers)
     for channel, values in plan.static.items():
         statistics |= summary.merge([channel], [summary.tally(values[None, None])], values.size)
     try:
@@ -162,21 +193,30 @@ def _build(plan: StorePlan, out: Path, folder: Path, workers: int) -> None:
     seal(folder, header | {"origin": inputs.source.origin, "reading": reading_of(plan), "notes": notes})
 
 
-def _update(inputs: InputFiles, out: Path, workers: int, overwrite: bool) -> None:
+@contextlib.contextmanager
+def _spooling(inputs: InputFiles, folder: Path) -> Iterator[None]:
+    path = folder / FOLDER / "spool.partial"
+    inputs.spool = Spool(path, inputs.source)
+    try:
+        yield
+    finally:
+        inputs.spool = None
+        path.unlink(missing_ok=True)
+
+
+def _update(inputs: InputFiles, out: Path, workers: int, *, overwrite: bool, afresh: bool) -> None:
     out = Path(out).resolve()
     try:
-        check_out(out, inputs.files)
-        with _workshop(out) as folder, contextlib.closing(inputs):
-            ledger = Ledger(out, folder)
-            plan = _plan(inputs, ledger, workers)
-            if not overwrite:
-                check_nothing_lost(out, plan)
-            ledger.save(folder)
-            _build(plan, out, folder, workers)
+        with guard_store(out, inputs.files), _workshop(out) as folder, contextlib.closing(inputs):
+            old = folder / "no earlier store" if afresh else out
+            ledger = Ledger(old, folder)
+            with _spooling(inputs, folder):
+                plan = _plan(inputs, ledger, workers)
+                if not overwrite:
+                    check_nothing_lost(out, plan)
+                ledger.save(folder)
+                _build(plan, old, out, folder, workers)
             with atomic(out) as whole:
                 folder.rename(whole)
     except OSError as error:
-        kept = " Make room and run again: what was written is kept." * (
-            error.errno in (errno.ENOSPC, errno.EDQUOT)
-        )
-        raise IsoplethError(f"{out} cannot be written: {error.strerror or error}.{kept}") from error
+        raise IsoplethError(f"{out} cannot be written: {error.strerror or error}.") from error
