@@ -1,6 +1,7 @@
 """The guard of every command's output: it replaces no input, nobody else's file and no other command's work."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -20,16 +21,18 @@ def guard_output(
     *,
     overwrite: bool = False,
     replaceable: Callable[[Path], bool] = Path.is_file,
+    wait_seconds: float = 0,
 ) -> Iterator[None]:
     """Within this block, `out` may be read and replaced, and any other command that would write it is refused.
 
     An existing `out` needs `overwrite`, and is refused even then unless it is `replaceable`. A lack of room
     within the block is reported as that. Guards of one output may be nested. Write it with `files.atomic`.
+    Another command's guard is waited for, up to `wait_seconds`.
     """
     for path in map(Path, inputs):
         if overlaps(out, path):
             raise IsoplethError(f"The output {out} would write over the input {path}. Choose another output.")
-    with safe_interrupts(), _naming_a_full_disk(out), _locked(out):
+    with safe_interrupts(), _naming_a_full_disk(out), _locked(out, wait_seconds):
         if out.exists() and not replaceable(out):
             raise IsoplethError(f"{out} holds something else, so it is not replaced. Choose another output.")
         if out.exists() and not overwrite:
@@ -38,7 +41,7 @@ def guard_output(
 
 
 @contextmanager
-def _locked(out: Path) -> Iterator[None]:
+def _locked(out: Path, wait_seconds: float) -> Iterator[None]:
     """Hold a hidden lock file beside `out`, and afterwards leave neither it nor a folder that was made for it."""
     target = out.resolve()
     if target in _locked_outputs.get():
@@ -49,7 +52,11 @@ def _locked(out: Path) -> Iterator[None]:
     with ExitStack() as held:
         held.callback(_remove_if_empty, new_folders)
         try:
+            deadline = time.monotonic() + wait_seconds
             is_ours = _take_lock(lock_file, held)
+            while not is_ours and time.monotonic() < deadline:
+                time.sleep(0.05)
+                is_ours = _take_lock(lock_file, held)
         except OSError as error:
             raise IsoplethError(f"{out} cannot be written: {error.strerror}.") from None
         if not is_ours:

@@ -1,5 +1,8 @@
 """An hourly job's needs: networks, feedback, bad hours, periods, forecasts, and a cycle that goes on."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +14,11 @@ from typer.testing import CliRunner
 
 import isopleth
 from isopleth import IsoplethError
+from isopleth.assimilation.restart import Restart
 from isopleth.cli.main import app
 from isopleth.config.study import Config
+from isopleth.files import try_lock
+from isopleth.outputs import guard_output
 
 TIMES = pd.date_range("2021-01-01", periods=160, freq="6h")
 AXES = {"time": TIMES, "latitude": 45 + np.arange(12) / 2, "longitude": np.arange(12) / 2}
@@ -263,7 +269,10 @@ def test_a_period_reads_earlier_backgrounds_and_checks_only_its_own(model, tmp_p
         analysed(model, GOOD, tmp_path, holed)
     part, rows = analysed(model, GOOD, tmp_path, holed, period=("2021-02-09", "2021-02-09T06:00"))
     xr.testing.assert_allclose(part, whole.isel(time=[4, 5]))
-    assert len(rows) == 2 * 2 * 14
+    assert rows.status.value_counts().to_dict() == {
+        "used": 2 * 2 * 14,
+        "outside the window of every analysis": (len(TIMES) - 2) * 2 * 14,
+    }
     for period, message in [
         (("2022", "2022"), "has no time from 2022"),
         (("09/02/2021", "2022"), "is not a date"),
@@ -348,9 +357,103 @@ def test_each_analysis_of_a_cycle_corrects_the_forecast_from_the_last(study, mod
     backgrounds = xr.concat(
         [first, ahead[["t2m", "msl"]].drop_vars("crs").assign_coords(time=cycled.time[1:3].values)], "time"
     )
-    xr.testing.assert_allclose(
-        isopleth.assimilate(model, backgrounds, GOOD), cycled.isel(time=slice(3)), atol=1e-3
-    )
+    single = isopleth.assimilate(model, backgrounds, GOOD)
+    names = ["t2m", "msl", "reports_used"]
+    xr.testing.assert_allclose(single[names], cycled[names].isel(time=slice(3)), atol=1e-3)
+    assert not (cycled.msl_spread[:3] < 0.999 * single.msl_spread).any()
+
+
+def test_the_spread_of_a_cycle_follows_its_departures_and_grows_without_reports(study, model):
+    def cycled(first, table):
+        return isopleth.cycle(model, study.model("forecast"), first, table, period=("2021", "2021-02-09"))
+
+    first = BACKGROUND.sel(time=["2021-02-06"])
+    usual = cycled(first, GOOD).msl_spread.mean(["latitude", "longitude"])
+    poor = cycled(first.assign(msl=first.msl.copy(data=first.msl + 900)), GOOD).msl_spread
+    assert poor[0].mean() > 1.3 * usual[0]
+    outage = cycled(first, during(GOOD, "2021", "2021-02-07")).msl_spread.mean(["latitude", "longitude"])
+    single = isopleth.assimilate(model, first, GOOD[:0]).msl_spread.mean()
+    assert (outage[:5] == usual[:5]).all() and outage[5] > single and outage[-1] > 2 * single
+
+
+def test_a_cycle_is_locked_before_its_output_is_read(command, tmp_path, monkeypatch):
+    command(f"{CYCLE} --observations good.csv --out c.nc --period 2021 2021-02-08")
+    read = Restart.of
+
+    def while_another_starts(out, scratch):
+        with pytest.raises(IsoplethError, match="Another command is writing"):
+            ThreadPoolExecutor().submit(guard_output(out, overwrite=True).__enter__).result()
+        return read(out, scratch)
+
+    monkeypatch.setattr(Restart, "of", while_another_starts)
+    command(f"{CYCLE} --observations good.csv --out c.nc")
+    assert len(xr.load_dataset("c.nc").time) == 8
+
+
+def test_an_entry_of_the_blacklist_that_is_no_station_is_named(model, caplog):
+    isopleth.assimilate(model, BACKGROUND.sel(LAST), during(GOOD, "2021-02-08"), blacklist=["R1", "5", "O11"])
+    assert [record.args[0] for record in caplog.records if "of the blacklist" in record.msg] == ["O11"]
+    assert "Did you mean '011'?" in caplog.text
+
+
+# Over the last 20 days, one thermometer reads too warm, and over the last three another is stuck.
+FAULTY = during(GOOD, "2021-01-21").copy()
+FAULTY.loc[FAULTY.station == "06", "t2m"] += 4
+FAULTY.loc[(FAULTY.station == "02") & (FAULTY.time >= "2021-02-07"), "t2m"] = 279.5
+
+
+@pytest.fixture
+def hourly(command, tmp_path):
+    """Runs the job for a period. Its table has only that period's reports, and its background two more times."""
+
+    def run(first, last=None, more=""):
+        first, last = TIMES[first], TIMES[last or first]
+        BACKGROUND.sel(time=slice(first - pd.Timedelta("12h"), last)).to_netcdf("now.nc")
+        during(FAULTY, first, last).to_csv("now.csv", index=False)
+        command(
+            f"assimilate MODEL --background now.nc --observations now.csv --out out/{last:%d%H}.nc --overwrite "
+            f"--period {first:%FT%R} {last:%FT%R} --feedback f.csv {more}"
+        )
+        return xr.load_dataset(f"out/{last:%d%H}.nc"), pd.read_csv("f.csv", dtype={"station": str})
+
+    return run
+
+
+def test_calls_that_remember_give_what_one_call_gives(model, hourly, tmp_path):
+    whole, rows = analysed(model, FAULTY, tmp_path, BACKGROUND.sel(time=slice("2021-01-21", None)))
+    last = rows[(rows.time == rows.time.max()) & (rows.variable == "t2m")].set_index("station")
+    assert last.status["02"] == "the sensor is stuck" and (last.status.drop("02") == "used").all()
+    assert last.bias["06"] == pytest.approx(4, abs=1) and abs(last.bias.drop(["02", "03", "06"])).max() < 0.2
+
+    hourly(80, 155)
+    for time in (156, 158, 157, 158, 159, 156):  # one is late, and two are run again
+        result, rows = hourly(time)
+        if time != 158:
+            xr.testing.assert_allclose(result, whole.sel(time=result.time), rtol=1e-6)
+    assert "the sensor is stuck" in set(rows.status)
+    assert "the sensor is stuck" not in set(hourly(159, more="--no-memory")[1].status)
+    [memory] = (tmp_path / "out").glob(".*")
+    assert memory.stat().st_size < 20_000
+
+    alone = analysed(model, FAULTY, tmp_path, BACKGROUND, period=["2021-02-09T18:00"] * 2)[0]
+    xr.testing.assert_allclose(alone, whole.isel(time=[-1]), rtol=1e-6)
+
+
+def test_a_memory_that_is_damaged_or_in_use_stops_no_analysis(hourly, tmp_path, caplog, monkeypatch):
+    memory = tmp_path / "qc.memory"
+    hourly(150, more="--memory qc.memory")
+    memory.write_bytes(memory.read_bytes()[:-20])
+    hourly(151, more="--memory qc.memory")
+    assert caplog.text.count("starts anew") == 1
+    whole = memory.read_bytes()
+    monkeypatch.setattr("isopleth.assimilation.memory.WAIT_SECONDS", 0.1)
+    with ExitStack() as held:
+        assert try_lock(tmp_path / ".qc.memory.lock", held)
+        hourly(152, more="--memory qc.memory")
+    assert "will not remember this call" in caplog.text and memory.read_bytes() == whole
+    assert caplog.text.count("starts anew") == 1
+    with pytest.raises(IsoplethError, match=r"must end in \.memory"):
+        hourly(153, more="--memory good.csv")
 
 
 def test_a_cycle_runs_an_exported_forecast_and_refuses_what_would_spoil_it(command, tmp_path):

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,12 @@ import xarray as xr
 
 from isopleth.assimilation.data import AnalysisFeed
 from isopleth.assimilation.feedback_file import check_name, recording
+from isopleth.assimilation.memory import MemoryFile, catch_up, memory_of, recall
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.assimilation.observations.stations import StationReports, timely
 from isopleth.config.splits import Period
-from isopleth.data.series import span_of
+from isopleth.data.reports import station_key
+from isopleth.ingest.given import NewData
 from isopleth.ingest.stations.stage import read_blacklist
 from isopleth.model.apply import Application, Data, in_memory, period_of, write_output
 from isopleth.model.loaded import ModelSource
@@ -33,7 +36,7 @@ class Operation:
     feedback: Path | None = None
 
     @contextmanager
-    def opened(self, application: Application, out: Path) -> Iterator[tuple[AnalysisModel, Any]]:
+    def opened(self, application: Application, out: Path) -> Iterator[tuple[AnalysisModel, NewData]]:
         if self.feedback:
             check_name(self.feedback, out)
         if isinstance(self.blacklist, Path | str):  # as an input, no output may replace it
@@ -44,39 +47,57 @@ class Operation:
         for row in model.notes().get("left_out", []):
             log.warning("%(reports)d reports of %(variable)s were left out (%(reason)s): %(stations)s.", row)
 
-    @contextmanager
-    def analysing(
-        self, model: AnalysisModel, feed: AnalysisFeed, times: np.ndarray, whole: bool
-    ) -> Iterator[None]:
-        """The feedback covers the `whole` of the reports, or else those near `times` or in the period."""
-        listed, stations = self.blacklist or [], feed.observations.get("stations")
-        names = read_blacklist(Path(listed)) if isinstance(listed, Path | str) else map(str, listed)
+    def screen(self, model: AnalysisModel, feed: AnalysisFeed, times: np.ndarray) -> None:
+        """Apply the blacklist to the feed, and say which of `times` have no report."""
+        if isinstance(self.blacklist, Path | str):
+            blacklist = read_blacklist(Path(self.blacklist))
+        else:
+            blacklist = list(map(str, self.blacklist or []))
+        names = {name for encoder in model.reporting for name in encoder.observer.known.station}
+        stations = feed.observations.get("stations")
         if isinstance(stations, StationReports):
-            feed.observations["stations"] = replace(stations, blacklist=frozenset(names))
+            feed.observations["stations"] = replace(stations, blacklist=frozenset(blacklist))
+            names |= stations.identifiers() if blacklist else set()
             _say_where_none(stations, feed, times)
-        span = (-np.inf, np.inf) if whole else (times[0], times[-1])
-        with recording(
-            model, feed, times, self.feedback, span_of(feed.calendar, self.period) if self.period else span
-        ):
-            yield
+        _say_what_is_no_station(blacklist, names)
+
+
+def _say_what_is_no_station(blacklist: Sequence[str], names: set[str]) -> None:
+    """It is no refusal: an hourly job must go on, and the station may be a new one that is silent this hour."""
+    keys = set(map(station_key, names))
+    for entry in dict.fromkeys(blacklist):
+        if station_key(entry) not in keys:
+            hint = "".join(f" Did you mean '{name}'?" for name in get_close_matches(entry, names, n=1))
+            log.warning("'%s' of the blacklist is no station of the reports or the model.%s", entry, hint)
 
 
 def _say_where_none(stations: StationReports, feed: AnalysisFeed, times: np.ndarray) -> None:
-    if len(bare := times[~timely(times, stations.times, feed.backgrounds.window[::-1])]):
-        first = feed.calendar.text(bare[0])
-        log.warning(
-            "%d of the %d times have no report in their window, the first at %s.",
-            len(bare),
-            len(times),
-            first,
-        )
+    bare = times[~timely(times, stations.times, feed.backgrounds.window[::-1])]
+    if len(bare):
+        message = "%d of the %d times have no report in their window, the first at %s."
+        log.warning(message, len(bare), len(times), feed.calendar.text(bare[0]))
 
 
-def write_analyses(application: Application, operation: Operation, out: Path) -> None:
+def write_analyses(
+    application: Application, operation: Operation, out: Path, memory: Path | bool = False
+) -> None:
+    """`memory` is quality control's file. True keeps one beside `out`, for one analysis or those of a period."""
+    memory_file = MemoryFile(memory) if isinstance(memory, Path) else None
     with operation.opened(application, out) as (model, new):
         feed = model.feed(new, operation.period)
-        with operation.analysing(model, feed, feed.times, whole=True):
-            write_output(out, model, new, feed, feed.times)
+        times = feed.times
+        if memory is True and model.path and model.reporting and (operation.period or len(times) == 1):
+            memory_file = MemoryFile.beside(out, model.path)
+        with recording(model, feed, times, operation.feedback):
+            # What only this call's first analysis would read must be given, so that a rerun can withdraw a report.
+            before, after = feed.backgrounds.window
+            until = times[0] + max(-before - 1, after - feed.step)
+            recall(memory_file.read(new.scratch) if memory_file else None, model, feed, times[0], until)
+            operation.screen(model, feed, times)
+            catch_up(model, feed, times[0])
+            write_output(out, model, new, feed, times)
+        if memory_file:
+            memory_file.add(memory_of(model, feed, int(times[-1])), feed)
 
 
 def assimilate(
@@ -88,6 +109,7 @@ def assimilate(
     period: Sequence[Any] | None = None,
     blacklist: Path | str | Sequence[str] | None = None,
     feedback: Path | str | None = None,
+    memory: Path | str | None = None,
     overwrite: bool = False,
     tile: int | None = None,
     network: str | None = None,
@@ -101,7 +123,8 @@ def assimilate(
     `model` is a model.safetensors. The background is a Dataset or paths; observations are Datasets, DataFrames
     or paths. `at` is a table of sites, at which values are given in place of the grid. `period` is a start and an
     end, and `blacklist` a file or a list of stations to leave out. `feedback` is a .csv or .nc to write with a row
-    for each report, which `overwrite` lets replace an older one. `tile` bounds memory, `network` names a custom
+    for each report, which `overwrite` lets replace an older one. `memory` is a .memory file, in which quality
+    control keeps what it needs from one call to the next. `tile` bounds the size of a step, `network` names a custom
     network's class, and `settings` says how to read each input, such as
     `{"observations": {"units": {"t2m": "degC"}}}`. `extrapolate` accepts values far from training's, `other_times`
     seasons and hours that training never saw, and `other_grid` another grid. Raises `IsoplethError` on bad input.
@@ -110,4 +133,6 @@ def assimilate(
     allowed = {"extrapolate": extrapolate, "other_times": other_times, "other_grid": other_grid}
     application = Application(model, inputs, settings, network, tile, overwrite, allowed)
     operation = Operation(period_of(period), blacklist, Path(feedback) if feedback else None)
-    return in_memory(partial(write_analyses, application, operation))
+    return in_memory(
+        partial(write_analyses, application, operation, memory=Path(memory) if memory else False)
+    )

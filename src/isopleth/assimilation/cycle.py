@@ -10,16 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from isopleth.assimilation.apply import Operation
+from isopleth.assimilation.cycle_spread import CycleSpread
 from isopleth.assimilation.cycler import Cycler
 from isopleth.assimilation.data import AnalysisFeed
+from isopleth.assimilation.feedback_file import recording
+from isopleth.assimilation.memory import memory_of, recall
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.assimilation.new_data import background_of, feed_on, refuse_unknown_times
-from isopleth.assimilation.observations.stations import StationReports
 from isopleth.assimilation.restart import Restart, written
+from isopleth.config.splits import Period
 from isopleth.data.grid import Grid
 from isopleth.data.prediction import Prediction
 from isopleth.data.prediction_files import write_predictions
@@ -32,9 +34,10 @@ from isopleth.forecasting.exported import Exported
 from isopleth.forecasting.forecaster import Forecaster
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.ingest.given import NewData
-from isopleth.model.apply import Application, Data, as_result, in_memory, period_of
+from isopleth.model.apply import Application, Data, as_result, in_memory, is_file_or_zarr, period_of
 from isopleth.model.loaded import ModelSource, open_model
 from isopleth.model.predictor import Inputs
+from isopleth.outputs import guard_output
 from isopleth.progress import track
 
 log = logging.getLogger(__name__)
@@ -70,11 +73,15 @@ class ForecastChoice:
 def _restart(application: Application, operation: Operation, out: Path) -> tuple[Restart | None, bool]:
     """What the cycle goes on from, and whether that is `out` itself. It may be another cycle, as the background."""
     background: Any = application.inputs["background"]
-    given = background[0] if isinstance(background, list | tuple) and len(background) == 1 else background
+    if isinstance(background, list | tuple) and len(background) == 1:
+        background = background[0]
     with tempfile.TemporaryDirectory(prefix="isopleth-") as scratch:
-        if not out.exists() or application.overwrite:
-            return Restart.of(Path(given), Path(scratch)) if isinstance(given, Path | str) else None, False
-        restart = Restart.of(out, Path(scratch))
+        if out.exists() and not application.overwrite:
+            restart = Restart.of(out, Path(scratch))
+        elif isinstance(background, Path | str):
+            return Restart.of(Path(background), Path(scratch)), False
+        else:
+            return None, False
     if restart is None:
         raise IsoplethError(
             f"{out} already exists, and is no cycle to go on from. Pass --overwrite to replace it."
@@ -88,8 +95,9 @@ def _restart(application: Application, operation: Operation, out: Path) -> tuple
 
 def _starting_from(restart: Restart, new: NewData) -> NewData:
     """With the last analysis's background as the only one."""
+    path = new.scratch / "background"
     write_store(
-        path := new.scratch / "background",
+        path,
         grid=Grid.from_json(restart.grid),
         calendar=restart.calendar,
         times=restart.times[-1:],
@@ -98,34 +106,22 @@ def _starting_from(restart: Restart, new: NewData) -> NewData:
         origin="forecast",
         step=restart.step,
     )
-    settings = {role: own for role, own in new.settings.items() if role != "background"}
+    settings = {role: block for role, block in new.settings.items() if role != "background"}
     return replace(new, given={**new.given, "background": [str(path)]}, settings=settings)
-
-
-def _remember(feed: AnalysisFeed, restart: Restart) -> None:
-    """Add the reports that the last run read, but for those that are given again."""
-    if (earlier := restart.reports()) is None or not len(earlier):
-        return
-    stations = feed.observations.get("stations", StationReports([]))
-    assert isinstance(stations, StationReports)
-    if stations.tables:
-        again = stations.between(earlier.time[0], earlier.time[-1])
-        keys = [pd.MultiIndex.from_arrays([own.station, own.time, own.aloft]) for own in (earlier, again)]
-        earlier = earlier.take(~keys[0].isin(keys[1]))
-    feed.observations["stations"] = replace(stations, tables=[earlier, *stations.tables])
 
 
 def _times(feed: AnalysisFeed, start: int) -> np.ndarray:
     """Up to the last whose window has begun to fill."""
-    known = np.unique(np.concatenate([[start], *(found.times for found in feed.observations.values())]))
-    known = known[known >= start]
-    for k in np.flatnonzero(np.diff(known) > LONGEST_GAP * feed.step)[:1]:
-        first, second = (feed.calendar.text(time) for time in known[k : k + 2])
+    observed = np.unique(np.concatenate([[start], *(kind.times for kind in feed.observations.values())]))
+    observed = observed[observed >= start]
+    gaps = np.flatnonzero(np.diff(observed) > LONGEST_GAP * feed.step)
+    if len(gaps):
+        first, second = map(feed.calendar.text, observed[gaps[0] : gaps[0] + 2])
         raise IsoplethError(
             f"There is no observation between {first} and {second}. If a report's time is wrong, or to cycle through "
             "such a gap, say where to stop with --period."
         )
-    return np.arange(start, known[-1] + min(feed.backgrounds.window[0], feed.step // 2) + 1, feed.step)
+    return np.arange(start, observed[-1] + min(feed.backgrounds.window[0], feed.step // 2) + 1, feed.step)
 
 
 @dataclass(frozen=True)
@@ -136,75 +132,119 @@ class _Resumed:
     restart: Restart
 
     def predict(self, inputs: Inputs) -> Prediction:
-        found, last, counts = self.model.predict(inputs), self.restart.last, self.restart.counts
+        analysis = self.model.predict(inputs)
+        last = self.restart.last
+        counts = self.restart.counts
         images = [e.counted for e in self.model.encoders.values() if e not in self.model.reporting]
-        if inputs.times[0] == self.restart.times[-1] and any(
-            found.counts[n] < counts.get(n, 0) for n in images
-        ):
-            return replace(
-                found, values=last["values"], spread=last.get("spread", found.spread), counts=counts
-            )
-        return found
+        has_fewer = any(analysis.counts[name] < counts.get(name, 0) for name in images)
+        if inputs.times[0] == self.restart.times[-1] and has_fewer:
+            spread = last.get("spread", analysis.spread)
+            return replace(analysis, values=last["values"], spread=spread, counts=counts)
+        return analysis
 
     def notes(self) -> dict[str, Any]:
         return self.model.notes()
 
 
-def write_cycle(application: Application, forecast: ForecastChoice, operation: Operation, out: Path) -> None:
-    restart, same_file = _restart(application, operation, out)
-    application, period = replace(application, overwrite=application.overwrite or same_file), operation.period
-    if isinstance(forecast.model, Path | str):  # as an input, no output may replace it
-        application = replace(application, inputs={**application.inputs, "forecast": forecast.model})
-    with operation.opened(application, out) as (model, new):
-        new, step = _starting_from(restart, new) if restart else new, model.card.step
-        store, times = background_of(model, new, None if restart else period, first=True)
-        if period:
-            times = np.arange(times[0], max(span_of(store.calendar, period)[1], times[0]) + 1, step)
-        feed = feed_on(model, new, at_times(store, times))
-        if "satellite" in feed.observations and model.card.observations["satellite"]["source"] and not period:
+class _Run:
+    """One run of a cycle: its analyses, and afterwards what the next run needs."""
+
+    def __init__(
+        self, model: AnalysisModel, cycler: Cycler, times: np.ndarray, restart: Restart | None
+    ) -> None:
+        feed = cycler.feed
+        self.model = model
+        self.cycler = cycler
+        self.times = times
+        self.method = CycleSpread(model, model)
+        self.first_backgrounds = feed.store.read(times[:1], feed.channels)  # the latest first
+        if restart:
+            state = restart.spread if restart.channels == feed.channels else None
+            self.method = CycleSpread(model, _Resumed(model, restart), state)
+            self.first_backgrounds = restart.backgrounds[:, list(map(restart.channels.index, feed.channels))]
+        self.backgrounds = deque(self.first_backgrounds[1:], 1 + cycler.depth)
+
+    def analyses(self, out: Path, earlier: np.ndarray) -> Iterator[Prediction]:
+        """Those that `out` holds for the `earlier` times, and then the new ones."""
+        steps = self.cycler.run(self.method, self.times[:1], len(self.times), self.first_backgrounds[None])
+        for (background, analysis), time in zip(steps, track(self.times, "Cycling"), strict=True):
+            if len(earlier) and time == self.times[0]:
+                yield from written(out, earlier, analysis)
+            self.backgrounds.appendleft(background[0])
+            yield analysis
+
+    def restart(self, models: list[str], times: np.ndarray) -> Restart:
+        """For an output that has these `times`."""
+        feed = self.cycler.feed
+        last = self.method.unwidened
+        assert last is not None
+        arrays = {"values": last.values, "spread": last.spread}
+        return Restart(
+            **dict(memory_of(self.model, feed, int(times[-1]))),
+            models=models,
+            grid=feed.grid.to_json(),
+            channels=feed.channels,
+            step=feed.step,
+            times=times,
+            backgrounds=np.stack(self.backgrounds),
+            last={name: array for name, array in arrays.items() if array is not None},
+            counts=dict(last.counts),
+            spread=self.method.previous_state,
+        )
+
+
+def _feed(
+    model: AnalysisModel, new: NewData, period: Period | None, resumed: bool
+) -> tuple[AnalysisFeed, np.ndarray]:
+    """The feed of the first background, and the times to analyse."""
+    store, times = background_of(model, new, None if resumed else period, first=True)
+    if period:
+        times = np.arange(times[0], max(span_of(store.calendar, period)[1], times[0]) + 1, model.card.step)
+    feed = feed_on(model, new, at_times(store, times))
+    if not period:
+        if "satellite" in feed.observations and model.card.observations["satellite"]["source"]:
             raise IsoplethError(
                 "A cycle that reads a satellite's own files must be told where to stop, with --period."
             )
-        forecaster, forecast_hash = forecast.open(model, store.grid)
-        models, past = [model.sha256, forecast_hash], store.read(times[:1], feed.channels)
-        if restart:
-            if same_file and restart.models != models:
-                raise IsoplethError(
-                    f"{out} was made by other models. To go on from it with these, give it as "
-                    "--background, with a new --out."
-                )
-            log.info("Going on from the analysis of %s.", feed.calendar.text(times[0]))
-            _remember(feed, restart)
-            past = restart.backgrounds[:, [restart.channels.index(channel) for channel in feed.channels]]
-        times = times if period else _times(feed, times[0])
-        refuse_unknown_times(model, new, at_times(store, times))
-        before = restart.times[:-1] if restart and same_file else times[:0]
-        cycler, method = Cycler(feed, forecaster, step), _Resumed(model, restart) if restart else model
-        held, last = deque(past[1:], 1 + cycler.depth), list[Prediction]()
+        times = _times(feed, times[0])
+    refuse_unknown_times(model, new, at_times(store, times))
+    return feed, times
 
-        def blocks() -> Iterator[Prediction]:
-            steps = cycler.run(method, times[:1], len(times), past[None])
-            for (background, analysis), _ in zip(steps, track(times, "Cycling"), strict=True):
-                yield from written(out, before, analysis) if len(before) and not last else ()
-                held.appendleft(background[0])
-                last[:] = [analysis]
-                yield analysis
 
-        with operation.analysing(model, feed, times, whole=not restart), atomic(out) as scratch:
-            every = np.concatenate([before, times])
-            write_predictions(scratch, store.axis.at(every), blocks(), attrs=model.origin(), as_given=True)
-            arrays = {name: x for name in ("values", "spread") if (x := getattr(last[0], name)) is not None}
-            state = Restart(
-                **{"models": models, "calendar": feed.calendar, "grid": feed.grid.to_json(), "step": step},
-                **{"channels": feed.channels, "times": every, "backgrounds": np.stack(held)},
-                **{"last": arrays, "counts": dict(last[0].counts)},
-            )
-            if isinstance(stations := feed.observations.get("stations"), StationReports):
-                first = times[-1] - feed.history.max(initial=0) - feed.backgrounds.window[0]
-                state = state.with_reports(
-                    stations.between(first, times[-1] + step + feed.backgrounds.window[1])
+def write_cycle(application: Application, forecast: ForecastChoice, operation: Operation, out: Path) -> None:
+    """The output is locked before it is read, so that a slow run cannot undo the analyses of a later one."""
+    with guard_output(out, overwrite=True, replaceable=is_file_or_zarr):
+        restart, same_file = _restart(application, operation, out)
+        application = replace(application, overwrite=application.overwrite or same_file)
+        if isinstance(forecast.model, Path | str):  # as an input, no output may replace it
+            application = replace(application, inputs={**application.inputs, "forecast": forecast.model})
+        with operation.opened(application, out) as (model, new):
+            if restart:
+                new = _starting_from(restart, new)
+            feed, times = _feed(model, new, operation.period, resumed=bool(restart))
+            forecaster, forecast_hash = forecast.open(model, feed.grid)
+            models = [model.sha256, forecast_hash]
+            earlier = times[:0]
+            if restart and same_file:
+                if restart.models != models:
+                    raise IsoplethError(
+                        f"{out} was made by other models. To go on from it with these, give it as "
+                        "--background, with a new --out."
+                    )
+                earlier = restart.times[:-1]
+            if restart:
+                log.info("Going on from the analysis of %s.", feed.calendar.text(times[0]))
+
+            every = np.concatenate([earlier, times])
+            with recording(model, feed, times, operation.feedback), atomic(out) as scratch:
+                recall(restart, model, feed, times[0], until=times[-1] + 2 * feed.step)
+                operation.screen(model, feed, times)
+                run = _Run(model, Cycler(feed, forecaster, feed.step), times, restart)
+                analyses = run.analyses(out, earlier)
+                write_predictions(
+                    scratch, feed.store.axis.at(every), analyses, attrs=model.origin(), as_given=True
                 )
-            state.add_to(scratch, new.scratch)
+                run.restart(models, every).add_to(scratch, new.scratch)
     log.info("Wrote %s: %d times on %s, up to %s.", out, len(every), feed.grid, feed.calendar.text(times[-1]))
 
 

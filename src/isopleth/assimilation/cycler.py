@@ -33,10 +33,11 @@ class Cycler:
 
         `first` (start, step, channel, y, x) has each one's first background and any before it, the latest first.
         """
-        feed, lags = self.feed, self.feed.lags // self.step
-        background, *past = (
-            feed.store.read(starts, feed.channels)[:, None] if first is None else first
-        ).swapaxes(0, 1)
+        feed = self.feed
+        lags = feed.lags // self.step
+        if first is None:
+            first = feed.store.read(starts, feed.channels)[:, None]
+        background, *past = first.swapaxes(0, 1)
         masked = np.isnan(background)
         past = [*past, *[np.full_like(background, np.nan)] * self.depth][: self.depth]  # the latest first
         for times in starts + self.step * np.arange(length)[:, None]:

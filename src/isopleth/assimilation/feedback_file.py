@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from isopleth.assimilation.analyser import Analyser
 from isopleth.assimilation.data import AnalysisFeed
+from isopleth.assimilation.model import AnalysisModel
 from isopleth.assimilation.observations.feedback import Feedback, feedback_rows
 from isopleth.assimilation.observations.quality_control import MISSING, UNTIMELY
 from isopleth.assimilation.observations.stations import StationReports, timely
@@ -35,9 +35,9 @@ def check_name(path: Path, out: Path) -> None:
 
 @contextmanager
 def recording(
-    model: Analyser, feed: AnalysisFeed, times: np.ndarray, path: Path | None, span: tuple[float, float]
+    model: AnalysisModel, feed: AnalysisFeed, times: np.ndarray, path: Path | None
 ) -> Iterator[None]:
-    """While the model analyses `times`, its feedback goes to `path`. The other reports within `span` follow."""
+    """While the model analyses `times`, its feedback goes to `path`. The feed's other reports follow."""
     if path and not model.reporting:
         raise IsoplethError("A feedback file lists station reports, and this model reads none.")
     feedback = Feedback()
@@ -46,24 +46,45 @@ def recording(
     if path is None:
         yield
         return
+    stations = feed.observations.get("stations")  # before any remembered reports are added
     with atomic(path) as scratch, ExitStack() as opened:
-        feedback.sink = write = (_csv if path.suffix == ".csv" else _netcdf)(scratch, feed.calendar, opened)
-        none, nothing = np.zeros(0), np.zeros((0, 0))
-        write(
-            feedback_rows(
-                Reports(np.zeros(0, int), np.zeros(0, object), none, none, none, nothing, nothing, ()),
-                nothing.astype(int),
-            )
-        )
+        open_sink = _csv if path.suffix == ".csv" else _netcdf
+        write = open_sink(scratch, feed.calendar, opened)
+        write(_no_rows())
+        feedback.sink = write
         try:
             yield
         finally:
             feedback.sink = None
-        stations = feed.observations.get("stations")
-        for block in stations.blocks(*span) if isinstance(stations, StationReports) else ():
-            block = block.take(~timely(block.time, times, feed.backgrounds.window))
-            given = ~(np.isnan(block.values) & np.isnan(block.rejected))
-            write(feedback_rows(block, np.where(given, UNTIMELY, MISSING)))
+        if isinstance(stations, StationReports):
+            for rows in _never_offered(stations, feed, times):
+                write(rows)
+
+
+def _no_rows() -> pd.DataFrame:
+    """The columns alone."""
+    place = np.zeros(0)
+    values = np.zeros((0, 0))
+    reports = Reports(np.zeros(0, int), np.zeros(0, object), place, place, place, values, values, ())
+    return feedback_rows(reports, np.zeros((0, 0), int))
+
+
+def _never_offered(stations: StationReports, feed: AnalysisFeed, times: np.ndarray) -> Iterator[pd.DataFrame]:
+    """The rows of the values that no analysis saw. Of a store, which is an archive, only those near `times`."""
+    for table in stations.tables:
+        span = (-np.inf, np.inf)
+        if not isinstance(table, Reports):
+            span = (times[0] - feed.step, times[-1] + feed.step)
+        for block in StationReports([table]).blocks(*span):
+            untimely = block.take(~timely(block.time, times, feed.backgrounds.window))
+            reported = ~(np.isnan(untimely.values) & np.isnan(untimely.rejected))
+            yield feedback_rows(untimely, np.where(reported, UNTIMELY, MISSING))
+        if "discarded" in table.notes:
+            columns = _no_rows().dtypes
+            rows = (
+                table.notes["discarded"].rename(columns={"reason": "status"}).reindex(columns=columns.index)
+            )
+            yield rows.astype(columns.drop("time").to_dict())
 
 
 def _csv(path: Path, calendar: Calendar, opened: ExitStack) -> Sink:
@@ -71,7 +92,8 @@ def _csv(path: Path, calendar: Calendar, opened: ExitStack) -> Sink:
 
     def write(rows: pd.DataFrame) -> None:
         for name in TIMES:
-            known, texts = rows[name].notna().to_numpy(), np.full(len(rows), "", object)
+            known = rows[name].notna().to_numpy()
+            texts = np.full(len(rows), "", object)
             texts[known] = iso_times(calendar, rows[name].to_numpy()[known].astype(np.int64))
             rows[name] = texts
         rows = rows.assign(**{name: as_text(rows[name].to_numpy()) for name in ("station", "variable")})
@@ -91,16 +113,14 @@ def _netcdf(path: Path, calendar: Calendar, opened: ExitStack) -> Sink:
 
     def write(rows: pd.DataFrame) -> None:
         start = len(report)
-        for name in rows:
-            text = not pd.api.types.is_numeric_dtype(rows[name])
-            values: Any = rows[name].to_numpy(object if text else float if name in TIMES else None)
+        for name, column in rows.astype(dict.fromkeys(TIMES, float)).items():
+            options: dict[str, Any] = {"datatype": str}
+            if pd.api.types.is_numeric_dtype(column):
+                options = {"datatype": column.dtype, "fill_value": np.nan, "zlib": True}
             if name not in file.variables:
-                options: Any = {} if text else {"fill_value": np.nan, "zlib": True}
-                created = file.createVariable(
-                    name, str if text else values.dtype, "report", chunksizes=[4096], **options
-                )
-                created.setncatts(calendar.attrs if name in TIMES else _ATTRS.get(name, {}))
-            if len(values):
-                file[name][start:] = values
+                created = file.createVariable(str(name), dimensions="report", chunksizes=[4096], **options)
+                created.setncatts(calendar.attrs if name in TIMES else _ATTRS.get(str(name), {}))
+            if len(column):
+                file[str(name)][start:] = column.to_numpy()
 
     return write

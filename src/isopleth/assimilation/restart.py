@@ -8,48 +8,38 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from isopleth.data.calendar import Calendar
+from isopleth.assimilation.cycle_spread import SpreadState
+from isopleth.assimilation.memory import Memory
 from isopleth.data.dataset import by_variable
-from isopleth.data.fitted import Fitted
 from isopleth.data.prediction import Prediction
-from isopleth.data.reports import PER_REPORT, PER_VALUE, Reports
 from isopleth.data.series import in_parts
 from isopleth.data.variables import Channel
-from isopleth.data.writer import COLUMN_CODECS
 from isopleth.model.period import BLOCK_CELLS
 
-GROUP, ARRAY = "restart", "safetensors"
+GROUP = "restart"
+ARRAY = "safetensors"
 
 
-class Restart(Fitted):
+class Restart(Memory):
     """It lies in the output's group `restart`, as the bytes of a safetensors file."""
 
     models: list[str]  # the hashes of the two model files
-    calendar: Calendar
     grid: dict[str, Any]
     channels: tuple[Channel, ...]
     step: int
     times: np.ndarray  # of the output
     backgrounds: np.ndarray  # of the last analysis, and of those before it, the latest first
-    last: dict[str, np.ndarray]  # that analysis: its `values` and any `spread`
+    last: dict[str, np.ndarray]  # that analysis: its `values` and any `spread`, as the model gave it
     counts: dict[str, np.ndarray]
-    reported: tuple[Channel, ...] = ()
-    columns: dict[str, np.ndarray] = {}  # of the reports that it and later analyses read
-
-    def reports(self) -> Reports | None:
-        columns: dict[str, Any] = self.columns
-        return Reports(**columns, channels=self.reported, calendar=self.calendar) if columns else None
-
-    def with_reports(self, reports: Reports) -> Self:
-        columns = {name: getattr(reports, name) for name in PER_REPORT + PER_VALUE}
-        return self.model_copy(update={"columns": columns, "reported": reports.channels})
+    spread: SpreadState | None = None  # before that analysis
 
     def add_to(self, out: Path, scratch: Path) -> None:
-        self.save(file := scratch / "restart.safetensors")
+        file = scratch / "restart.safetensors"
+        self.save(file)
         content = np.fromfile(file, np.uint8)
         if out.suffix == ".zarr":
             group = zarr.open_group(out / GROUP, mode="w", zarr_format=3)
-            group.create_array(ARRAY, data=content, dimension_names=("byte",), compressors=COLUMN_CODECS)
+            group.create_array(ARRAY, data=content, dimension_names=("byte",))
         else:
             xr.Dataset({ARRAY: ("byte", content)}).to_netcdf(out, "a", group=GROUP, engine="netcdf4")
 
@@ -64,34 +54,31 @@ class Restart(Fitted):
                     content = group[ARRAY].to_numpy()
         except (OSError, KeyError, ValueError):
             return None
-        content.tofile(file := scratch / f"the restart of {out.name}")
+        file = scratch / f"the restart of {out.name}"
+        content.tofile(file)
         return cls.load(file)
 
 
 def written(out: Path, times: np.ndarray, like: Prediction) -> Iterator[Prediction]:
     """The first analyses of an output, which are at `times`."""
-    like, options = (
-        like.folded(),
-        {"engine": "zarr", "chunks": None} if out.is_dir() else {"engine": "netcdf4"},
-    )
-    with xr.open_dataset(out, decode_times=False, **options) as held:
+    like = like.folded()
+    engine = "zarr" if out.is_dir() else "netcdf4"
+    with xr.open_dataset(out, decode_times=False, engine=engine, chunks=None) as output:
         for rows in in_parts(np.arange(len(times)), like.domain.weights.size, BLOCK_CELLS):
-            part = held.isel(time=slice(rows[0], rows[-1] + 1))
-            arrays = np.zeros((1 + (like.spread is not None), len(rows), *like.values.shape[3:]), np.float32)
-            for values, suffix in zip(arrays, ("", "_spread"), strict=False):
-                for name, index in by_variable(like.channels)[1].items():
-                    index = np.atleast_1d(index)
-                    field = part[name + suffix].to_numpy().reshape(len(rows), len(index), *like.domain.shape)
-                    values[:, index[index >= 0]] = field[:, index >= 0]
-            counts = {
-                name: part[name].to_numpy() if name in part else np.zeros(len(rows)) for name in like.counts
-            }
+            part = output.isel(time=slice(rows[0], rows[-1] + 1))
+            values = _by_channel(part, like, "")
+            spread = None if like.spread is None else _by_channel(part, like, "_spread")
+            counts = {name: np.asarray(part.get(name, np.zeros(len(rows)))) for name in like.counts}
             yield Prediction(
-                like.domain,
-                like.calendar,
-                times[rows],
-                like.channels,
-                arrays[0],
-                arrays[1] if len(arrays) > 1 else None,
-                counts=counts,
+                like.domain, like.calendar, times[rows], like.channels, values, spread, counts=counts
             )
+
+
+def _by_channel(part: xr.Dataset, like: Prediction, suffix: str) -> np.ndarray:
+    """(time, channel, y, x) of the variables whose names end so."""
+    values = np.zeros((part.sizes["time"], *like.values.shape[3:]), np.float32)
+    for name, index in by_variable(like.channels)[1].items():
+        levels = np.atleast_1d(index)
+        field = part[name + suffix].to_numpy().reshape(len(values), len(levels), *like.domain.shape)
+        values[:, levels[levels >= 0]] = field[:, levels >= 0]
+    return values

@@ -28,6 +28,15 @@ def assimilate(
     period: Period = None,
     blacklist: Blacklist = None,
     feedback: Feedback = None,
+    memory: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Where quality control remembers earlier calls: a .memory file. With --period, or for one "
+            "analysis, the default is a hidden file in OUT's folder.",
+        ),
+    ] = None,
+    no_memory: Annotated[bool, Option("--no-memory", help="Neither read nor write that file.")] = False,
     overwrite: apply.Overwrite = False,
     tile: apply.Tile = None,
     network: apply.Network = None,
@@ -43,7 +52,12 @@ def assimilate(
     from isopleth.model.apply import period_of
 
     application = apply.application(context, background=background, observations=observations, at=at)
-    write_analyses(application, Operation(period_of(period), blacklist, feedback), out)
+    write_analyses(
+        application,
+        Operation(period_of(period), blacklist, feedback),
+        out,
+        not no_memory and (memory or True),
+    )
 
 
 def forecast(

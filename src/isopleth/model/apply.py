@@ -81,7 +81,7 @@ class Application:
         with ExitStack() as held:
             for output in (*more, out):
                 held.enter_context(
-                    guard_output(output, files, overwrite=self.overwrite, replaceable=_is_file_or_zarr)
+                    guard_output(output, files, overwrite=self.overwrite, replaceable=is_file_or_zarr)
                 )
             scratch = held.enter_context(scratch_beside(out))  # there is room there for data of this size
             held.enter_context(flushed_denormals())
@@ -111,7 +111,7 @@ def _warning_once(logger: logging.Logger) -> Iterator[None]:
         logger.removeFilter(is_new)
 
 
-def _is_file_or_zarr(out: Path) -> bool:
+def is_file_or_zarr(out: Path) -> bool:
     return out.is_file() or (out.suffix == ".zarr" and is_zarr(out))
 
 

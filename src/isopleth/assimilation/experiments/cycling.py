@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from isopleth.assimilation.cycle_spread import CycleSpread
 from isopleth.assimilation.cycler import Cycler, DivergedError
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.experiments.cycle_tuning import Trial, retune
@@ -17,6 +18,7 @@ from isopleth.assimilation.experiments.experiment import (
     open_methods,
     write_result,
 )
+from isopleth.assimilation.model import AnalysisModel
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.run import Run
 from isopleth.data.calendar import DAY
@@ -87,7 +89,8 @@ def _write_cycle(
     path: Path, method: Predictor, cycler: Cycler, data: AnalysisData, times: np.ndarray
 ) -> Path:
     """One unbroken cycle from the first of `times` to the last. It runs on through times that are not scored."""
-    steps = cycler.run(method, times[:1], (times[-1] - times[0]) // cycler.step + 1)
+    cycled = CycleSpread(method, method) if isinstance(method, AnalysisModel) else method
+    steps = cycler.run(cycled, times[:1], (times[-1] - times[0]) // cycler.step + 1)
     wanted = set(times.tolist())
     analyses = (analysis for _, analysis in steps if analysis.times[0] in wanted)
 

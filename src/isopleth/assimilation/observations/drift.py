@@ -5,8 +5,6 @@ its neighbours' anomalies, so that a bias of the background is not blamed on the
 station such anomalies for a few days. A drift is one that has lasted, still holds, and is large for that station.
 """
 
-from collections.abc import Mapping
-
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -91,15 +89,13 @@ def fit_anomalies(position: np.ndarray, daily_means: np.ndarray) -> tuple[np.nda
 class Drift:
     """The departures of the known stations at earlier times, and the drifts that follow from them.
 
-    All arrays are (station, channel), in background errors. `departures` has one for each time.
+    All arrays are (station, channel), in background errors. `departures` has one a time, and is changed in place.
     """
 
-    def __init__(
-        self, anomalies: Anomalies, scatter: np.ndarray, departures: Mapping[int, np.ndarray]
-    ) -> None:
+    def __init__(self, anomalies: Anomalies, scatter: np.ndarray, departures: dict[int, np.ndarray]) -> None:
         self.anomalies = anomalies
         self.scatter = scatter
-        self.departures = dict(departures)
+        self.departures = departures
         self._daily: dict[int, np.ndarray] = {}
 
     def record(self, time: int, departures: np.ndarray) -> None:
@@ -109,8 +105,8 @@ class Drift:
             self._daily.pop(time // DAY, None)
 
     def forget_before(self, time: int) -> None:
-        self.departures = {key: value for key, value in self.departures.items() if key >= time}
-        self._daily = {day: value for day, value in self._daily.items() if day * DAY >= time}
+        for old in [key for key in self.departures if key < time]:
+            del self.departures[old]
 
     def on(self, day: int) -> np.ndarray:
         """The drift on a day, counted from the calendar's origin, from the days before it."""

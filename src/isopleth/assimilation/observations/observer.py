@@ -1,6 +1,6 @@
 """From reports and backgrounds to checked departures, with a verdict on every value."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,14 +85,17 @@ class Comparison:
         depth_km = [(channels[k].lapse_rate and observer.depth_km) or np.inf for k in observer.observed]
         self.buddy_check = BuddyCheck(observer.length_km, depth_km, observer.leniency)
 
-    def new_drift(self, departures: Mapping[int, np.ndarray]) -> Drift | None:
-        """What follows the stations' biases on from these departures; None if the model does not."""
-        known = self.observer.known
-        scatter = known.table("daily_scatter", self.names)[:-1] / self.scale
-        if not self.observer.quality.drift or np.isnan(scatter).all():
+    @cached_property
+    def anomalies(self) -> Anomalies | None:
+        """What a drift is measured by. None if the model follows none."""
+        if not self.observer.quality.drift or np.isnan(self.daily_scatter).all():
             return None
-        usual = known.table("usual_departures", self.names)[:-1] / self.scale
-        return Drift(Anomalies(known.position, usual), scatter, departures)
+        known = self.observer.known
+        return Anomalies(known.position, known.table("usual_departures", self.names)[:-1] / self.scale)
+
+    @cached_property
+    def daily_scatter(self) -> np.ndarray:
+        return self.observer.known.table("daily_scatter", self.names)[:-1] / self.scale
 
     def __call__(
         self,
@@ -100,9 +103,12 @@ class Comparison:
         scene: Scene,
         blacklist: Collection[str] = (),
         find_repeats: Callable[[Reports], Repeats] | None = None,
-        drift: Drift | None = None,
+        earlier: dict[int, np.ndarray] | None = None,
     ) -> tuple[Departures, Matches]:
-        """A station gives the value nearest in time. Aloft, it gives all, averaged in each cell and at each level."""
+        """A station gives the value nearest in time. Aloft, it gives all, averaged in each cell and at each level.
+
+        With `earlier`, the known stations' departures by time, biases follow drifts, and the scene's are added to it.
+        """
         observer = self.observer
         offered = Offered.of(reports, scene, observer.window)
         reports, number, misplaced = self._identified(offered)
@@ -115,7 +121,8 @@ class Comparison:
         channel = operator.nearest()
         scale = self.scale[channel]
         bias = self.bias[number[:, None], channel]
-        if drift:
+        if earlier is not None and self.anomalies:
+            drift = Drift(self.anomalies, self.daily_scatter, earlier)
             at_known = ((number >= 0) & ~reports.aloft)[:, None] & np.isfinite(reports.values - background)
             row = np.nonzero(at_known)[0]
             uncorrected = np.where(verdict == qc.USED, reports.values - background, np.nan) / scale

@@ -12,7 +12,6 @@ import pandas as pd
 
 from isopleth.assimilation.observations.base import Backgrounds, Observations, Operator
 from isopleth.assimilation.observations.departures import Departures
-from isopleth.assimilation.observations.drift import Drift
 from isopleth.assimilation.observations.encoder import Scene
 from isopleth.assimilation.observations.observer import Comparison, Matches, Observer
 from isopleth.assimilation.observations.observer_fit import network_of, with_usual_departures
@@ -67,7 +66,8 @@ class StationReports(Observations):
     tables: Sequence[Reports | ReportStore]
     blacklist: frozenset[str] = frozenset()
     repeats: RepeatFinder | None = None  # it reads the whole record, of which `tables` may be a part
-    drift: Drift | None = None  # for analyses that are made in order of time
+    # For analyses in order of time, the departures so far, from which biases follow drifts. Each adds its own.
+    departures: dict[int, np.ndarray] | None = None
 
     @classmethod
     def open(cls, sources: Mapping[Path, Section], key: str) -> Self:
@@ -96,7 +96,7 @@ class StationReports(Observations):
     def compare(self, comparison: Comparison, scene: Scene) -> tuple[Departures, Matches]:
         """The reports beside the scene's backgrounds, after all checks."""
         reports = self.around(scene.times, comparison.observer.window)
-        return comparison(reports, scene, self.blacklist, self.repeats, self.drift)
+        return comparison(reports, scene, self.blacklist, self.repeats, self.departures)
 
     @cached_property
     def described(self) -> Reports:
@@ -122,6 +122,13 @@ class StationReports(Observations):
     @cached_property
     def times(self) -> np.ndarray:
         return np.unique(np.concatenate([_index(table)[0] for table in self.tables]))
+
+    def identifiers(self) -> set[str]:
+        """Of all the stations that have a report."""
+        names: set[str] = set()
+        for table in self.tables:
+            names.update(pd.unique(table.station if isinstance(table, Reports) else table.stations.station))
+        return names
 
     def observed(self, channels: Sequence[Channel]) -> list[int]:
         """The channels that are reported, level by level. Sums over time are left out: their periods differ."""

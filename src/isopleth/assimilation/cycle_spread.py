@@ -1,0 +1,115 @@
+"""The spread of an analysis in a cycle, whose backgrounds are worse than those that the model learnt from.
+
+The background's variance exceeds training's by two terms. The cycle's own departures measure the first, at the
+stations. They cannot see the second: where the last analysis was worse than at the stations, its forecast is too, and
+so errors pile up where nothing is observed. An analysis leaves the same fraction of that excess as of the usual error.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from isopleth.assimilation.model import AnalysisModel
+from isopleth.assimilation.observations.departures import Departures
+from isopleth.assimilation.observations.drift import mean_of_known, median_of_known
+from isopleth.assimilation.observations.encoder import Scene
+from isopleth.assimilation.observations.quality_control import BUDDY, GROSS, USED
+from isopleth.data.fitted import Fitted
+from isopleth.data.prediction import Prediction
+from isopleth.data.regrid import interpolate
+from isopleth.model.predictor import Inputs, Predictor
+
+CARRIED = 0.9  # the fraction of an analysis's error variance that is left in the next background
+RATE = 0.15  # the weight of the newest time in a running mean
+OUTLYING = 6  # times the median departure, at which a departure is cut off
+BEST_FRACTION = 0.1  # of the cells, which stand in for the stations of a model that reads none
+
+
+class SpreadState(Fitted):
+    """What one analysis hands to the next. Variances are in the channels' own units."""
+
+    variance: np.ndarray  # (channel, y, x): the last analysis's
+    at_stations: np.ndarray  # (channel,): the running mean of that at the stations; NaN until they report
+    excess: np.ndarray  # (channel,): that of the departures' variance over training's, in background errors
+
+
+class CycleSpread:
+    """A predictor for one time after another: `method`, with the spread of `model` widened."""
+
+    def __init__(self, model: AnalysisModel, method: Predictor, state: SpreadState | None = None) -> None:
+        self.model = model
+        self.method = method
+        self.state = state
+        self.previous_state = state  # from which the last analysis can be made again
+        self.unwidened: Prediction | None = None  # the last analysis
+        self.climate = model.scaling.scale.cpu().numpy()
+        self.error = model.error.cpu().numpy() * self.climate
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        analysis = self.unwidened = self.method.predict(inputs)
+        if analysis.spread is None:
+            return analysis
+        variance = analysis.spread[0, 0, 0] ** 2
+        unknown = np.full(len(variance), np.nan, np.float32)
+        state = self.state or SpreadState(
+            variance=0 * variance, at_stations=unknown, excess=np.zeros_like(unknown)
+        )
+        departures = self._departures(inputs)
+        excess = _running_mean(state.excess, self._excess(departures))
+
+        piled_up = CARRIED * (state.variance - state.at_stations[:, None, None])
+        worse_by = excess.clip(min=0)[:, None, None] * self.error**2 + np.nan_to_num(piled_up)
+        unobserved: Any = self.model.predict(replace(inputs, observations={})).spread
+        left = (variance / (unobserved[0, 0, 0] ** 2).clip(min=1e-30)).clip(max=1)
+        # Two unrelated states differ by twice the climate's variance. Rain's spread is relative, and stays.
+        widened = np.minimum(
+            variance + left * worse_by.clip(min=0), np.maximum(2 * self.climate**2, variance)
+        )
+        rain = [channel.rain for channel in analysis.channels]
+        widened[rain] = variance[rain]
+
+        at_stations = _running_mean(state.at_stations, self._at_stations(widened, departures, inputs))
+        self.previous_state = self.state
+        self.state = SpreadState(variance=widened, at_stations=at_stations, excess=excess)
+        return replace(analysis, spread=np.sqrt(widened))
+
+    def notes(self) -> dict[str, Any]:
+        return self.method.notes()
+
+    def _departures(self, inputs: Inputs) -> Departures | None:
+        if not self.model.reporting or "stations" not in inputs.observations:
+            return None
+        scene = Scene(inputs.times, inputs.fields, inputs.grid, self.model.height(inputs))
+        return inputs.observations["stations"].compare(self.model.reporting[0].comparison, scene)[0]
+
+    def _excess(self, departures: Departures | None) -> np.ndarray:
+        """(channel,), NaN without reports. A channel that nothing reports takes the mean of the others."""
+        if departures is None or not len(departures.slot):
+            return np.full(len(self.error), np.nan)
+        size = np.where(np.isin(departures.verdict, (USED, GROSS, BUDDY)), np.abs(departures.value), np.nan)
+        squares = np.minimum(size, OUTLYING * median_of_known(size)) ** 2
+        # Without a target, the unit is the usual departure, in which the reports' errors are counted already.
+        usual = 1 + departures.error**2 if self.model.card.target else 1
+        observed = mean_of_known(squares - usual)
+        excess = np.full(len(self.error), mean_of_known(observed))
+        excess[self.model.reporting[0].observer.observed] = observed
+        return excess
+
+    def _at_stations(self, variance: np.ndarray, departures: Departures | None, inputs: Inputs) -> np.ndarray:
+        """(channel,), NaN without reports."""
+        if not self.model.reporting:
+            cells = np.ma.masked_invalid(variance.reshape(len(variance), -1)).filled(np.inf)
+            return np.quantile(cells, BEST_FRACTION, 1, method="lower")
+        if departures is None:
+            return np.full(len(variance), np.nan)
+        cell = departures.cell[(departures.verdict == USED).any(1)]
+        return mean_of_known(
+            interpolate(variance[None], np.zeros(len(cell), int), cell, inputs.grid.periodic)
+        )
+
+
+def _running_mean(mean: np.ndarray, newest: np.ndarray) -> np.ndarray:
+    """Where either is unknown, the other."""
+    newest = np.where(np.isfinite(newest), newest, mean)
+    return np.where(np.isnan(mean), newest, mean + RATE * (newest - mean)).astype(np.float32)
