@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from isopleth.downscaling.apply import downscale
     from isopleth.forecasting.apply import forecast
     from isopleth.model.loaded import load_model
+    from isopleth.scoring.command import score
     from isopleth.workflow.samples import samples
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "load_model",
     "open_store",
     "samples",
+    "score",
 ]
 
 _MODULES = {
@@ -37,7 +39,12 @@ _MODULES = {
     "forecast": "forecasting.apply",
     "load_model": "model.loaded",
     "samples": "workflow.samples",
+    "score": "scoring.command",
 }
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 def __getattr__(name: str) -> Any:

@@ -208,3 +208,33 @@ def _into_method(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
     if "channels_last" in header:
         header = header | {"channels_last": [moved(key) for key in header["channels_last"]]}
     return header, {moved(key): array for key, array in arrays.items()}
+
+
+# Metrics
+
+
+def upgrade_metrics(metrics: Json) -> Json:
+    """Format 1 judges by RMSE alone and by significance alone, and gives a method with no spread its MAE as a CRPS."""
+    if metrics["format"] > 1:
+        return metrics
+    verdicts = metrics["verdicts"] + metrics["variants"]
+    fields = [field for verdict in verdicts for field in verdict["fields"]]
+    for field in fields:
+        field["metric"] = "rmse"
+    for record in verdicts + fields + metrics["comparisons"] + metrics["quarterly_comparisons"]:
+        if abs(record["change"]) < 0.01:
+            record["outcome"] = "level"
+    for model in metrics["models"].values():
+        model |= {"members": {}, "left_out": {}}
+
+    with_spread = {
+        (score["model"], score["method"]) for score in metrics["scores"] if score["metric"] == "spread"
+    }
+
+    def is_sound(record: Json) -> bool:
+        methods = {record.get("method", "model"), record.get("reference")} - {None}
+        return record["metric"] != "crps" or all(
+            (record["model"], method) in with_spread for method in methods
+        )
+
+    return metrics | {key: list(filter(is_sound, metrics[key])) for key in ("scores", "comparisons")}

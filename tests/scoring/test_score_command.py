@@ -14,7 +14,8 @@ from isopleth.data.prediction_tables import write_table
 from isopleth.data.time_axis import TimeAxis
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
-from isopleth.scoring import command
+from isopleth.report import page
+from isopleth.report.page import write_page
 
 TIMES = pd.date_range("2020-01-01", periods=32, freq="6h")
 NORTH, EAST = np.arange(40.0, 48), np.arange(-4.0, 6)
@@ -40,7 +41,7 @@ def rain(values, times, step):
 def score(tmp_path, monkeypatch):
     """Runs the command, after saving each object among its arguments. Only one test draws the report."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(command, "write_page", lambda *_: None)
+    monkeypatch.setattr(page, "write_page", lambda *_: None)
 
     def run(*arguments, overwrite=True):
         words = ["score"]
@@ -68,9 +69,7 @@ def value(metrics, metric="bias", method="model", **keys):
 def test_other_names_units_and_orders_are_read_and_nothing_is_overwritten_unasked(
     score, tmp_path, monkeypatch
 ):
-    from isopleth.report.page import write_page
-
-    monkeypatch.setattr(command, "write_page", write_page)
+    monkeypatch.setattr(page, "write_page", write_page)
     celsius = (field() - 272.15).assign_attrs(units="degC").rename("tas")[4:, ::-1, 1:]
     celsius = celsius.assign_coords(longitude=celsius.longitude % 360).sortby("longitude")
     metrics = score(
@@ -84,6 +83,13 @@ def test_other_names_units_and_orders_are_read_and_nothing_is_overwritten_unaske
     assert "beats the best baseline" in (tmp_path / "out/report.html").read_text("utf-8")
     with pytest.raises(IsoplethError, match="Pass --overwrite"):
         score(field(), "--truth", field(), overwrite=False)
+    mine = [tmp_path / "out" / name for name in ("figures/f0.mine.png", "sums/notes.txt", "stations.csv")]
+    for path in mine:
+        path.write_text("mine")
+    monkeypatch.setattr(page, "write_page", lambda *_: None)
+    score("--truth", field(), "--period", "2020", "2020", field() + 1)
+    assert [path.read_text() for path in mine] == ["mine"] * 3
+    assert [path.name for path in (tmp_path / "out").rglob("f0*")] == ["f0.mine.png"]
     assert not list(tmp_path.rglob(".*"))
 
 

@@ -158,6 +158,15 @@ def test_training_that_hardly_lowered_the_loss_added_nothing(gain, idle):
     assert idle_training(metrics, "main").startswith("Training added nothing") == idle
 
 
+def test_a_model_that_fell_back_on_a_baseline_says_so():
+    choice = {
+        "tp": {"baseline": "ridge", "network_weight": 0},
+        "t2m": {"baseline": "ridge", "network_weight": 0.5},
+    }
+    sentence = idle_training({"provenance": {}, "models": {"main": {"choice": choice}}}, "main")
+    assert sentence == "Training added nothing for some fields: by validation, tp is ridge."
+
+
 @pytest.mark.parametrize(("years", "places"), [(4, 10), (20, 1)])
 def test_return_levels_find_a_known_tail_and_their_intervals_hold_it(years, places):
     random = np.random.default_rng(0)

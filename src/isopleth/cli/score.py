@@ -1,32 +1,16 @@
 """The command that scores fields from any source."""
 
-import logging
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 from isopleth.cli import apply
 
 Files = list[str] | None
 
 
-def _once() -> Callable[[logging.LogRecord], bool]:
-    """Each member and lead is read on its own, and would repeat a warning. That of gaps concerns training alone."""
-    said = set[str]()
-
-    def is_news(record: logging.LogRecord) -> bool:
-        text, count = record.getMessage(), len(said)
-        said.add(text)
-        return len(said) > count and "no sample will cross" not in text
-
-    return is_news
-
-
 def score(
-    context: Context,
     prediction: Annotated[
         list[str], Argument(help="Fields on a grid or at stations, with any members and leads.")
     ],
@@ -45,6 +29,18 @@ def score(
         Literal["bilinear", "nearest", "conservative"] | None,
         Option(help="How to bring fields to the truth's grid."),
     ] = None,
+    terrain: Annotated[
+        str | None,
+        Option(
+            metavar="FILE", help="Terrain, to take fields that come without any to the stations' heights."
+        ),
+    ] = None,
+    over: Annotated[
+        Path | None,
+        Option(
+            metavar="AREAS", help="Score means over the polygons of GeoJSON, a GeoPackage or a shapefile."
+        ),
+    ] = None,
     stamp: Annotated[
         Literal["start", "middle", "end"] | None,
         Option(help="Where a day's or month's time lies, in files that do not say."),
@@ -60,17 +56,23 @@ def score(
 ) -> None:
     """Score predictions from any source, and write a report."""
     from isopleth.config.load import read_yaml
-    from isopleth.scoring.command import Scoring
-    from isopleth.scoring.pairing import Pairing
-    from isopleth.verify.table import print_table
+    from isopleth.scoring import command
 
-    for handler in logging.getLogger().handlers:
-        handler.addFilter(news := _once())
-        context.call_on_close(partial(handler.removeFilter, news))
-    pairing = Pairing(variables or [], period, regrid, skip_missing, as_stamped)
-    scoring = Scoring(
-        prediction, truth, reference or [], pairing, stamp, read_yaml(settings) if settings else {}
+    scores = command.score(
+        prediction,
+        truth,
+        reference or None,
+        variables=variables or [],
+        period=period,
+        regrid=regrid,
+        terrain=terrain,
+        over=over,
+        stamp=stamp,
+        skip_missing=skip_missing,
+        as_stamped=as_stamped,
+        settings=read_yaml(settings) if settings else {},
+        out=out,
+        overwrite=overwrite,
     )
-    scoring.write(out, overwrite)
-    print_table(out / "metrics.json")
+    print(scores)
     print(f"\nScores: {out / 'metrics.json'}\nReport: {out / 'report.html'}")

@@ -221,6 +221,7 @@ class _ModelParts:
         yield tables.record_table("All stations", rows)
 
     def choices(self) -> Iterator[Item]:
+        yield scorecards.choice_table(self.model.get("choice", {}))
         if self.records["rankings"]:
             yield scorecards.ranking_table(self.records["rankings"])
         steps = self.records["checkpoints"]

@@ -9,7 +9,7 @@ from isopleth.report.tables import Cell, Table, change_cell, record_table
 from isopleth.verify.indices import INDICES
 from isopleth.verify.metrics_file import Record, field_name
 from isopleth.verify.realism import CHECKS
-from isopleth.verify.wording import judged_by, number, ranking_rows
+from isopleth.verify.wording import judged_by, mixture, number, ranking_rows
 
 INDEX_TITLE = "Climate indices of daily rain"
 CORRELATION_TITLE = "Correlation from day to day and between places"
@@ -216,6 +216,20 @@ def ranking_table(rankings: Sequence[Record]) -> Table:
     kinds = {1: "name", 2: "text"}
     rows = [[Cell(text, kind=kinds.get(k, "")) for k, text in enumerate(row)] for row in texts]
     return Table(title, header, rows, folded=False)
+
+
+def choice_table(choice: Record) -> Table:
+    """What the model is made of for each field, with the scores out of sample on which that was chosen."""
+    rows = [
+        {
+            "field": field,
+            "the model is": mixture(chosen),
+            "score": label(chosen["metric"]),
+            **chosen["scores"],
+        }
+        for field, chosen in choice.items()
+    ]
+    return record_table("What the model is made of", rows, folded=False)
 
 
 def checkpoint_table(steps: Sequence[Record]) -> Table:

@@ -1,6 +1,6 @@
-"""Bringing a method and the truth to the same places and the same intervals."""
+"""Bringing a method and the truth to the same names, places and intervals."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -9,160 +9,165 @@ from typing import Any
 import numpy as np
 
 from isopleth.data.calendar import HOUR
-from isopleth.data.domain import Domain, Points
-from isopleth.data.grid import Grid
+from isopleth.data.domain import Domain
 from isopleth.data.pairing import interval
 from isopleth.data.prediction import Prediction
-from isopleth.data.regrid import bilinear, bilinear_at, conservative, positions
-from isopleth.data.reports import station_key
+from isopleth.data.reports import channels_like
 from isopleth.data.series import Series, covered, in_parts
+from isopleth.data.units import conversion
 from isopleth.data.variables import Channel, folded, split_angles
 from isopleth.errors import IsoplethError
+from isopleth.scoring.places import Move
+from isopleth.scoring.reports import ReportSeries
 
-Move = Callable[[np.ndarray], np.ndarray]
 _OVER_TIME: dict[Any, np.ufunc] = {"minimum": np.minimum, "maximum": np.maximum}
-
-
-def _among(own: Points, points: Points) -> np.ndarray:
-    """Where each of `points` is among `own`, however its id is spelt; -1 if it is not."""
-    known = {station_key(name): k for k, name in enumerate(own.station)}
-    return np.array([known.get(station_key(name), -1) for name in points.station], int)
-
-
-def reached(own: Domain, truth: Domain, name: object) -> Domain:
-    """The truth's stations that a prediction has or covers, or the rows and columns of its grid that it does."""
-    if isinstance(own, Grid):
-        inside = ~np.isnan(positions(own, truth)[0])
-    elif isinstance(truth, Points):
-        inside = _among(own, truth) >= 0
-    else:
-        raise IsoplethError(f"{name} is at stations, so its truth must be too.")
-    if not inside.any():
-        raise IsoplethError(f"{name} ({own}) has no place in common with the truth ({truth}).")
-    if isinstance(truth, Points):
-        return Points(*(values[inside] for values in vars(truth).values()))
-    return truth.crop(*(slice(index.min(), index.max() + 1) for index in inside.nonzero()))
-
-
-def mover(own: Domain, domain: Domain, regrid: str | None, name: object) -> Move:
-    """From fields on `own` to fields on `domain`, which are missing where `own` does not reach."""
-    if (cells := domain.part_of(own)) is not None:
-        return lambda values: values[..., *cells]
-    if isinstance(own, Points):
-        if not isinstance(domain, Points):
-            raise IsoplethError(f"{name} is at stations, so its truth must be too.")
-        among = _among(own, domain)
-        return lambda values: np.where(among >= 0, values[..., among], np.float32("nan"))
-    index = np.stack(positions(own, domain), -1)
-    if isinstance(domain, Grid):
-        steps = np.concatenate([np.abs(np.diff(index, axis=axis)).sum(-1).ravel() for axis in (0, 1)])
-        same_cells = not (index % 1 > 0).any() and not ((steps > 1) & (steps != len(own.x) - 1)).any()
-        if not (same_cells or regrid):
-            raise IsoplethError(
-                f"{name} ({own}) is on another grid than the truth ({domain}). Name a way to bring it there: "
-                "--regrid bilinear, nearest, or conservative, which keeps totals of rain."
-            )
-        if regrid == "conservative":
-            return conservative(own, domain)
-    return bilinear_at(own, index.round()) if regrid == "nearest" else bilinear(own, domain)
 
 
 def length(channel: Channel, series: Series) -> int:
     """Of the interval that a value covers; 0 for an instant, or where nothing says."""
-    return (channel.period or series.step or 0) if channel.over_interval and series.stamp else 0
+    if not (channel.over_interval and series.stamp):
+        return 0
+    return channel.period or series.step or 0
 
 
-class Matched:
+class RenamedSeries:
+    """A gridded `Series` whose channels have other names, and perhaps other units."""
+
+    def __init__(self, series: Series, channels: tuple[Channel, ...]) -> None:
+        self.series = series
+        self.channels = channels
+        self.domain = series.domain
+        self.calendar = series.calendar
+        self.times = series.times
+        self.step = series.step
+        self.stamp = series.stamp
+        self.origin = getattr(series, "origin", "real")
+
+    def read(self, times: np.ndarray, channels: Sequence[Channel] | None = None) -> np.ndarray:
+        return np.concatenate([values for _, values in self.blocks(times, channels)])
+
+    def blocks(
+        self, times: np.ndarray, channels: Sequence[Channel] | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        channels = channels or self.channels
+        originals = [self.series.channels[self.channels.index(channel)] for channel in channels]
+        lines = [
+            conversion(old.units, new.units) or (1, 0) for old, new in zip(originals, channels, strict=True)
+        ]
+        scale, offset = np.array(lines, np.float32).T[..., None, None]
+        for part, values in self.series.blocks(times, originals):
+            yield part, values * scale + offset
+
+
+def named_like(series: Series, others: Sequence[Channel]) -> Series:
+    """A series with the names and units that `others` give the same variables: `tg` as `t2m`."""
+    if isinstance(series, ReportSeries):
+        return series.named_like(others)
+    channels = channels_like(series.channels, others)
+    return series if channels == series.channels else RenamedSeries(series, channels)
+
+
+class MatchedSeries:
     """A `Series` on the scored domain, whose values are summed or averaged over the intervals that are `wanted`.
 
     Those are the scored fields by name, each with its `period`. Like a store, it holds an angle as sine and cosine.
     """
 
-    def __init__(
-        self, series: Series, wanted: Mapping[str, Channel], domain: Domain, move: Move, name: object
-    ):
-        self.series, self.domain, self.move, self.path = series, domain, move, Path(str(name))
-        self.calendar, self.stamp, self.step, self.times = (
-            series.calendar,
-            series.stamp,
-            series.step,
-            series.times,
-        )
+    def __init__(self, series: Series, wanted: Mapping[str, Channel], domain: Domain, move: Move, name: str):
+        self.series = series
+        self.domain = domain
+        self.move = move
+        self.path = Path(name)
+        self.calendar = series.calendar
+        self.stamp = series.stamp
+        self.step = series.step
+        self.times = series.times
         self.origin = getattr(series, "origin", "real")
-        self.own = [c for key in wanted for c in series.channels if replace(c, component=None).name == key]
+        self.sources = [c for field in wanted for c in series.channels if _field_name(c) == field]
+        self.originals = [part for source in self.sources for part in source.components()]
+        # For each channel, the step of the values that make one; 0 if a single value does.
+        self.steps = [self._step(channel, wanted[_field_name(channel)]) for channel in self.originals]
         channels = []
-        self.steps: list[int] = []  # for each channel, that of the values which make one; 0 if one does
-        for channel in (part for c in self.own for part in c.components()):
-            target = wanted[replace(channel, component=None).name]
-            covers, step = length(channel, series), 0
-            if target.period and (channel.method or covers or (series.step or 0) < target.period):
-                step = self._step(channel, covers, target, name)
+        for channel, step in zip(self.originals, self.steps, strict=True):
             if step:
+                target = wanted[_field_name(channel)]
                 channel = replace(channel, method=target.method, period=target.period)
-                self.stamp, self.step = "end", target.period
+                self.stamp = "end"
+                self.step = target.period
             channels.append(channel)
-            self.steps.append(step)
         self.channels = tuple(channels)
 
-    def _step(self, channel: Channel, covers: int, target: Channel, name: object) -> int:
-        assert target.period
-        if covers == target.period and channel.method == target.method:
+    def _step(self, channel: Channel, target: Channel) -> int:
+        series = self.series
+        covers = length(channel, series)
+        if not target.period or (covers == target.period and channel.method == target.method):
             return 0
-        if channel.over_interval and not covers and self.series.step == target.period:
+        if not channel.method and (series.step or 0) >= target.period:
+            return 0  # nothing says that it is not of that interval
+        if channel.over_interval and not covers and series.step == target.period:
             return 0  # nothing says where its intervals lie, which is refused by name
-        step = covers or self.series.step or target.period
-        alike = channel.method == target.method if channel.over_interval else target.method != "sum"
+        step = covers or series.step or target.period
+        combinable = channel.method == target.method if channel.over_interval else target.method != "sum"
         lengths = np.diff(self.calendar.shift(np.zeros(13, int), target.period, np.arange(13)))
-        if not alike or step >= target.period or (lengths % step).any():
+        if not combinable or step >= target.period or (lengths % step).any():
             raise IsoplethError(
-                f"{name}: {target.name} is {interval(channel, self.series.step)}, which cannot be made "
+                f"{self.path}: {target.name} is {interval(channel, series.step)}, which cannot be made "
                 f"{interval(target, None)}. If the files are wrong about it, give `cell_methods` in --settings."
             )
         return step
 
-    def _parts(self, time: int, channel: Channel, step: int) -> np.ndarray:
-        """The times of the values that make one. An instant stands for the time until the next."""
-        start = int(self.calendar.shift([time], channel.period or 0, -1)[0])
-        own = next(c for c in self.own if c.variable == channel.variable)
-        return np.arange(start, time, step) + step * own.over_interval
+    def _parts(self, time: int, k: int) -> np.ndarray:
+        """The times of the values that make one of a channel. An instant stands for the time until the next."""
+        start = int(self.calendar.shift([time], self.channels[k].period or 0, -1)[0])
+        starts = np.arange(start, time, self.steps[k])
+        return starts + self.steps[k] if self.originals[k].over_interval else starts
+
+    def _combined_alike(self) -> list[list[int]]:
+        """The numbers of the channels that are combined over time, in groups that read the same times."""
+        groups: dict[tuple, list[int]] = {}
+        for k in np.flatnonzero(self.steps).tolist():
+            channel = self.channels[k]
+            key = (self.steps[k], channel.period, channel.method, self.originals[k].over_interval)
+            groups.setdefault(key, []).append(k)
+        return list(groups.values())
 
     def covers(self, times: np.ndarray) -> np.ndarray:
+        """Whether it has all that makes each time."""
+        whole = np.ones(len(times), bool)
         if not len(times):
-            return np.zeros(0, bool)
-        found = covered(self.series, times) if 0 in self.steps else np.ones(len(times), bool)
-        for channel, step in {
-            (c.variable, s): (c, s) for c, s in zip(self.channels, self.steps, strict=True) if s
-        }.values():
-            parts = [self._parts(time, channel, step) for time in times.tolist()]
-            ends = np.cumsum([0, *map(len, parts)])[:-1]
-            found &= np.logical_and.reduceat(covered(self.series, np.concatenate(parts)), ends)
-        return found
+            return whole
+        if 0 in self.steps:
+            whole &= covered(self.series, times)
+        for first, *_ in self._combined_alike():
+            parts = [self._parts(time, first) for time in times.tolist()]
+            starts = np.cumsum([0, *map(len, parts)])[:-1]
+            whole &= np.logical_and.reduceat(covered(self.series, np.concatenate(parts)), starts)
+        return whole
 
     def _blocks(self, times: np.ndarray) -> Iterator[np.ndarray]:
-        return (
-            split_angles(values, self.own)[0] if len(self.own) < len(self.channels) else values
-            for _, values in self.series.blocks(times, self.own)
-        )
+        for _, values in self.series.blocks(times, self.sources):
+            if len(self.sources) < len(self.channels):
+                values = split_angles(values, self.sources)[0]
+            yield values
+
+    def _combined(self, time: int, group: list[int]) -> np.ndarray:
+        parts = self._parts(time, group[0])
+        method = self.channels[group[0]].method
+        combine = _OVER_TIME.get(method, np.add)
+        total = reduce(combine, (combine.reduce(block[:, group], 0, float) for block in self._blocks(parts)))
+        return total / len(parts) if method == "mean" else total
 
     def read(self, times: np.ndarray, channels: Sequence[Channel] | None = None) -> np.ndarray:
         if 0 in self.steps:
-            values = np.concatenate(list(self._blocks(times)))
+            first, *others = self._blocks(times)
+            values = np.concatenate([first, *others]) if others else first
         else:
             values = np.empty((len(times), len(self.channels), *self.series.domain.shape), np.float32)
-        for fields, time in zip(values, times.tolist(), strict=True) if any(self.steps) else ():
-            groups: dict[tuple, list[int]] = {}
-            for k in np.flatnonzero(self.steps).tolist():
-                parts = tuple(self._parts(time, self.channels[k], self.steps[k]))
-                groups.setdefault((parts, self.channels[k].method), []).append(k)
-            for (parts, method), own in groups.items():
-                combine = _OVER_TIME.get(method, np.add)
-                total = reduce(
-                    combine, (combine.reduce(x[:, own], 0, float) for x in self._blocks(np.array(parts)))
-                )
-                fields[own] = total / (len(parts) if method == "mean" else 1)
+        for group in self._combined_alike():
+            values[:, group] = [self._combined(time, group) for time in times.tolist()]
         if channels and tuple(channels) != self.channels:
             values = values[:, [self.channels.index(channel) for channel in channels]]
-        return self.move(values)
+        return self.move(values, times, channels or self.channels)
 
     def blocks(
         self, times: np.ndarray, channels: Sequence[Channel] | None = None
@@ -171,27 +176,38 @@ class Matched:
         return ((part, self.read(part, channels)) for part in in_parts(times, size, 2**22))
 
 
+def _field_name(channel: Channel) -> str:
+    return replace(channel, component=None).name
+
+
 @dataclass
 class MatchedPredictions:
     """One method's `Predictions` at one lead. Its `times` are when they start."""
 
-    drawn: list[Matched]  # its members
-    spread: Matched | None
+    series: list[MatchedSeries]  # of each member
+    spread: MatchedSeries | None
     times: np.ndarray
-    lead: int
+    lead: int  # seconds
 
     def __post_init__(self) -> None:
-        first = self.drawn[0]
-        self.path, self.domain, self.calendar = first.path, first.domain, first.calendar
+        first = self.series[0]
+        self.path = first.path
+        self.domain = first.domain
+        self.calendar = first.calendar
         self.channels = folded(first.channels)
         self.lead_hours: tuple[float, ...] | None = (self.lead / HOUR,) if self.lead else None
-        self.members = tuple(range(len(self.drawn))) if len(self.drawn) > 1 else None
+        self.members = tuple(range(len(self.series))) if len(self.series) > 1 else None
 
     def read(self, times: np.ndarray) -> Prediction:
-        first, valid = self.drawn[0], times + self.lead
-        values = np.empty((len(times), len(self.drawn), len(first.channels), *self.domain.shape), np.float32)
-        for k, member in enumerate(self.drawn):
-            values[:, k] = member.read(valid)
-        labels = self.domain, self.calendar, times, first.channels
-        found = Prediction(*labels, values, lead_hours=self.lead_hours, members=self.members).folded()
-        return replace(found, spread=self.spread.read(valid)) if self.spread else found
+        valid_times = times + self.lead
+        channels = self.series[0].channels
+        # Each member's values lie together, as the scores take them.
+        values = np.empty((len(self.series), len(times), len(channels), *self.domain.shape), np.float32)
+        for fields, member in zip(values, self.series, strict=True):
+            fields[:] = member.read(valid_times)
+        labels = self.domain, self.calendar, times, channels
+        prediction = Prediction(
+            *labels, values.swapaxes(0, 1), lead_hours=self.lead_hours, members=self.members
+        )
+        spread = self.spread.read(valid_times) if self.spread else None
+        return replace(prediction.folded(), spread=spread)

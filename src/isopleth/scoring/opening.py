@@ -1,281 +1,139 @@
-"""Users' files as series, one for each member. Grids are read in place, by ingest's own plan."""
+"""Choosing the reader for what a user gives: gridded files, tables, or a store of ours."""
 
-import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
-from isopleth.config.grids import GridSource
-from isopleth.config.observations import StationSource
-from isopleth.data.calendar import DAY
-from isopleth.data.dataset import open_store
+from isopleth.config.inputs import expand
 from isopleth.data.domain import Points
-from isopleth.data.reports import Reports
-from isopleth.data.series import Series, StationSeries, in_parts, open_series
-from isopleth.data.store import read_header
-from isopleth.data.variables import Channel
+from isopleth.data.report_store import ReportStore
+from isopleth.data.series import Series
+from isopleth.data.store import Store, read_header
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData, holds_reports, stored_kind
-from isopleth.ingest.gridded.fields import choose_fields
-from isopleth.ingest.gridded.inputs import InputFiles
-from isopleth.ingest.gridded.ledger import Ledger
-from isopleth.ingest.gridded.plan import StorePlan, make_plan
-from isopleth.ingest.gridded.producers import INVARIANT
-from isopleth.ingest.netcdf_files import open_netcdf
-from isopleth.ingest.stations import stage as stations
-from isopleth.ingest.stations.account import left_out
+from isopleth.ingest.given import Given, NewData, holds_reports, stored_kind
 from isopleth.remote import public
+from isopleth.scoring.grids import GriddedInput, as_one_method
+from isopleth.scoring.inputs import Input, MethodSeries, Terrain, meanings_of
+from isopleth.scoring.reports import ReportSeries
+from isopleth.scoring.tables import ReportInput, TableInput
 
-log = logging.getLogger(__name__)
-
-SPREAD = "_spread"
-
-
-class PlannedSeries:
-    """A `Series` that no store holds."""
-
-    def __init__(self, plan: StorePlan) -> None:
-        self.plan, self.domain, self.channels = plan, plan.grid, tuple(plan.channels)
-        self.calendar, self.times, self.step, self.stamp = (
-            plan.axis.calendar,
-            plan.times,
-            plan.axis.step,
-            plan.axis.stamp,
-        )
-        self.origin = plan.inputs.source.origin
-
-    def read(self, times: np.ndarray, channels: Sequence[Channel] | None = None) -> np.ndarray:
-        values = self.plan.read(np.searchsorted(self.times, times))
-        own = [self.channels.index(channel) for channel in channels or self.channels]
-        return values if own == list(range(len(self.channels))) else values[:, own]
-
-    def blocks(
-        self, times: np.ndarray, channels: Sequence[Channel] | None = None
-    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for part in in_parts(times, len(self.channels) * self.domain.area.size, 2**22):
-            yield part, self.read(part, channels)
+Item: TypeAlias = Given | xr.DataArray
+Data: TypeAlias = Item | Sequence[Item]
 
 
-@dataclass(frozen=True)
-class Opened:
-    name: str  # for messages
-    members: list[Series]  # one, unless it is an ensemble
-    spread: Series | None = None  # its channels are in the order of the members'
+class StoredInput(Input):
+    """A store that ingest wrote."""
+
+    @cached_property
+    def series(self) -> Series:
+        path = str(self.items[0])
+        if stored_kind(path) == "stations":
+            return ReportSeries(ReportStore(path))
+        return Store(path)
 
     @property
-    def first(self) -> Series:
-        return self.members[0]
+    def terrain(self) -> Terrain | None:
+        if isinstance(self.series, Store) and "orog" in self.series.static:
+            return Terrain(self.series.grid, self.series.static["orog"])
+        return None
 
-
-@dataclass
-class UserFiles:
-    """The files of one method, or of the truth. `role` is their section of the settings."""
-
-    files: list[str]
-    role: str
-    new: NewData
-    stamp: str | None  # for days and longer steps, where the files do not say
-
-    def __str__(self) -> str:
-        return public(self.files[0]) + " and the other files" * (len(self.files) > 1)
-
-    @cached_property
-    def stored(self) -> str | None:
-        """The kind of a store of ours."""
-        kind = stored_kind(self.files[0]) if len(self.files) == 1 else None
-        on_points = kind == "predictions" and "station" in read_header(Path(self.files[0]))["grid"]
-        return "points" if on_points else None if kind == "predictions" else kind
-
-    @cached_property
-    def gridded(self) -> bool:
-        return not self.stored and not any(map(holds_reports, self.files))
-
-    @cached_property
-    def _scanned(self) -> tuple[GridSource, list[Any], list[Any]]:
-        """The settings, the files' variables, and the fields that they make."""
-        source = self.new.source(GridSource, self.role, {})
-        with self._naming_settings(), closing(InputFiles.of(source, self.files)) as inputs:
-            found = inputs.scan(Ledger(), inputs.scan_keys(Ledger(), hashed=False))
-            numbers = {variable.member for variable in found if variable.member is not None}
-            one = {"member": min(numbers)} if len(numbers) > 1 and source.member is None else {}
-            fields = [
-                f
-                for f in choose_fields(found, source.model_copy(update=one), str(self))
-                if f.variable.times is not None
-            ]
-        if not fields:
-            raise IsoplethError(f"{self} has no field with times.")
-        return source, found, fields
-
-    def variables(self) -> list[str]:
-        """Those of gridded files, which are known before they are read."""
-        fields = self._scanned[2] if self.gridded else []
-        return list(
-            dict.fromkeys(
-                field.name
-                for field in fields
-                if not field.name.endswith(SPREAD) and field.meaning not in INVARIANT
-            )
-        )
-
-    def held(self) -> dict[str, np.ndarray]:
-        """The times of each of those variables."""
-        fields = self._scanned[2]
-        return {
-            name: np.concatenate([f.variable.times for f in fields if f.name == name])
-            for name in self.variables()
-        }
-
-    def leads(self, variables: Sequence[str]) -> list[int]:
-        """In seconds, if the files hold forecasts from more than one start."""
-        if not self.gridded or self._scanned[0].lead:
-            return []
-        leads: dict[str, set[int]] = {}
-        starts = set[int]()
-        for field in (field for field in self._scanned[2] if field.name in variables):
-            if (variable := field.variable).origins is None:
-                return []
-            ahead = (variable.times if variable.bounds is None else variable.bounds[:, 1]) - variable.origins
-            empty = variable.bounds is not None or field.method == "sum"  # at lead 0, nothing has added up
-            leads.setdefault(field.name, set()).update(ahead[ahead >= empty].tolist())
-            starts.update(variable.origins.tolist())
-        common = sorted(set.intersection(*leads.values())) if leads else []
-        return common if len(starts) > 1 and any(common) else []
+    def meanings(self) -> dict[str, str]:
+        return meanings_of(self.series)
 
     def open(
-        self, held: ExitStack, variables: Sequence[str], lead: int | None, places: Points | None
-    ) -> Opened:
-        """Those of the variables that it has; all, if there are none. `places` gives positions to a table."""
-        if self.stored in ("grid", "stations"):
-            return Opened(str(self), [open_series(Path(self.files[0]))])
+        self, held: ExitStack, meanings: Collection[str], lead: int | None, places: Points | None
+    ) -> MethodSeries:
+        return MethodSeries(str(self), [self.series], terrain=self.terrain)
 
-        with self._naming_settings():
-            return self._grids(held, variables, lead) if self.gridded else self._tables(places)
 
-    def _placed(self, read: Callable[[dict[str, Any]], Series]) -> tuple[Series, dict[str, Any]]:
-        """What `read` gives, with `stamp` among its settings only if that is needed; and those settings."""
-        try:
-            series = read({})
-            if not self.stamp or series.stamp or (series.step or 0) < DAY:
-                return series, {}
-        except IsoplethError as error:
-            if not (self.stamp and "`stamp`" in str(error)):
-                raise
-        return read({"stamp": self.stamp}), {"stamp": self.stamp}
+def as_list(data: Data) -> list[Item]:
+    return list(data) if isinstance(data, list | tuple) else [data]
 
-    @contextmanager
-    def _naming_settings(self) -> Iterator[None]:
-        """Ingest's refusals name its own options, which this command takes from a file."""
-        try:
-            yield
-        except IsoplethError as error:
-            text = re.sub(r" \(--[^)]*\)", "", str(error))
-            where = f" Such keys go in --settings, under `{self.role}`." * (
-                "`" in text and "--settings" not in text
-            )
-            raise IsoplethError(text + where) from None
 
-    def _grids(self, held: ExitStack, wanted: Sequence[str], lead: int | None) -> Opened:
-        source, found, fields = self._scanned
-        entries = {entry.partition("=")[0].strip(): entry for entry in source.variables}
-        in_file = {field.name: field.variable.name for field in fields}
-        if not (names := [name for name in wanted or self.variables() if name in in_file]):
+def _items(data: Data, role: str) -> list[Given]:
+    items: list[Given] = []
+    for item in as_list(data):
+        if isinstance(item, str | Path):
+            items += expand([item])
+        elif isinstance(item, xr.DataArray) and item.name is None:
             raise IsoplethError(
-                f"{self} has no {' or '.join(wanted)}, only {', '.join(in_file)}. `variables` can rename one."
+                f"The {role} is a DataArray with no name. Name it after its variable, such as t2m."
             )
-        if lead is not None and self.leads(names):
-            source = source.model_copy(update={"lead": f"{lead}s"})
-
-        def series(own: list[str], member: int | None, more: Mapping[str, Any]) -> Series:
-            changed = {"variables": [entries.get(name, name) for name in own], "member": member, **more}
-            for key in (
-                key for key in ("units", "cell_methods", "aggregate") if isinstance(dict(source)[key], dict)
-            ):
-                changed[key] = {k: v for k, v in dict(source)[key].items() if k in own or k not in in_file}
-            inputs = held.enter_context(closing(InputFiles.of(source.model_copy(update=changed), self.files)))
-            inputs.scan_keys(Ledger(), hashed=False)
-            return PlannedSeries(make_plan(inputs, found, Ledger()))
-
-        numbers = sorted({v.member for v in found if v.name in {in_file[name] for name in names}} - {None})
-        if len(numbers) < 2 or source.member is not None or self.role == "truth":
-            numbers = [source.member]
-        first, stamp = self._placed(partial(series, names, numbers[0]))
-        members = [first, *(series(names, number, stamp) for number in numbers[1:])]
-        spreads = [in_file[name] + SPREAD for name in names]
-        if len(members) > 1 or not {variable.name for variable in found} >= {*spreads}:
-            return Opened(str(self), members)
-        return Opened(str(self), members, series(spreads, source.member, stamp))
-
-    def _tables(self, places: Points | None) -> Opened:
-        def stored(more: Mapping[str, Any]) -> Series:
-            source = self.new.source(StationSource, self.role, more)
-            stations.ingest(source, self.files, source.positions, out := self.new.scratch / self.role)
-            for line in left_out(read_header(out)["notes"]):
-                log.info("%s: left out %s.", self, line)
-            return open_series(out)
-
-        def read(tables: list[Any], more: Mapping[str, Any]) -> Series:
-            source = self.new.source(StationSource, self.role, more)
-            positions: Any = source.positions or [
-                pd.DataFrame(vars(places)) for places in filter(None, [places])
-            ]
-            return _at_stations(stations.read_reports(source, tables, positions))
-
-        if self.role == "truth":
-            return Opened(str(self), [self._placed(stored)[0]])
-        own, *others = _by_member(
-            [open_store(file) if self.stored else _table(Path(file)) for file in self.files]
-        )
-        first, stamp = self._placed(partial(read, own))
-        reports: Any = cast(StationSeries, first).reports
-        if others or not np.isfinite(reports.errors[np.isfinite(reports.values)]).all():
-            return Opened(str(self), [first, *(read(tables, stamp) for tables in others)])
-        return Opened(str(self), [first], _at_stations(replace(reports, values=reports.errors)))
-
-
-def _at_stations(reports: Reports) -> Series:
-    series = StationSeries(reports)
-    series.stamp = "end" if any(channel.over_interval for channel in reports.channels) else None
-    return series
-
-
-def _table(path: Path) -> Path | pd.DataFrame | xr.Dataset:
-    """Ingest knows neither members nor a spread at stations, so a CSV or NetCDF file that has them is opened here."""
-    if path.suffix in (".nc", ".nc4"):
-        with open_netcdf(path) as dataset:
-            marked = "member" in dataset.dims or any(str(name).endswith(SPREAD) for name in dataset)
-            return dataset.load() if marked else path
-    if re.search(r"\.csv(\.gz)?$", path.name):
-        try:
-            if any(name == "member" or name.endswith(SPREAD) for name in pd.read_csv(path, nrows=0)):
-                return pd.read_csv(path, dtype={"station": str, "time": str})
-        except (ValueError, OSError, EOFError):
-            pass  # ingest reads it, or says what is wrong
-    return path
-
-
-def _by_member(tables: Sequence[Any]) -> list[list[Any]]:
-    """Each member's part of the tables, with a spread as the reports' errors."""
-    parts: dict[Any, list[Any]] = {}
-    for table in tables:
-        names = [] if isinstance(table, Path) else [str(name) for name in table]
-        errors = {name: name.removesuffix(SPREAD) + "_error" for name in names if name.endswith(SPREAD)}
-        if isinstance(table, pd.DataFrame):
-            table = table.rename(columns=errors)
-            groups = table.groupby("member") if "member" in names else [(None, table)]
-            own = {member: rows.drop(columns="member", errors="ignore") for member, rows in groups}
-        elif isinstance(table, xr.Dataset) and "member" in table.dims:
-            own = {member: table.isel(member=k, drop=True) for k, member in enumerate(table.member.values)}
+        elif isinstance(item, xr.DataArray):
+            items.append(item.to_dataset())
+        elif isinstance(item, xr.Dataset | pd.DataFrame):
+            items.append(item)
         else:
-            own = {None: table.rename(errors) if errors else table}
-        for member, part in own.items():
-            parts.setdefault(member, []).append(part)
-    return list(parts.values())
+            raise IsoplethError(
+                f"Give the {role} as a Dataset, a DataFrame or paths, not as {type(item).__name__}."
+            )
+    if not items:
+        raise IsoplethError(f"No {role} was given.")
+    return items
+
+
+def open_input(data: Data, role: str, new: NewData, stamp: str | None) -> Input:
+    """The first of several files says whether they are grids or tables."""
+    items = _items(data, role)
+    first = items[0]
+    kind = stored_kind(first)
+    if len(items) == 1 and kind in ("grid", "stations"):
+        return StoredInput(items, role, new, stamp)
+    on_points = kind == "predictions" and "station" in read_header(Path(str(first)))["grid"]
+    if on_points or holds_reports(first):
+        reader = ReportInput if role == "truth" and not on_points else TableInput
+        return reader(items, role, new, stamp)
+    if len(items) > 1 and not all(isinstance(item, str) for item in items):
+        raise IsoplethError(f"Give the gridded {role} as one Dataset, or as paths.")
+    return GriddedInput(items, role, new, stamp)
+
+
+def read_terrain(data: Data, new: NewData) -> Terrain:
+    opened = open_input(data, "terrain", new, None)
+    terrain = opened.terrain if isinstance(opened, GriddedInput | StoredInput) else None
+    if terrain is None:
+        raise IsoplethError(f"--terrain: {opened} has no grid of heights. `variables` can name one as orog.")
+    return terrain
+
+
+def name_of(data: Data, default: str) -> str:
+    """A method's name, from its first file's."""
+    first = as_list(data)[0]
+    if not isinstance(first, str | Path):
+        return default
+    unpacked = re.sub(r"(\.(gz|zip|bz2|xz))*$", "", Path(public(str(first))).name)
+    return _plain(Path(unpacked).stem) or default
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "_", name).strip("_-")[:60]
+
+
+def open_references(
+    references: Data | Mapping[str, Data], new: NewData, stamp: str | None
+) -> dict[str, Input]:
+    """By name. Each is a method of its own, unless they are gridded files of which no two overlap."""
+    if isinstance(references, dict):
+        named = [
+            (_plain(str(name)), open_input(data, "reference", new, stamp))
+            for name, data in references.items()
+        ]
+    else:
+        inputs = [open_input(item, "reference", new, stamp) for item in as_list(references)]
+        files = [x for x in inputs if isinstance(x, GriddedInput) and isinstance(x.items[0], str)]
+        joined = as_one_method(files) if len(files) == len(inputs) > 1 else None
+        if joined:
+            return {"reference": joined}
+        named = [(name_of(opened.items, "reference"), opened) for opened in inputs]
+    methods: dict[str, Input] = {}
+    for name, opened in named:
+        if not name or name in methods or name in ("model", "truth", "network"):
+            name = f"{name}_{len(methods) + 1}"
+        methods[name] = opened
+    return methods

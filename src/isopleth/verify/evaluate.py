@@ -172,6 +172,7 @@ def _described(entry: Scored, layout: Layout, sums: ScoreSums) -> Record:
         model_sha256 = read_json(folds[0].path / "zarr.json")["attributes"].get("model_sha256")
     if entry.baselines:
         notes |= {method: recorded["notes"] for method, recorded in read_notes([entry.baselines]).items()}
+    choice = entry.model_dir / "choice.json"
     stores = {source: layout.store(source) for source in (entry.truth, *entry.sources)}
     origins = {
         source: read_header(path).get("origin", "real") for source, path in stores.items() if path.exists()
@@ -190,5 +191,6 @@ def _described(entry: Scored, layout: Layout, sums: ScoreSums) -> Record:
         "grid": str(folds[0].domain),
         "period": [periods[0][0], periods[-1][1]],
         "folds": periods if entry.folds else [],
+        "choice": read_json(choice) if choice.exists() else {},
         "notes": {method: recorded for method, recorded in notes.items() if recorded},
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 from isopleth.errors import IsoplethError, check_format
 from isopleth.files import read_json
+from isopleth.migrations import upgrade_metrics
 
 FORMAT = 2
 Record = dict[str, Any]
@@ -43,28 +44,7 @@ def read_metrics(path: Path) -> Record:
     except ValueError as error:
         raise IsoplethError(f"{path} is not JSON ({error}). Delete it and run the workflow again.") from None
     check_format(metrics.get("format") if isinstance(metrics, dict) else None, FORMAT, path)
-    metrics = {key: [] for key in LISTS} | metrics
-    return _from_format_1(metrics) if metrics["format"] == 1 else metrics
-
-
-def _from_format_1(metrics: Record) -> Record:
-    """It judges by RMSE alone and by significance alone, and gives a method with no spread its MAE as a CRPS."""
-    verdicts = metrics["verdicts"] + metrics["variants"]
-    fields = [field for verdict in verdicts for field in verdict["fields"]]
-    for field in fields:
-        field["metric"] = "rmse"
-    for record in verdicts + fields + metrics["comparisons"] + metrics["quarterly_comparisons"]:
-        record["outcome"] = "level" if abs(record["change"]) < LEVEL else record["outcome"]
-    for model in metrics["models"].values():
-        model |= {"members": {}, "left_out": {}}
-    uncertain = {(r["model"], r["method"]) for r in metrics["scores"] if r["metric"] == "spread"}
-    for key, methods in (("scores", ["method"]), ("comparisons", ["reference", "method"])):
-        metrics[key] = [
-            r
-            for r in metrics[key]
-            if r["metric"] != "crps" or {(r["model"], r.get(name, "model")) for name in methods} <= uncertain
-        ]
-    return metrics
+    return upgrade_metrics({key: [] for key in LISTS} | metrics)
 
 
 def field_name(record: Record) -> str:

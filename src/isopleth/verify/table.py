@@ -84,7 +84,7 @@ def _labelled(label: str, rows: Iterable[list[str]]) -> list[list[str]]:
     return [[label if k == 0 else "", *row] for k, row in enumerate(rows)]
 
 
-def _notes(metrics: Record, name: str) -> list[str]:
+def notes_on(metrics: Record, name: str) -> list[str]:
     """What is said of a model under the table: first whether it is realistic, and whether training helped."""
     model = metrics["models"][name]
     verdict = headline(metrics, name)
@@ -125,7 +125,7 @@ def table_lines(metrics: Record, names: Sequence[str]) -> list[str]:
         over_areas = headline(metrics, name, "area_verdicts")
         if over_areas:
             rows += _labelled("  over areas", _verdict_rows(over_areas, mixed))
-        for note in _notes(metrics, name):
+        for note in notes_on(metrics, name):
             models_by_note.setdefault(note, []).append(name)
     table = columns(rows, right=(2, 5, 6, 7)).splitlines()
     return table + [f"{', '.join(models)}: {note}" for note, models in models_by_note.items()]

@@ -56,11 +56,11 @@ def against_model(scored: ScoreSums, reference: ScoreSums, resampling: Resamplin
 def against_best_baseline(
     scored: ScoreSums, resampling: Resampling | None, method: str = "model"
 ) -> Record | None:
-    """Each field's best baseline is picked with hindsight. Another checkpoint of the model is none."""
+    """Each field's best baseline is picked with hindsight. The model's other checkpoints and its network are none."""
     baselines = {
         name: sums
         for name, sums in scored.sums.items()
-        if name != "model" and not name.startswith("checkpoint:")
+        if name not in ("model", "network") and not name.startswith("checkpoint:")
     }
     if not baselines:
         return None

@@ -129,6 +129,16 @@ def realism_line(metrics: Record, name: str) -> str:
     return f"Not realistic in {listed(aspects)}: {'; '.join(details)}."
 
 
+def mixture(chosen: Record) -> str:
+    """What a model's card has chosen for a field: `the network`, `ridge`, or `75% network, 25% ridge`."""
+    weight = chosen["network_weight"]
+    if weight == 1:
+        return "the network"
+    if weight == 0:
+        return chosen["baseline"]
+    return f"{weight:.0%} network, {1 - weight:.0%} {chosen['baseline']}"
+
+
 def idle_training(metrics: Record, name: str) -> str:
     """A sentence if training added nothing to the method that the network starts from, or else none."""
     summary = metrics["provenance"].get("training", {}).get(name, {})
@@ -142,6 +152,13 @@ def idle_training(metrics: Record, name: str) -> str:
         return sentence
     if exported_step == 0:
         return "Training added nothing: the model has its untrained weights."
+    choice = metrics["models"][name].get("choice", {})
+    unused = [
+        f"{field} is {mixture(chosen)}" for field, chosen in choice.items() if not chosen["network_weight"]
+    ]
+    if unused:
+        where = "" if len(unused) == len(choice) else " for some fields"
+        return f"Training added nothing{where}: by validation, {listed(unused)}."
     gain = metrics["models"][name].get("validation_gain")
     if gain is not None and gain < LEVEL:
         return f"Training added nothing: it lowered the validation loss by {gain:.1%}."
