@@ -153,7 +153,7 @@ def test_a_projection_loses_its_bias_and_keeps_its_change_and_its_calendar(walke
     assert change == pytest.approx(3, abs=0.4)
     assert float(regression.t2m.mean() - past.t2m.mean()) == pytest.approx(3, abs=0.4)
     assert float(re.search(r"t2m +(\S+) K", walked.said[-2])[1]) == pytest.approx(change, abs=0.1)
-    assert re.search(r"ta850 +- +\+3 K", walked.said[-2])
+    assert re.search(r"t850 +- +\+3 K", walked.said[-2])
     marks = [(run.inputs_outside_training_range > 0).sum() for run in (past, future)]
     assert marks[0] < marks[1]
     with pytest.raises(IsoplethError, match="pass --historical"):

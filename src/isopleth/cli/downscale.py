@@ -26,6 +26,10 @@ def downscale(
             help="The same climate model's historical run, from which the input is adjusted.",
         ),
     ] = None,
+    keep_change: Annotated[
+        bool,
+        Option(help="With --historical, give a variable that the run has too the run's large-scale change."),
+    ] = True,
     overwrite: apply.Overwrite = False,
     tile: apply.Tile = None,
     network: apply.Network = None,
@@ -37,5 +41,5 @@ def downscale(
     from isopleth.downscaling.apply import write_downscaled
 
     application = apply.application(context, input=coarse, terrain=terrain, at=at, historical=historical)
-    for line in write_downscaled(application, out, members, seed):
+    for line in write_downscaled(application, out, members, seed, keep_change):
         print(line)

@@ -35,6 +35,13 @@ class AtmosphereSource(Section):
         2, ge=1, le=16, description="The dynamics run on a grid this many times finer, and are averaged."
     )
     seed: int = Field(0, ge=0, description="Chooses the terrain and the weather.")
+    warming: float = Field(
+        0.0,
+        ge=-10,
+        le=10,
+        description="Kelvins by which the climate is warmer at sea level. Each adds 3% of rain, and 0.1 K for each "
+        "kilometre of the ground's height.",
+    )
 
     @field_validator("start")
     @classmethod

@@ -14,6 +14,7 @@ from isopleth.data.variables import Channel
 from isopleth.downscaling.seasons import Trend, month_weights, nearest_months, ratio, through_the_year
 
 PROBABILITIES = np.array([0.01, 0.025, *np.linspace(0.05, 0.9, 18), 0.925, 0.95, 0.975, 0.99])
+_BETWEEN_KNOTS = np.array([0, *(PROBABILITIES[:-1] + PROBABILITIES[1:]) / 2, 1])
 MOST_VALUES = 2**14  # of one time. A larger input keeps no quantiles
 SAMPLED_VALUES = 2**23  # from which quantiles are taken
 _NEAR_ZERO = 0.05  # of a channel's mean
@@ -74,7 +75,7 @@ def _mapped_amounts(
     mapped = between_knots(values, run, reference)
     mapped = np.where(values > run[-1], values * ratio(reference[-1], run[-1]), mapped)
     mapped = np.where(values < run[0], values * ratio(reference[0], run[0]), mapped)
-    dry_fraction = np.append(0, PROBABILITIES)[(run <= 0).sum(0)]
+    dry_fraction = _BETWEEN_KNOTS[(run <= 0).sum(0)]
     ranks = chance.reshape(-1, 1, 1, 1) * dry_fraction
     knots = np.broadcast_to(PROBABILITIES.reshape(-1, 1, 1, 1), reference.shape)
     return np.where((values <= 0) & (dry_fraction > 0), between_knots(ranks, knots, reference), mapped)

@@ -1,5 +1,6 @@
 """Whether new files fit a trained downscaler, and on which grid it then predicts."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -45,13 +46,7 @@ def feed_for(training_domain: TrainingDomain, store: Store, new: NewData) -> Coa
         source = source_of(store.grid, lattice, card.conserve or any(c.rain for c in layout.inputs))
         terrain = terrain_on(lattice.grid, ground, card.inputs["terrain"])
 
-    checked = shifted(store, card.shift)
-    if card.alignment:
-        _check_step(store, card.alignment)
-        checked = at_times(store, record_times(store, card.alignment))
-    scaling = Scaling(layout.inputs)
-    scaling.minimum, scaling.maximum = torch.from_numpy(training_domain.limits)
-    refuse_unfamiliar(card, scaling, checked, new)
+    _check_like_training(training_domain, store, new)
     paired, subintervals = at_target_step(store, card.alignment, card.shift)
     if not len(paired.times):
         raise IsoplethError(
@@ -101,6 +96,23 @@ def _moved_lattice(layout: CardLayout, store: Store, ground: Store, new: NewData
     if min(lattice.shape) < 2:
         raise IsoplethError(f"{ground.path} ({grid}) must span two coarse cells each way.")
     return lattice
+
+
+def _check_like_training(training_domain: TrainingDomain, store: Store, new: NewData) -> None:
+    """Refuse other intervals, times or values than training's, in the records that the model reads."""
+    card = training_domain.card
+    inputs = card.input_channels
+    if card.alignment is None:
+        store = shifted(store, card.shift)
+    else:
+        _check_step(store, card.alignment)
+        store = at_times(store, record_times(store, card.alignment))
+        if new.given.get("historical") and card.input_step == card.step:
+            # A run's daily means get the distribution of training's one instant a day, and so can stand for it.
+            inputs = tuple(c if c.over_interval else replace(c, method=None) for c in inputs)
+    scaling = Scaling(inputs)
+    scaling.minimum, scaling.maximum = torch.from_numpy(training_domain.limits)
+    refuse_unfamiliar(card, scaling, store, new)
 
 
 def _check_step(store: Store, alignment: Alignment) -> None:

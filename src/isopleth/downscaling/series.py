@@ -1,5 +1,6 @@
 """A downscaler's new input as feeds: one for each of its members and leads, and perhaps as a climate projection."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -16,14 +17,20 @@ from isopleth.ingest.given import NewData
 
 
 class InputSeries:
-    """`members` and `leads` are the input's own, or [None]. A lead counts seconds."""
+    """The files of a role, `input` or `historical`. `members` and `leads` are their own, or [None].
+
+    A lead counts seconds.
+    """
 
     def __init__(self, model: DownscalingModel, new: NewData, role: str = "input") -> None:
-        self.model, self.new, self.role, self.training_domain = model, new, role, model.training_domain
-        self.contents = contents = new.contents(role, model.card.needs("input"))
-        self.members: list[int | None] = [*contents.members] or [None]
-        self.leads: list[int | None] = [*contents.leads] if contents.overlapping else [None]
-        if contents.overlapping and model.card.alignment:
+        self.model = model
+        self.new = new
+        self.role = role
+        self.training_domain = model.training_domain
+        self.contents = new.contents(role, model.card.needs("input"))
+        self.members: list[int | None] = [*self.contents.members] or [None]
+        self.leads: list[int | None] = [*self.contents.leads] if self.contents.overlapping else [None]
+        if self.contents.overlapping and model.card.alignment:
             raise IsoplethError(
                 "The input holds forecasts that overlap, and the model reads several of a forecast's times for each "
                 "of its own. Give one forecast at a time."
@@ -35,7 +42,7 @@ class InputSeries:
 
     @cached_property
     def historical(self) -> "InputSeries | None":
-        """Its seasons need not be the model's, since only those of the input are used."""
+        """The historical run. Its seasons need not be the model's, since only those of the input are used."""
         if self.role != "input" or not self.new.given.get("historical"):
             return None
         return InputSeries(self.model, replace(self.new, other_times=True), "historical")
@@ -46,39 +53,48 @@ class InputSeries:
         stores = {
             lead: self.new.main_input(self.role, card.needs("input"), member, lead) for lead in self.leads
         }
-        past: dict[int | None, CoarseFeed] = {}
-        if other := self.historical:
-            found = other.feeds(member if member in other.members else other.members[0])
-            past = dict(zip(other.leads, found, strict=True))
         feeds = []
         for lead, store in stores.items():
             feed = feed_for(self.training_domain, store, self.new)
             if lead is not None:  # its neighbours are other leads of the same forecast
                 others = {count: stores.get(lead + count * (card.step or 0)) for count in card.neighbours}
-                feed.other_leads = {count: one and shifted(one, card.shift) for count, one in others.items()}
-            if self.new.given.get("historical"):
-                before = past.get(lead) or next(iter(past.values()), None)
-                feed = ProjectionFeed.of(
-                    feed, self.training_domain, before if isinstance(before, ProjectionFeed) else None
-                )
+                feed.other_leads = {
+                    count: other and shifted(other, card.shift) for count, other in others.items()
+                }
             feeds.append(feed)
-        self._refuse_lone_times(feeds)
-        return feeds
+        _refuse_lone_times(feeds)
+        if not self.new.given.get("historical"):
+            return feeds
+        return [*self._projections(feeds, member)]
 
-    def _refuse_lone_times(self, feeds: list[CoarseFeed]) -> None:
-        feed = feeds[0]
-        for other in feeds:
-            for count in other.neighbours:
-                store = other.other_leads.get(count, other.store)
-                if (
-                    store
-                    and np.isin(
-                        other.calendar.shift(other.times, other.step or DAY, count), store.times
-                    ).any()
-                ):
-                    return
-        if feed.neighbours:
-            raise IsoplethError(
-                f"The model also reads the steps {[*feed.neighbours]} from each time, "
-                f"and no time of {feed.store.path} has any of them. Give it consecutive times."
-            )
+    def _projections(self, feeds: list[CoarseFeed], member: int | None) -> Iterator[ProjectionFeed]:
+        """Each feed with the historical run of its member and lead, or else of the first."""
+        past = {}
+        if self.historical:
+            members = self.historical.members
+            past_feeds = self.historical.feeds(member if member in members else members[0])
+            past = dict(zip(self.historical.leads, past_feeds, strict=True))
+        for lead, feed in zip(self.leads, feeds, strict=True):
+            historical = past.get(lead) or next(iter(past.values()), None)
+            assert historical is None or isinstance(historical, ProjectionFeed)
+            if historical:
+                historical.refuse_other_years()
+            yield ProjectionFeed.of(feed, self.training_domain, historical)
+
+
+def _refuse_lone_times(feeds: list[CoarseFeed]) -> None:
+    first = feeds[0]
+    if first.neighbours and not any(
+        _has_neighbour(feed, count) for feed in feeds for count in first.neighbours
+    ):
+        raise IsoplethError(
+            f"The model also reads the steps {[*first.neighbours]} from each time, "
+            f"and no time of {first.store.path} has any of them. Give it consecutive times."
+        )
+
+
+def _has_neighbour(feed: CoarseFeed, count: int) -> bool:
+    """Whether any time has its neighbour `count` steps later."""
+    store = feed.other_leads.get(count, feed.store)
+    later = feed.calendar.shift(feed.times, feed.step or DAY, count)
+    return store is not None and bool(np.isin(later, store.times).any())

@@ -16,6 +16,8 @@ GAS_CONSTANT = 287.05  # J/(kg K)
 GRAVITY = 9.80665
 CORIOLIS = 1e-4  # 1/s
 LAPSE_RATE = 0.0065  # K/m
+SUMMIT_WARMING = 1e-4  # per m: high ground warms by this fraction more than the coast
+RAIN_A_KELVIN = 0.03
 SPIN_UP_HOURS = 20 * 24
 MARGIN = 1.25  # the plane is wider than the region, so that weather arrives from places that are not stored
 
@@ -51,7 +53,7 @@ class Weather:
 
         # The last of these levels serves the surface fields.
         self.pressure = pressure = np.array([*sorted(source.levels), 1000.0])
-        self.mean_t, self.mean_z = _climate(pressure, latitude[:rows, 0])
+        self.mean_t, self.mean_z = _climate(pressure, latitude[:rows, 0], source.warming)
         self.of_stream, self.of_shear, self.of_humidity = _profiles(pressure)
 
     def static(self) -> dict[str, np.ndarray]:
@@ -63,6 +65,7 @@ class Weather:
         self._run(first - step - SPIN_UP_HOURS, SPIN_UP_HOURS)
         for index in range(self.source.length):
             rain = self._run(first + (index - 1) * step, step)
+            rain *= (1 + RAIN_A_KELVIN) ** self.source.warming
             yield self._stored(self._fields() | {"tp": self._seen(rain)})
 
     def _run(self, hour: float, hours: int) -> np.ndarray:
@@ -86,7 +89,7 @@ class Weather:
         u, v = _mix(self.of_stream, self._seen(state.u)), _mix(self.of_stream, self._seen(state.v))
         r = 100 * _mix(self.of_humidity, self._seen(state.humidity))
 
-        t2m = t[-1] - LAPSE_RATE * self.height
+        t2m = t[-1] - (LAPSE_RATE - SUMMIT_WARMING * self.source.warming) * self.height
         msl = 1e5 * np.exp(z[-1] / (GAS_CONSTANT * self.mean_t[-1]))
         # Friction slows the wind and turns it towards low pressure, more so over land; summits are exposed.
         slowed = (0.8 - 0.35 * self.land) * (1 + self.height / 4000)
@@ -116,10 +119,10 @@ def _terrain(plane: Plane, random: np.random.Generator) -> tuple[np.ndarray, np.
     return height.astype(np.float32), (inland > 0).astype(np.float32)
 
 
-def _climate(pressure: np.ndarray, latitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _climate(pressure: np.ndarray, latitude: np.ndarray, warming: float) -> tuple[np.ndarray, np.ndarray]:
     """Mean temperature and geopotential, (level, row, 1): a steady lapse rate below an isothermal layer."""
     log_p = np.linspace(np.log(1100), np.log(5), 400)
-    surface = 301 - 38 * np.sin(np.radians(latitude)) ** 2
+    surface = 301 + warming - 38 * np.sin(np.radians(latitude)) ** 2
     troposphere = surface * (np.exp(log_p)[:, None] / 1000) ** (GAS_CONSTANT * LAPSE_RATE / GRAVITY)
     t = 3 * np.logaddexp(troposphere / 3, 213 / 3)
     z = CubicSpline(-log_p, GAS_CONSTANT * cumulative_trapezoid(t, -log_p, axis=0, initial=0))

@@ -61,5 +61,5 @@ def realism(scores: Sequence[Record], quantile_plots: Sequence[Record]) -> Itera
             },
             "truth": observed,
             "aspect": check.aspect,
-            "realistic": check.passes(record["value"], observed),
+            "realistic": bool(check.passes(record["value"], observed)),
         }
