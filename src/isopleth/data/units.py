@@ -11,7 +11,8 @@ GRAVITY = 9.80665  # m s-2, the WMO's value, by which ECMWF defines geopotential
 # Keys are in lower case, without spaces or underscores. UDUNITS takes C for coulombs, F for farads,
 # mb for millibarns, kt for kilotonnes and "degrees C" for an angle times a charge.
 _SPELLINGS = {
-    "degC": "c °c ºc ℃ degc deg.c degreec degreesc celsius degcelsius degreecelsius degreescelsius centigrade",
+    "degC": "c °c ºc ℃ degc deg.c degreec degreesc celsius degcelsius degreecelsius degreescelsius centigrade "
+    "degreescentigrade gradencelsius",
     "degF": "f °f degf degreef degreesf fahrenheit degreesfahrenheit",
     "K": "k °k degk degreek degreesk kelvin degreeskelvin",
     "hPa": "hpa mb mbar millibar millibars hectopascal hectopascals",
@@ -19,7 +20,10 @@ _SPELLINGS = {
     "kPa": "kpa",
     "1": "(0-1) 0-1 [0-1] 0..1 fraction proportion dimensionless unitless ~ -",
     "%": "percent percentage pct",
-    "m": "gpm meter meters metre metres mofwaterequivalent masl ma.s.l.",
+    "m": "m gpm meter meters metre metres mofwaterequivalent masl ma.s.l.",
+    "mm": "millimeters millimetres",
+    "inch": "in inches",
+    "ft": "feet fasl",
     "m s-1": "m/s ms-1 mps m/sec",
     "knot": "kt kts kn knots",
     "km h-1": "kph kmh km/h",
@@ -28,6 +32,16 @@ _SPELLINGS = {
     "degree": "° deg degree degrees degreetrue degreestrue degtrue",
 }
 _ALIASES = {spelling: units for units, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_SHOUTED = re.compile(
+    r"\b(?:[CMK]M|FT|HR|DAY|KG|(?<=/)[HS]|[MG](?=/))\b"
+)  # MM is no megametre, nor /H a henry
+
+# How tables word a scale in front of their units.
+_SCALES = {
+    r"tenths(?: of)?(?: an?\b)?|1/10|0[.,]1": 0.1,
+    r"hundredths(?: of)?(?: an?\b)?|1/100|0[.,]01": 0.01,
+    r"tens(?: of)?|10(?:'?s(?= ))?(?: of)?|de[ck]a(?=deg)": 10.0,
+}
 
 # Quantities that meteorology treats as one, with the factor that takes the first to the second.
 _EQUIVALENT = (("kg m-2", "mm", 1.0), ("kg m-2 s-1", "mm s-1", 1.0), ("m2 s-2", "m", 1 / GRAVITY))
@@ -35,12 +49,24 @@ _EQUIVALENT = (("kg m-2", "mm", 1.0), ("kg m-2 s-1", "mm s-1", 1.0), ("m2 s-2", 
 
 def _parse(units: str) -> cf_units.Unit:
     text = _ALIASES.get(re.sub(r"[\s_]", "", units).lower(), units.strip().replace("**", ""))
+    text = _SHOUTED.sub(lambda word: word[0].lower(), text)
     text = re.sub(r"/ ?(\d+) ?(h|hr|min|d|day)$", r"/(\1 \2)", text)  # mm/3h is not (mm/3) h
     with cf_units.suppress_errors():
         try:
             return cf_units.Unit(text)
         except ValueError:
             return cf_units.Unit("unknown")
+
+
+def split_scale(units: str) -> tuple[float, str]:
+    """The factor and the rest of units such as `tenths of a mm`, `0,1 °C` or `10's deg`. Others have the factor 1."""
+    for words, factor in _SCALES.items():
+        match = re.fullmatch(
+            rf"(?:in )?(?>{words}) ?(?!e[-+\d])((?:[^\W\d]|[°%]).*)", units.strip(), re.IGNORECASE
+        )
+        if match:
+            return factor, match[1]
+    return 1.0, units
 
 
 @functools.cache
@@ -51,11 +77,14 @@ def conversion(found: str, wanted: str) -> tuple[float, float] | None:
     """
     if found.strip() == wanted.strip():
         return 1.0, 0.0
-    if scaled := re.fullmatch(
-        r"\s*(\d*\.?\d+(?:e-?\d+)?+)[\s*]*([^\d\s*./-].*)", found
-    ):  # UDUNITS loses 0.1 degC's offset
-        line = conversion(scaled[2], wanted)
-        return line and (float(f"{float(scaled[1]) * line[0]:.14g}"), line[1])
+    factor, base = split_scale(found)
+    scaled = re.fullmatch(r"\s*(\d*\.?\d+(?:e-?\d+)?+)[\s*]*([^\d\s*./-].*)", found)
+    if factor == 1 and scaled:
+        factor = float(scaled[1])
+        base = scaled[2]
+    if base != found:  # UDUNITS would lose the offset of 0.1 degC
+        line = conversion(base, wanted)
+        return line and (float(f"{factor * line[0]:.14g}"), line[1])
     source, target = _parse(found), _parse(wanted)
     if source.is_convertible(target):
         # UDUNITS also converts reciprocals, such as s m-1 to m s-1, which no scale and offset can.

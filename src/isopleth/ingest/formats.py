@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import errno
+import functools
 import gzip
 import lzma
 import os
@@ -12,9 +13,10 @@ import tarfile
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from isopleth.config.inputs import expand, is_url, is_zarr
 from isopleth.errors import IsoplethError
@@ -27,6 +29,8 @@ _TO_NETCDF = "Convert it with `gdal_translate -of netCDF`."
 # How each format starts. The first that fits holds.
 _SIGNATURES = {
     "netcdf": rb"CDF[\x01\x02\x05]|(.{512})?\x89HDF",
+    "parquet": rb"PAR1\x15",
+    "workbook": rb"\xd0\xcf\x11\xe0",
     "geotiff": rb"II[*+]\x00|MM\x00[*+]",
     "archive": rb"PK\x03\x04|\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar",
     "grib": rb".{0,1000}GRIB...[\x01\x02]",
@@ -50,6 +54,8 @@ NOT_READ = {
     "text": "is text, not NetCDF, GRIB or Zarr. A failed download can leave that; a station table needs "
     "`kind: stations`.",
     "bufr": "is BUFR, which holds reports and no grid. It needs `kind: stations`.",
+    "parquet": "is Parquet, which holds a table and no grid. It needs `kind: stations`.",
+    "workbook": "is a spreadsheet's workbook. Save the sheet as CSV in UTF-8.",
     "hdf4": f"is HDF4. {_TO_NETCDF}",
     "esri": f"is an ESRI grid. {_TO_NETCDF}",
     "packed": "is packed by 7-Zip, RAR, Zstandard or `compress`. Unpack it with `7z x`.",
@@ -60,7 +66,11 @@ NOT_READ = {
     "grads": "is a GrADS descriptor. Convert its data with `cdo -f nc import_binary`.",
     "unknown": f"is not NetCDF, GRIB or Zarr, nor GeoTIFF. If it is a raster that GDAL reads (BIL, IMG): {_TO_NETCDF}",
 }
-_STREAMS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
+# What reading a damaged file or archive raises.
+DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+
+_HEAD = 1024  # bytes that tell the format
+_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
 
 
 @contextlib.contextmanager
@@ -82,12 +92,51 @@ def blaming(file: str) -> Iterator[None]:
 
 
 def file_format(file: str) -> str:
-    """`zarr`, `netcdf`, `grib`, `geotiff` or `archive`; or else a key of `NOT_READ`, which is `text` for any table."""
+    """`zarr`, `netcdf`, `grib`, `geotiff` or `archive`; or else a key of `NOT_READ`, such as `text` for a table."""
     if is_url(file) or is_zarr(Path(file)):
         return "zarr"
     with blaming(file), Path(file).open("rb") as stream:
-        head = stream.read(1024)
+        return stream_format(stream)
+
+
+def stream_format(stream: IO[bytes]) -> str:
+    """The `file_format` of an open file, which is left at its start."""
+    head = _head(stream)
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), "text")
+
+
+def _head(stream: IO[bytes]) -> bytes:
+    head = stream.read(_HEAD)
+    stream.seek(0)
+    return head
+
+
+def decompressed(stream: IO[bytes]) -> IO[bytes]:
+    """The content of a gzip, bzip2 or xz stream. Any other is given back as it is."""
+    head = _head(stream)
+    for signature, decompressor in _DECOMPRESSORS.items():
+        if head.startswith(signature):
+            return decompressor(stream)
+    return stream
+
+
+@contextlib.contextmanager
+def members_of(path: Path) -> Iterator[dict[str, Callable[[], Any]]]:
+    """For each file in a zip or tar archive, by its name there, a function that opens it.
+
+    Any other file is its own one member, with an empty name.
+    """
+    with path.open("rb") as packed, decompressed(packed) as stream:
+        head = _head(stream)
+    if head.startswith(b"PK\x03\x04"):
+        with zipfile.ZipFile(path) as archive:
+            names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
+            yield {name: functools.partial(archive.open, name) for name in names}
+    elif head[257:262] == b"ustar":
+        with tarfile.open(path) as tar:
+            yield {entry.name: functools.partial(tar.extractfile, entry) for entry in tar if entry.isfile()}
+    else:
+        yield {"": functools.partial(path.open, "rb")}
 
 
 @contextlib.contextmanager
@@ -96,18 +145,18 @@ def unpacked(file: str) -> Iterator[dict[str, str]]:
     with scratch_beside(Path(tempfile.gettempdir(), f"isopleth-{os.getuid()}")) as scratch:
         folder = scratch / "members"
         folder.mkdir()
-        with blaming(file), Path(file).open("rb") as stream:
-            opener = _STREAMS.get(stream.read(2))
-            if tarfile.is_tarfile(file):
-                with tarfile.open(file) as tar:
-                    tar.extractall(folder, filter="data")
-            elif opener:
-                with opener(file) as packed, (folder / "content").open("wb") as plain:
-                    shutil.copyfileobj(packed, plain)
-            else:
-                with zipfile.ZipFile(file) as archive:
-                    archive.extractall(folder)
+        with blaming(file), members_of(Path(file)) as openers:
+            for name, opener in openers.items():
+                copy = folder / _within_folder(name or "content")
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with opener() as stream, copy.open("wb") as plain:
+                    shutil.copyfileobj(stream if name else decompressed(stream), plain)
         members: list[str] = []
         with contextlib.suppress(IsoplethError):  # there are none
             members = expand([folder])
         yield {str(Path(member).relative_to(folder)): member for member in members}
+
+
+def _within_folder(name: str) -> Path:
+    """A member's name without the parts that would lead out of the folder that it is unpacked in."""
+    return Path(*(part for part in name.split("/") if part not in ("", ".", "..")))
