@@ -58,7 +58,8 @@ class StationSource(Intervals):
     variables: Variables = Field(
         default={},
         description="The variables to read: a list of short names, or a mapping from each to its name in the "
-        "table. By default, every one whose name is known.",
+        "table, or to the name of a file that has a column for each station. By default, every one whose name is "
+        "known.",
     )
     columns: Columns = Field(default=Columns(), description="Columns whose names are not the usual ones.")
     position_columns: Columns = Field(default=Columns(), description="The same, for the table of positions.")
@@ -112,9 +113,10 @@ class StationSource(Intervals):
     decimal: Literal[".", ","] | None = Field(
         default=None, description="The decimal mark. Needed where a comma could also group thousands."
     )
-    origin: Literal["real", "simulated"] = Field(
+    origin: Literal["real", "simulated", "forecast"] = Field(
         default="real",
-        description="Whether the reports were measured. Results that use simulated ones say so.",
+        description="Whether the reports were measured. Results that use simulated ones say so. In a `forecast`, "
+        "rain just under zero is none.",
     )
     encoding: str = Field(default="utf-8-sig", description="The text's encoding, such as `cp1252`.")
 

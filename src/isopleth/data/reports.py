@@ -109,7 +109,8 @@ class Reports:
         by_name: dict[str, Channel] = {}
         for channel in (channel for table in tables for channel in table.channels):
             first = by_name.setdefault(channel.name, channel)
-            if first != channel or (first.method and channel.method and first.period != channel.period):
+            both_described = (first.method or first.period) and (channel.method or channel.period)
+            if first != channel or (both_described and first.period != channel.period):
                 raise IsoplethError(
                     f"Two sources of reports have {channel.name} in different units or over different periods. "
                     "Leave it out of one, with `variables`."

@@ -30,10 +30,16 @@ class Row(NamedTuple):
 
     @property
     def interval(self) -> str:
-        method, length = self.channel.method, self.channel.period or self.step
-        if not self.channel.over_interval:
-            return "static" if self.stamp == "static" else "instant" if method else "not stated"
-        return f"{method}{f' of {duration(length)}' if length else ''}, stamp {self.stamp or 'not stated'}"
+        method = self.channel.method
+        if self.channel.over_interval:
+            length = self.channel.period or self.step
+            what = f"{method} of {duration(length)}" if length else method
+            return f"{what}, stamp {self.stamp or 'not stated'}"
+        if self.stamp == "static":
+            return "static"
+        if method:
+            return "instant"
+        return "dates alone" if self.channel.period else "not stated"
 
     def cells(self) -> list[str]:
         name, attrs = self.channel.variable, self.channel.attrs

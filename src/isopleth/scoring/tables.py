@@ -159,7 +159,7 @@ def _split(item: Given, source: StationSource) -> Iterator[Part]:
     else:
         chunks = tables(item, source)
         first = next(chunks, None)
-        if first is None or not any(map(_needs_work, first.cells)):
+        if first is None or not any(map(_needs_work, first.headings)):
             yield Part(item)
             return
         for chunk in chain([first], chunks):
@@ -200,8 +200,8 @@ def _lead_seconds(values: pd.Series, units: str | None, name: str) -> pd.Series:
 
 def _split_rows(table: RawTable) -> Iterator[Part]:
     """`time` beside a lead is the forecast's start, unless another column holds that."""
-    dropped, renamed = _for_ingest(table.cells.columns)
-    cells = table.cells.drop(columns=dropped).rename(columns=renamed)
+    dropped, renamed = _for_ingest(table.headings)
+    cells = table.to_frame().drop(columns=dropped).rename(columns=renamed)
     by_spelling = {name.lower(): name for name in cells}
     member = next((by_spelling[name] for name in MEMBER_NAMES if name in by_spelling), None)
     start = next((by_spelling[name] for name in START_NAMES if name in by_spelling), None)
@@ -228,11 +228,11 @@ def _split_rows(table: RawTable) -> Iterator[Part]:
         cells = cells.rename(columns={start: "time"})
 
     if not keys:
-        yield Part(replace(table, cells=cells))
+        yield Part(table.with_frame(cells))
         return
     for labels, rows in cells.groupby(list(keys.values()), sort=False):
         by_key: dict[str, Any] = dict(zip(keys, labels, strict=True))
-        yield Part(replace(table, cells=rows), by_key.get("member"), by_key.get("lead"), not valid)
+        yield Part(table.with_frame(rows), by_key.get("member"), by_key.get("lead"), not valid)
 
 
 def _split_dataset(dataset: xr.Dataset) -> Iterator[Part]:

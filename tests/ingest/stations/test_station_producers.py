@@ -48,7 +48,7 @@ PRODUCERS = {
         {},
     ),
     "GHCN-Daily by year": (
-        "XXM00000901,20210701,TAVG,200,H,,S,\nXXM00000901,20210701,PRCP,25,,,S,0700\nXXM00000901,20210702,PRCP,900,,O,S,\n",
+        "ZZW00004217,20210701,TAVG,200,H,,S,\nZZW00004217,20210701,PRCP,25,,,S,0700\nZZW00004217,20210702,PRCP,900,,O,S,\n",
         DAY,
         {},
     ),
@@ -162,7 +162,7 @@ PRODUCERS = {
 @pytest.mark.parametrize("producer", PRODUCERS)
 def test_a_producers_table(read, by_name, producer):
     text, expected, settings = PRODUCERS[producer]
-    reports = read({"901.txt": text, "list.csv": LIST + "XXM00000901,50.5,4.25,10\n"}, **settings)
+    reports = read({"901.txt": text, "list.csv": LIST + "ZZW00004217,50.5,4.25,10\n"}, **settings)
     found = by_name(reports)
     assert {name: found[name] for name in expected} == {
         name: ([value], [time]) for name, (value, time) in expected.items()

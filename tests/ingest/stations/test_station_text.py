@@ -236,13 +236,13 @@ def test_wind_components_come_from_speed_and_direction(read):
 def test_limits_are_named(read, monkeypatch):
     with pytest.raises(IsoplethError, match="line 4 is over 1 MiB long, the limit"):
         read(gzip.compress((CLEAN + "x," * (2**19 + 1) + "\n" + FIRST).encode()), "t.csv.gz")
-    with pytest.raises(IsoplethError, match="limit of 131,072 characters"):
+    with pytest.raises(IsoplethError, match=r"line 3 .* quotation mark"):
         read(CLEAN.replace("07110", '"' + "x" * 2**18))
     assert_clean(read("A title, with a time\n" * 999 + CLEAN))
     with pytest.raises(IsoplethError, match="title's limit is 999 lines"):
         read("A title, with a time\n" * 1000 + CLEAN)
-    with pytest.raises(IsoplethError, match="3,006 columns"):
-        read(HEADER.strip() + ",x" * 3000)
+    with pytest.raises(IsoplethError, match="50,006 columns"):
+        read(HEADER.strip() + ",x" * 50_000)
     monkeypatch.setattr(table, "MAX_ROWS", 100)
     with pytest.raises(IsoplethError, match="over 100 rows"):
         read(HEADER + FIRST * 101)

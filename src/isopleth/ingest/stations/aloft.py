@@ -4,54 +4,81 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from isopleth.data.units import GRAVITY
-from isopleth.errors import IsoplethError
-from isopleth.ingest.stations.cells import Wanted, distinct, words
+from isopleth.errors import IsoplethError, MissingSettingError
+from isopleth.ingest.stations.cells import words
 from isopleth.ingest.stations.columns import ColumnFinder
+from isopleth.ingest.stations.numbers import NumberColumn
 from isopleth.ingest.stations.producers import Meaning
 from isopleth.ingest.stations.spellings import split_heading
+from isopleth.ingest.stations.stated_units import line_to
+from isopleth.ingest.stations.table import Rows
+
+_HIGHEST_HPA = 1_200  # a larger pressure is in Pa
+_SENSOR_HEIGHTS = (1.25, 1.5, 2, 10)  # m
+_GAS_CONSTANT = 287.05287  # J kg-1 K-1, of the ICAO standard atmosphere
 
 
-def _roughly(finder: ColumnFinder, column: str) -> pd.Series:
-    codes, cells = distinct(finder.table.cells[column])
-    values = pd.to_numeric(cells.str.replace(",", "."), errors="coerce").to_numpy(float, na_value=np.nan)
-    return pd.Series(values[codes], finder.table.cells.index)
+def _roughly(finder: ColumnFinder, heading: str) -> np.ndarray:
+    """A column's numbers, well enough to tell what it is. Any other cell is NaN."""
+    column = finder.table.column(heading)
+    if pyarrow.types.is_floating(column.type):
+        numbers = column.to_numpy()
+    else:
+        codes, texts = words(finder.table, heading)
+        numbers = np.array([_float_or_nan(text) for text in texts])[codes]
+    return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _spread(finder: ColumnFinder, values: pd.Series) -> pd.Series:
-    """The range of each station's values, less the odd wrong one. It is zero where there are under three."""
-    station = finder.column("station")
-    by_station = values.groupby(words(finder.table.cells[station]) if station else np.zeros(len(values)))
-    return (by_station.quantile(0.8) - by_station.quantile(0.2)).where(by_station.nunique() >= 3, 0)
+def _float_or_nan(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return np.nan
 
 
-def level_columns(finder: ColumnFinder) -> Wanted:
-    """The columns that give a report's level, as `numbers` takes them. A table of surface reports has none."""
-    given, table = finder.given, finder.table
-    found = {role: finder.column(role) for role in ("pressure_altitude", "altitude")}
-    pressure = finder.column("pressure") if given.pressure else finder.column("level")
-    unclear, height = (None if pressure else finder.column("pressure")), finder.column("height")
-    if not (pressure or given.altitude or found["pressure_altitude"] or table.aloft):
-        if not given.height and unclear and _are_levels(finder, unclear, bool(height)):
-            pressure = unclear
-        else:
-            if not given.height and (climbing := found["altitude"] or height):
-                _refuse_climbing(finder, climbing)
+def _known(values: np.ndarray) -> np.ndarray:
+    return values[~np.isnan(values)]
+
+
+def _fraction_varying(finder: ColumnFinder, values: np.ndarray, by: float) -> float:
+    """The fraction of stations that have three or more values, which vary `by` more than so much.
+
+    The odd wrong value does not count.
+    """
+    known = _known(values)
+    if not len(known) or known.max() <= known.min() + by:
+        return 0.0
+    heading = finder.column("station")
+    stations = words(finder.table, heading).by_row() if heading else np.zeros(len(values))
+    by_station = pd.Series(values).groupby(stations)
+    spread = by_station.quantile(0.8) - by_station.quantile(0.2)
+    return float(((spread > by) & (by_station.nunique() >= 3)).mean())
+
+
+def level_columns(finder: ColumnFinder) -> dict[str, NumberColumn]:
+    """The columns that give a report's level, by role. A table of surface reports has none."""
+    named = finder.named
+    height = finder.column("height")
+    altitude = finder.column("altitude")
+    pressure_altitude = finder.column("pressure_altitude")
+    level = finder.column("pressure" if named.pressure else "level")
+    pressure = level or finder.column("pressure")  # the latter may be the pressure at a station
+    if not (level or named.altitude or pressure_altitude or finder.table.aloft):
+        if named.height:
             return {}
-    names = [split_heading(height)[0], table.standard_names.get(height)] if height else []
-    of_report = not given.height and {"altitude", "alt", "height", "hght"}.intersection(names)
-    found |= {
-        "pressure": pressure or unclear,
-        "altitude": found["altitude"] or (height if of_report else None),
-    }
-    columns = {}
-    for role, column in found.items():
-        if column:
-            units = finder.units(column) or {"flightlevel": "hft"}.get(split_heading(column)[0])
-            if role == "pressure" and not units and _roughly(finder, column).max() > 1_200:
-                units = "Pa"
-            columns[role] = (column, Meaning(role, units, label=column, columns=[column]))
+        if not (pressure and _are_levels(finder, pressure, bool(height))):
+            _refuse_climbing(finder, altitude or height)
+            return {}
+
+    if height and not altitude and not named.height:
+        names = {split_heading(height).name, finder.table.standard_names.get(height)}
+        if names & {"altitude", "alt", "height", "hght", "hgt"}:  # the report's own, and not the ground's
+            altitude = height
+    headings = {"pressure_altitude": pressure_altitude, "altitude": altitude, "pressure": pressure}
+    columns = {role: _level_column(finder, role, heading) for role, heading in headings.items() if heading}
     if not columns:
         raise IsoplethError(
             f"{finder.lacks('pressure or altitude for its reports aloft')} Set `columns.pressure`."
@@ -59,67 +86,102 @@ def level_columns(finder: ColumnFinder) -> Wanted:
     return columns
 
 
-def _are_levels(finder: ColumnFinder, column: str, has_height: bool) -> bool:
+def _level_column(finder: ColumnFinder, role: str, heading: str) -> NumberColumn:
+    units = finder.units(heading)
+    if not units and split_heading(heading).name == "flightlevel":
+        units = "hft"
+    if not units and role == "pressure" and (_roughly(finder, heading) > _HIGHEST_HPA).any():
+        units = "Pa"
+    return NumberColumn(heading, Meaning(role, units, label=heading, columns=[heading]))
+
+
+def _are_levels(finder: ColumnFinder, heading: str, has_height: bool) -> bool:
     """Whether pressures vary at one station as no weather could, or lie above the mountains."""
-    values = _roughly(finder, column)
-    values = values / (100 if values.median() > 1_200 else 1)
-    values = values.where(values.between(1, 1_120) & (values != 999.9))
-    units = (finder.units(column) or "").lower()
-    if units in ("kpa", "inhg", "m", "ft") or values.max() < 120:
+    hpa = _roughly(finder, heading)
+    if (hpa > _HIGHEST_HPA).sum() > len(_known(hpa)) / 2:
+        hpa = hpa / 100
+    hpa = np.where((hpa >= 1) & (hpa <= 1_120) & (hpa != 999.9), hpa, np.nan)
+    units = (finder.units(heading) or "").lower()
+    if units in ("kpa", "inhg", "m", "ft") or not (hpa >= 120).any():
         return False
-    by_height = not finder.column("station") and has_height  # unnamed stations, some on mountains
-    return bool(((_spread(finder, values) > 100).mean() > 0.5 and not by_height) or values.median() < 520)
+    if np.median(_known(hpa)) < 520:
+        return True
+    if has_height and not finder.column("station"):  # unnamed stations, of which some may be on mountains
+        return False
+    return _fraction_varying(finder, hpa, by=100) > 0.5
 
 
-def _refuse_climbing(finder: ColumnFinder, column: str) -> None:
-    metres = {"ft": 0.3048, "feet": 0.3048, "km": 1000}.get((finder.units(column) or "").lower(), 1)
-    heights = _roughly(finder, column) * metres
-    heights = heights.where((heights > -500) & (heights != 9999))
-    signs = [heights.median() > 5_500, heights.quantile(0.8) > 6_500]
-    signs += [re.search("(?i)aircraft|flight|sonde", heading) is not None for heading in finder.headings]
-    if finder.column("station"):
-        signs.append((_spread(finder, heights) > 500).any())
-        if (latitude := finder.column("latitude")) and heights.median() > 1_000:
-            signs.append((_spread(finder, _roughly(finder, latitude)) > 0.1).mean() > 0.5)
-    if any(signs):
-        raise IsoplethError(
-            f"{finder.table.origin}: '{column}' does not look like the height of surface stations. If the reports were "
-            "made aloft, by an aircraft or a radiosonde, name it in `columns.altitude`; if not, in `columns.height`."
+def _refuse_climbing(finder: ColumnFinder, heading: str | None) -> None:
+    if heading and _climbs(finder, heading):
+        raise MissingSettingError(
+            f"{finder.table.origin}: '{heading}' does not look like the height of surface stations. If the reports "
+            "were made aloft, by an aircraft or a radiosonde, name it in `columns.altitude`; if not, in "
+            "`columns.height`.",
+            "columns",
+            {"altitude": heading},
         )
 
 
-def is_no_height(finder: ColumnFinder, column: str) -> bool:
-    """`alti` or `alt` may be an altimeter's setting, in inHg or hPa, and `height` that of the sensor on its mast."""
-    name, units = split_heading(column)[0], (finder.units(column) or "").lower()
-    if (
-        finder.given.height
-        or name not in ("alti", "alt", "height")
-        or finder.table.standard_names.get(column)
-    ):
+def _climbs(finder: ColumnFinder, heading: str) -> bool:
+    """Whether a column of heights may be an aircraft's or a balloon's."""
+    if re.search("(?i)aircraft|flight|sonde", " ".join(finder.headings)):
+        return True
+    scale, _ = line_to(finder.units(heading) or "m", "m") or (1, 0)
+    with np.errstate(over="ignore"):
+        metres = _roughly(finder, heading) * scale
+    metres[(metres <= -500) | (metres == 9999) | (metres == 9999.9) | (metres > 99_000)] = np.nan
+    known = _known(metres)
+    if not len(known):
         return False
-    values = _roughly(finder, column).dropna()
+    if known.max() > 5_500 and (np.median(known) > 5_500 or np.quantile(known, 0.8) > 6_500):
+        return True
+    if not finder.column("station"):
+        return False
+    if _fraction_varying(finder, metres, by=500) > 0:
+        return True
+    latitude = finder.column("latitude")
+    if latitude is None or np.median(known) <= 1_000:
+        return False
+    return _fraction_varying(finder, _roughly(finder, latitude), by=0.1) > 0.5
+
+
+def is_no_height(finder: ColumnFinder, heading: str) -> bool:
+    """`alti` or `alt` may be an altimeter's setting, in inHg or hPa, and `height` that of the sensor on its mast."""
+    name = split_heading(heading).name
+    units = (finder.units(heading) or "").lower()
+    if finder.named.height or finder.table.standard_names.get(heading):
+        return False
+    if re.search(r"above (the )?(ground|surface)|\ba\.?g\.?l\b", units):
+        return True
+    if name not in ("alti", "alt", "height"):
+        return False
+    values = _roughly(finder, heading)
+    known = _known(values)
     if name == "height":
-        return bool(values.isin([1.25, 1.5, 2, 10]).all())
+        return bool(np.isin(known, _SENSOR_HEIGHTS).all())
     if units:
         return units in ("inhg", "in", "hpa", "mb", "mbar", "pa")
-    inches = values.between(26, 33).all() and (values % 1 > 0).any()
-    varies = (_spread(finder, values.reindex(finder.table.cells.index)) > 0).mean() > 0.5
-    return bool(inches or (values.between(900, 1_090).all() and varies))
+    if ((known >= 26) & (known <= 33)).all():
+        return bool((known % 1).any())
+    return bool(((known >= 900) & (known <= 1_090)).all()) and _fraction_varying(finder, values, by=0) > 0.5
 
 
-def set_levels(rows: pd.DataFrame) -> None:
+def set_levels(rows: Rows) -> None:
     """Turn the columns that `level_columns` gave, if any, into `pressure`, `height` and `aloft`."""
-    pressure, by_altimeter, altitude = (
-        rows.pop(role) if role in rows else pd.Series(np.nan, rows.index)
-        for role in ("pressure", "pressure_altitude", "altitude")
-    )
-    rows["pressure"] = pressure.where(pressure.notna(), standard_pressure(by_altimeter.to_numpy(float)))
-    rows["aloft"] = rows["pressure"].notna() | altitude.notna()
-    rows["height"] = altitude.where(rows["aloft"], rows["height"])
+    unknown = np.full(len(rows["height"]), np.nan)
+    pressure = rows.pop("pressure", unknown)
+    altitude = rows.pop("altitude", unknown)
+    if "pressure_altitude" in rows:
+        pressure = np.where(np.isnan(pressure), standard_pressure(rows.pop("pressure_altitude")), pressure)
+    rows["pressure"] = pressure
+    rows["aloft"] = ~np.isnan(pressure) | ~np.isnan(altitude)
+    rows["height"] = np.where(rows["aloft"], altitude, rows["height"])
 
 
 def standard_pressure(metres: np.ndarray) -> np.ndarray:
     """The pressure in hPa that a pressure altitude stands for, by the ICAO standard atmosphere, up to 20 km."""
-    exponent = GRAVITY / (287.05287 * 0.0065)
-    below = 1013.25 * (1 - 0.0065 * metres.clip(max=11_000) / 288.15) ** exponent
-    return below * np.exp(-GRAVITY * (metres - 11_000).clip(min=0) / (287.05287 * 216.65))
+    in_troposphere = metres.clip(max=11_000)
+    in_stratosphere = (metres - 11_000).clip(min=0)
+    exponent = GRAVITY / (_GAS_CONSTANT * 0.0065)
+    below = 1013.25 * (1 - 0.0065 * in_troposphere / 288.15) ** exponent
+    return below * np.exp(-GRAVITY * in_stratosphere / (_GAS_CONSTANT * 216.65))

@@ -1,26 +1,20 @@
 """Any kind of station file, an archive of them, a DataFrame or a Dataset → tables of cells."""
 
-import lzma
+import contextlib
 import re
 import shutil
-import tarfile
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePath
-from typing import IO, Any, TypeAlias
+from pathlib import Path
+from typing import IO, Any, NamedTuple, TypeAlias
 
-import fsspec.compression
-import fsspec.utils
 import pandas as pd
 import pyarrow
-import pyarrow.parquet
 import xarray as xr
 
 from isopleth.config.observations import StationSource
 from isopleth.errors import IsoplethError
+from isopleth.ingest.formats import DAMAGE, NOT_READ, decompressed, members_of, stream_format
 from isopleth.ingest.netcdf_files import open_netcdf
 from isopleth.ingest.stations.bufr import read_bufr
 from isopleth.ingest.stations.delimited import read_text
@@ -33,97 +27,87 @@ __all__ = ["Tabular", "holds_stations", "is_table", "tables"]
 
 Tabular: TypeAlias = Path | str | pd.DataFrame | xr.Dataset | RawTable
 
-_SUFFIXES = {
-    "text": ".csv .tsv .tab .psv .txt .dat",
-    "parquet": ".parquet .pq",
-    "netcdf": ".nc .nc4 .cdf",
-    "bufr": ".bufr .bufr4 .bfr .buf",
-    "workbook": ".xlsx .xls .ods",
-    "grid": ".grib .grib2 .grb .grb2 .h5 .hdf5 .tif .tiff .zarr",
-}
-_KINDS = {suffix: kind for kind, suffixes in _SUFFIXES.items() for suffix in suffixes.split()}
+_PACKING = r"(\.(gz|bz2|xz|zip))?$"
+_NAMED_AS_TABLE = re.compile(rf"\.([ctp]sv|tab|txt|dat|parquet|pq|bufr4?|bfr|buf|xlsx?|ods){_PACKING}", re.I)
+_NAMED_AS_FIELDS = re.compile(rf"\.(nc4?|cdf|gri?b2?|h5|hdf5|tiff?){_PACKING}", re.IGNORECASE)
 _BESIDE_DATA = re.compile(r"(^|/)(\.[^./]|__MACOSX|read.?me|licen[sc]e)|(note|terms)[^/]*\.txt$", re.I)
-_DAMAGE = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+_OF_A_WORKBOOK = {"xl/workbook.xml", "content.xml"}
+_GRIDS = {"grib": "GRIB", "geotiff": "GeoTIFF", "hdf4": "HDF4"}
 
 
-def _packing(name: str) -> str | None:
-    return fsspec.utils.infer_compression(name) if not name.lower().endswith(".zip") else None
+class Member(NamedTuple):
+    """A file, or one in an archive, unpacked."""
+
+    origin: str
+    format: str
+    stream: IO[bytes]
+    path: Path | None  # if it lies on disk as it is
+    settings: dict[str, Any]  # its producer's
 
 
-def _kind(name: str, head: bytes = b"") -> str | None:
-    if re.search(rb"(?s)^[^\0]{0,200}BUFR[\0-\7]..[\2-\4]", head):  # perhaps after a bulletin's heading
-        return "bufr"
-    return _KINDS.get(PurePath(PurePath(name).stem if _packing(name) else name).suffix.lower())
-
-
-def _members(path: Path) -> Iterator[tuple[str, IO[bytes], dict[str, Any]]]:
-    """The name and unpacked bytes of a file, or of each table in an archive, with its producer's settings."""
-    with ExitStack() as held:
-        openers: dict[str, Callable[[], Any]]
-        if path.suffix.lower() == ".zip":
-            zipped = held.enter_context(zipfile.ZipFile(path))
-            openers = {n: lambda n=n: zipped.open(n) for n in zipped.namelist() if not n.endswith("/")}  # type: ignore[misc]
-        elif re.search(r"\.(tgz|tar(\.\w+)?)$", path.name, re.I):
-            tarred = held.enter_context(tarfile.open(path))
-            openers = {m.name: lambda m=m: tarred.extractfile(m) for m in tarred if m.isfile()}  # type: ignore[misc]
-        else:
-            openers = {"": lambda: path.open("rb")}
+def _members(path: Path) -> Iterator[Member]:
+    """The file itself, or each file in it that may be a table."""
+    with members_of(path) as openers:
+        if _OF_A_WORKBOOK & openers.keys():
+            raise _is_a_workbook(str(path))
         names = [name for name in openers if not _BESIDE_DATA.search(name)]
         producer = producer_of_archive(names)
         if producer.archive:
             names = [name for name in names if re.search("|".join(producer.archive), name)]
-        names = [name for name in names if _kind(name)] or names
-        for name in names:
-            with openers[name]() as stream:
-                packing = _packing(name or path.name)
-                unpacked = fsspec.compression.compr[packing](stream, mode="rb") if packing else stream
-                yield name, unpacked, producer.in_archive
+        named_as_data = [
+            name for name in names if _NAMED_AS_TABLE.search(name) or _NAMED_AS_FIELDS.search(name)
+        ]
+        for name in named_as_data or names:
+            with openers[name]() as packed, decompressed(packed) as stream:
+                origin = f"{path}/{name}" if name else str(path)
+                on_disk = path if not name and stream is packed else None
+                yield Member(origin, stream_format(stream), stream, on_disk, producer.in_archive)
 
 
-@contextmanager
-def _on_disk(path: Path, name: str, stream: IO[bytes]) -> Iterator[Path]:
-    if not name and not _packing(path.name):
-        yield path
+def _is_a_workbook(origin: str) -> IsoplethError:
+    return IsoplethError(f"{origin} {NOT_READ['workbook']}")
+
+
+@contextlib.contextmanager
+def _on_disk(member: Member) -> Iterator[Path]:
+    if member.path:
+        yield member.path
         return
     with tempfile.NamedTemporaryFile() as copy:
-        shutil.copyfileobj(stream, copy)
+        shutil.copyfileobj(member.stream, copy)
         copy.flush()
         yield Path(copy.name)
 
 
-def _head(stream: IO[bytes]) -> bytes:
-    head = stream.read(256)
-    stream.seek(0)
-    return head
-
-
 def is_table(path: Path | str) -> bool:
-    """Whether a file holds station reports rather than grids: by its suffix, or for NetCDF by its layout."""
-    path, found = Path(path), False
+    """Whether a file holds station reports rather than grids. Plain text needs a table's suffix, too."""
+    path = Path(path)
+    has_table = False
     try:
-        for name, stream, _ in _members(path):
-            head = _head(stream)
-            kind = _kind(name or path.name, head)
-            if kind == "netcdf":
-                with _on_disk(path, name, stream) as file, open_netcdf(file) as dataset:
+        for member in _members(path):
+            if member.format == "netcdf":
+                with _on_disk(member) as file, open_netcdf(file) as dataset:
                     return holds_stations(dataset)
-            if kind == "grid":
+            if member.format in _GRIDS or _NAMED_AS_FIELDS.search(member.origin):
                 return False
-            found |= bool(kind) or bool((name or _packing(path.name)) and head and b"\0" not in head)
-    except (*_DAMAGE, ValueError, IsoplethError):  # whichever reader its name suggests says what is wrong
-        return _kind(path.name.lower().removesuffix(".zip")) not in (None, "netcdf", "grid")
-    return found
+            has_table |= member.format in ("parquet", "bufr", "workbook")
+            has_table |= member.format == "text" and member.path is None
+            has_table |= _NAMED_AS_TABLE.search(member.origin) is not None
+    except (*DAMAGE, ValueError, IsoplethError):  # whichever reader its name suggests says what is wrong
+        return _NAMED_AS_TABLE.search(path.name) is not None
+    return has_table
+
+
+def _wanted_names(source: StationSource) -> Callable[[str], bool]:
+    """Says whether a heading is known by name, or is one that the settings name."""
+    names = [*source.variables, *source.variables.values(), *source.columns.time]
+    names += [*vars(source.columns).values(), *vars(source.position_columns).values()]
+    named = {split_heading(name).name for name in names if isinstance(name, str)}
+    return lambda heading: is_known(heading) or split_heading(heading).name in named
 
 
 def tables(given: Tabular, source: StationSource) -> Iterator[RawTable]:
-    """The rows of one file, some at a time."""
-    names = [*source.variables, *source.variables.values(), *source.columns.time]
-    names += [name for columns in (source.columns, source.position_columns) for _, name in columns]
-    configured = {split_heading(name)[0] for name in names if isinstance(name, str)}
-
-    def is_wanted(name: str) -> bool:
-        return is_known(name) or split_heading(name)[0] in configured
-
+    """The rows of one file or object, some at a time."""
     if isinstance(given, RawTable):
         yield given
     elif isinstance(given, pd.DataFrame):
@@ -132,45 +116,59 @@ def tables(given: Tabular, source: StationSource) -> Iterator[RawTable]:
         for start in range(0, max(len(given), 1), step):
             yield from_frame(given.iloc[start : start + step], "The DataFrame", start + 1)
     elif isinstance(given, xr.Dataset):
-        yield from read_dataset(given, "The Dataset", is_wanted, source.columns.height)
-    elif not (path := Path(given)).is_file():
-        remote = "A table's address is remote. Download the table first."  # the address may hold a token
-        raise IsoplethError(remote if ":/" in str(given) else f"{path} does not exist, or is not a file.")
+        yield from read_dataset(given, "The Dataset", _wanted_names(source), source)
+    elif Path(given).is_file():
+        yield from _tables_in_file(Path(given), source)
+    elif ":/" in str(given):  # an address may hold a token, so it is not quoted
+        raise IsoplethError("A table's address is remote. Download the table first.")
     else:
-        origin = str(path)
-        try:
-            for name, stream, settings in _members(path):
-                origin = f"{path}/{name}" if name else str(path)
-                kind = _kind(name or path.name, _head(stream))
-                if kind == "workbook":
-                    raise IsoplethError(
-                        f"{origin} is a spreadsheet's workbook. Save the sheet as CSV in UTF-8."
-                    )
-                if kind in ("parquet", "netcdf", "bufr"):
-                    with _on_disk(path, name, stream) as file:
-                        yield from _binary(kind, file, origin, is_wanted, source)
-                else:
-                    yield from read_text(stream, origin, source.over(settings), is_wanted)
-        except (*_DAMAGE, ValueError, pyarrow.ArrowException) as error:
-            raise IsoplethError(
-                f"{origin} cannot be read ({error}). If it was cut short, fetch it again."
-            ) from None
+        raise IsoplethError(f"{given} does not exist, or is not a file.")
 
 
-def _binary(
-    kind: str, path: Path, origin: str, is_wanted: Callable[[str], bool], source: StationSource
-) -> Iterator[RawTable]:
-    if kind == "bufr":
-        yield from read_bufr(path, origin)
-    elif kind == "netcdf":
-        with open_netcdf(path) as dataset:
-            yield from read_dataset(dataset, origin, is_wanted, source.columns.height)
+def _tables_in_file(path: Path, source: StationSource) -> Iterator[RawTable]:
+    origin = str(path)
+    try:
+        for member in _members(path):
+            origin = member.origin
+            yield from _tables_in_member(member, source.over(member.settings))
+    except PermissionError as error:
+        raise IsoplethError(f"{origin} cannot be read: {error.strerror}.") from None
+    except (*DAMAGE, ValueError, pyarrow.ArrowException) as error:
+        raise IsoplethError(
+            f"{origin} cannot be read ({error}). If it was cut short, fetch it again."
+        ) from None
+
+
+def _tables_in_member(member: Member, source: StationSource) -> Iterator[RawTable]:
+    origin = member.origin
+    if member.format == "bufr":
+        with _on_disk(member) as path:
+            yield from read_bufr(path, origin)
+    elif member.format == "netcdf":
+        with _on_disk(member) as path, open_netcdf(path) as dataset:
+            yield from read_dataset(dataset, origin, _wanted_names(source), source)
+    elif member.format == "parquet":
+        with _on_disk(member) as path:
+            yield from _read_parquet(path, origin)
+    elif member.format == "page":
+        raise IsoplethError(f"{origin} cannot be read: it {NOT_READ['page']}")
+    elif member.format in ("workbook", "packed", "empty"):
+        raise IsoplethError(f"{origin} {NOT_READ[member.format]}")
+    elif member.format == "archive":
+        raise IsoplethError(f"{origin} is an archive within an archive. Unpack the outer one.")
+    elif member.format in _GRIDS:
+        raise IsoplethError(f"{origin} is {_GRIDS[member.format]}, which holds grids and no station reports.")
     else:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            check_size(origin, file.metadata.num_rows, file.metadata.num_columns)
-            row = 1
-            for batch in file.iter_batches(
-                CELLS_AT_ONCE // max(file.metadata.num_columns, 1), use_threads=False
-            ):
-                yield from_frame(batch.to_pandas(), origin, row)
-                row += batch.num_rows
+        yield from read_text(member.stream, origin, source, _wanted_names(source))
+
+
+def _read_parquet(path: Path, origin: str) -> Iterator[RawTable]:
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetFile(path) as file:
+        column_count = file.metadata.num_columns
+        check_size(origin, file.metadata.num_rows, column_count)
+        first_row = 1
+        for batch in file.iter_batches(CELLS_AT_ONCE // max(column_count, 1), use_threads=False):
+            yield from_frame(batch.to_pandas(), origin, first_row)
+            first_row += batch.num_rows

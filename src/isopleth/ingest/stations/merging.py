@@ -1,6 +1,7 @@
 """All the tables of a source → reports in order of time, by period, with an account of all that was left out."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,20 +9,51 @@ import numpy as np
 import pandas as pd
 
 from isopleth.config.observations import StationSource
-from isopleth.data.reports import Reports
-from isopleth.data.variables import VARIABLES, Channel
-from isopleth.errors import IsoplethError, suggest
-from isopleth.ingest.stations.columns import listed
-from isopleth.ingest.stations.derived import ONLY_INGREDIENTS, derivable, derive
-from isopleth.ingest.stations.duplicates import without_duplicates
+from isopleth.data.reports import Reports, station_key
+from isopleth.errors import IsoplethError
+from isopleth.ingest.stations.account import Account
+from isopleth.ingest.stations.by_station import with_named_variable
+from isopleth.ingest.stations.cells import words
+from isopleth.ingest.stations.channels import channel_of, hint_for, refuse_lacking, refuse_unused_settings
+from isopleth.ingest.stations.columns import ColumnFinder, listed
+from isopleth.ingest.stations.derived import DIRECTIONS, ONLY_INGREDIENTS, derivable, derive
+from isopleth.ingest.stations.duplicates import Deduplicator
 from isopleth.ingest.stations.files import Tabular, tables
-from isopleth.ingest.stations.intervals import Interval, StepCheck
+from isopleth.ingest.stations.identifiers import NO_STATION
+from isopleth.ingest.stations.intervals import Interval
 from isopleth.ingest.stations.positions import POSITION, PositionList, fill_positions
 from isopleth.ingest.stations.rows import RowReader, lists_positions
 from isopleth.ingest.stations.sorting import Sorter
-from isopleth.ingest.stations.spellings import ALOFT, ALOFT_OF
-from isopleth.ingest.stations.table import check_size
-from isopleth.ingest.stations.units import is_rate
+from isopleth.ingest.stations.step_check import StepCheck
+from isopleth.ingest.stations.table import RawTable, check_size
+
+
+class Ranges:
+    """For each channel, over all blocks so far: the least and greatest value, and how many there are."""
+
+    def __init__(self, channel_count: int) -> None:
+        self.report_count = 0
+        self.least = np.full(channel_count, np.inf)
+        self.most = np.full(channel_count, -np.inf)
+        self.known = np.zeros(channel_count, int)
+        self.rejected = np.zeros(channel_count, int)
+
+    def add(self, reports: Reports) -> None:
+        self.report_count += len(reports)
+        self.least = np.fmin(self.least, np.fmin.reduce(reports.values, initial=np.inf))
+        self.most = np.fmax(self.most, np.fmax.reduce(reports.values, initial=-np.inf))
+        self.known += (~np.isnan(reports.values)).sum(0)
+        self.rejected += (~np.isnan(reports.rejected)).sum(0)
+
+    def notes(self, names: list[str]) -> dict[str, dict[str, Any]]:
+        notes: dict[str, dict[str, Any]] = {"impossible_values": {}, "missing": {}, "ranges": {}}
+        for place, name in enumerate(names):
+            notes["missing"][name] = self.report_count - int(self.known[place])
+            if self.rejected[place]:
+                notes["impossible_values"][name] = int(self.rejected[place])
+            if self.known[place]:
+                notes["ranges"][name] = [float(self.least[place]), float(self.most[place])]
+        return notes
 
 
 class MergedTables:
@@ -39,216 +71,239 @@ class MergedTables:
         scratch: Path,
         partial: bool = False,
         directions: bool = False,
+        keep_discarded: bool = False,
     ) -> None:
         paths = [given for given in positions if isinstance(given, Path | str)]
-        files = [given for given in files if not isinstance(given, Path | str) or given not in paths]
-        if not files:
+        self._files = [given for given in files if not isinstance(given, Path | str) or given not in paths]
+        if not self._files:
             raise IsoplethError("No table of station reports was given. Set `files`.")
-        self.source, self.partial, self.sorter = source, partial, Sorter(scratch)
-        self.directions = directions
-        self.reader = reader = RowReader(
-            source, lambda: (table for given in files for table in tables(given, source))
-        )
+        self._lists = positions
+        self.source = source
+        self.partial = partial
+        self.account = Account(keep_discarded)
+        self.reader = RowReader(source, self._all_tables, self.account)
         self.files: list[Tabular] = []  # those that hold reports
-        self.places: dict[str, int] = {}  # how messages refer to the rows of each file
         self.present: set[str] = set()  # the variables that have a value
-        self.count = 0
-        self.listed_headings: list[str] = []
-        self.positions = PositionList(reader.stations, reader.converter)
+        self.count = 0  # of rows
+        self.notes: dict[str, Any] = {}
+        self._sorter = Sorter(scratch)
+        self._listing = PositionList(self.reader.stations, self.reader.converter)
+        self._origins: dict[str, int] = {}  # how messages refer to the rows of each file, numbered
+
         for given in positions:
             for table in tables(given, source):
-                self.positions.add(table, source)
-        for given in files:
-            self._read(given, alone=len(files) == 1)
-        first = (self.files or files)[0]
+                self._listing.add(table, source)
+        for given in self._files:
+            self._read(given)
+        first = (self.files or self._files)[0]
         self.origin = str(first) if isinstance(first, Path | str) else "The table"
-        self.origin += " (with the other tables)" if len(self.files) > 1 else ""
-        self.intervals = {name: interval for name, (interval, _) in reader.intervals.found.items()}
-        reader.converter.check()
-        self.recipes = list(derivable(self.intervals, source.variables))
-        self.channels = tuple(map(self._channel, self._names()))
-        if reader.unplaced and not self.positions.parts:
-            raise IsoplethError(reader.unplaced)
-        self.listed = self.positions.table() if self.positions.parts else None
-        self.lasting = reader.stations.resolved(set() if self.listed is None else set(self.listed["station"]))
-        self.identifiers = np.array(reader.stations.names, object)
-        self.rank = np.argsort(np.argsort(self.identifiers))
-        self.notes: dict[str, Any] = {}
+        if len(self.files) > 1:
+            self.origin += " (with the other tables)"
 
-    def _read(self, given: Tabular, alone: bool) -> None:
-        origin, is_list, has_reports = None, False, False
-        for table in tables(given, self.source):
-            if table.origin != origin:
-                origin = table.origin
-                is_list = lists_positions(table, self.source, alone and origin == str(given))
-            if is_list:
-                self.positions.add(table, self.source)
-                self.listed_headings = list(table.cells)
-                continue
-            has_reports = True
-            place = self.places.setdefault(f"{table.origin}, {table.row_word}", len(self.places))
-            for rows in self.reader.rows(table):
-                self.present |= {
-                    name for name in self.reader.intervals.found if name in rows and rows[name].count()
-                }
-                self.sorter.add(rows.assign(**{"from table": np.int32(place), "from row": rows.index}))
-                self.count += len(rows)
-            check_size(f"The source that includes {table.origin}", self.count)
-        self.files += [given] * has_reports
+        stations = self.reader.stations
+        self._lasting = stations.resolved(self._listing.listed())
+        self._positions = self._listing.positions(stations.reporting)
+        self.identifiers = np.array(stations.names, object)
+        self.reader.converter.check()
+        self._read_names = list(self.reader.interval_finder.intervals)
+        self.intervals = dict(self.reader.interval_finder.intervals)
+        self.recipes = derivable(self.intervals, source.variables)
+        self._add_derived_variables()
+        self.channels = tuple(
+            channel_of(name, self.intervals.get(name, Interval(None)), self.reader)
+            for name in self._names(ONLY_INGREDIENTS - DIRECTIONS if directions else ONLY_INGREDIENTS)
+        )
+        if self.reader.unplaced and not self._listing.lists:
+            raise IsoplethError(self.reader.unplaced)
 
-    def _names(self) -> list[str]:
-        source, reader = self.source, self.reader
-        offered = listed(name for name in reader.offered or self.listed_headings if name)
-        for name, parts, _ in self.recipes:
-            self.intervals.setdefault(name, self.intervals[parts[0]]._replace(by_step=False))
-            self.present |= {name} if self.present.issuperset(set(parts) - {"pressure"}) else set()
-        if self.files and not self.count and not self.partial and (self.intervals or not reader.offered):
-            raise IsoplethError(self._nothing_usable())
-        for name, column in source.variables.items():
-            if name not in self.intervals and not self.partial:
-                raise IsoplethError(
-                    f"{self.origin} has no variable '{column or name}'; it has {offered}. {self._hint(name)}"
-                )
-            if name not in self.present and not self.partial:
-                raise IsoplethError(f"{self.origin} has no value of {name}. Check `variables` and `missing`.")
-        unwanted = set(ONLY_INGREDIENTS)
-        if self.directions:
-            unwanted -= {"wdir10", "wdir", "ws"}
-        found = sorted(self.intervals.keys() - unwanted)
-        names = list(source.variables) or [name for name in found if name in self.present or self.partial]
+    def _tables(self, given: Tabular) -> Iterator[RawTable]:
+        return with_named_variable(tables(given, self.source), self.source, lambda: self._listed_keys)
+
+    def _all_tables(self) -> Iterator[RawTable]:
+        for given in self._files:
+            yield from self._tables(given)
+
+    @cached_property
+    def _listed_keys(self) -> set[str]:
+        """The stations of all lists, even those that come later among the files. It costs a pass over them all."""
+        keys: set[str] = set()
+        for given in (*self._lists, *self._files):
+            for table in tables(given, self.source):
+                if not lists_positions(table, self.source):
+                    continue
+                heading = ColumnFinder(table, self.source.position_columns).column("station")
+                if heading:
+                    keys.update(map(station_key, words(table, heading, always_missing={""}).texts))
+        return keys
+
+    def _read(self, given: Tabular) -> None:
+        is_list: dict[str, bool] = {}  # by file, as its first rows say
+        for table in self._tables(given):
+            if table.origin not in is_list:
+                alone = len(self._files) == 1 and isinstance(given, Path | str) and table.origin == str(given)
+                is_list[table.origin] = lists_positions(table, self.source, alone)
+            if is_list[table.origin]:
+                self._listing.add(table, self.source)
+            else:
+                self._add_reports(table)
+        if not all(is_list.values()):
+            self.files.append(given)
+
+    def _add_reports(self, table: RawTable) -> None:
+        table_number = self._origins.setdefault(f"{table.origin}, {table.row_word}", len(self._origins))
+        for rows in self.reader.rows(table):
+            row_count = len(rows["time"])
+            for name in self.reader.interval_finder.intervals.keys() - self.present:
+                if name in rows and not np.isnan(rows[name]).all():
+                    self.present.add(name)
+            self._sorter.add(rows | {"from table": np.full(row_count, table_number, np.int32)})
+            self.count += row_count
+        check_size(f"The source that includes {table.origin}", self.count)
+
+    def _add_derived_variables(self) -> None:
+        for recipe in self.recipes:
+            interval = self.intervals[recipe.ingredients[0]]
+            self.intervals.setdefault(recipe.name, interval._replace(by_step=False))
+            if self.present.issuperset(recipe.ingredients):
+                self.present.add(recipe.name)
+
+    def _names(self, unwanted: set[str]) -> list[str]:
+        """The variables of the store: those that were asked for, or else all that were read but the `unwanted`."""
+        reader = self.reader
+        labels = list(filter(None, reader.labels))
+        if not labels and self._listing.lists:
+            labels = self._listing.lists[-1].finder.headings
+        if not self.partial:
+            if self.files and not self.count and (self.intervals or not reader.labels):
+                raise self._nothing_usable()
+            refuse_lacking(reader, set(self.intervals), self.present, self.origin, labels)
+        read = sorted(self.intervals.keys() - unwanted)
+        names = list(self.source.variables) or [name for name in read if name in self.present or self.partial]
         if not names and (self.count or not self.partial):
-            what = "value of any variable" if found else "variable whose name is known"
-            raise IsoplethError(f"{self.origin} has no {what} among {offered}. {self._hint('t2m')}")
-        for setting in ("units", "errors", "cell_methods") if not self.partial else ():
-            known = {*names, *(reader.converter.units if setting != "errors" else ())}
-            for name in getattr(source, setting).keys() - known:
-                raise IsoplethError(
-                    f"`{setting}` names '{name}', which is not read from {self.origin}. {suggest(name, known)}"
-                )
+            what = "value of any variable" if read else "variable whose name is known"
+            raise IsoplethError(
+                f"{self.origin} has no {what} among {listed(labels)}. {hint_for('t2m', reader)}"
+            )
+        if not self.partial:
+            refuse_unused_settings(reader, names, self.origin)
         return names
 
-    def _hint(self, name: str) -> str:
-        unread = "".join(
-            f"'{column}' is not read: {why}. "
-            for column, why in list(self.reader.account.columns.items())[:3]
-        )
-        if self.reader.aloft and name in ALOFT_OF:
-            return "Its reports were made aloft, so its variables are among t, z, u, v, r and q."
-        if name in ALOFT and not self.reader.aloft:
-            return f"{name} is measured aloft: name the column of levels in `columns.pressure` or `columns.altitude`."
-        return f"{unread}Name the column in `variables`, as {{{name}: NAME_IN_TABLE}}."
-
-    def _channel(self, name: str) -> Channel:
-        interval = self.intervals.get(name, Interval(None))
-        variable = next(
-            (c.meaning.variable for c in self.reader.converter.columns.values() if c.name == name), name
-        )
-        known = VARIABLES.get(variable)
-        units = self.reader.converter.units.get(name) or (known.units if known else "1")
-        return Channel(name, None, units, interval.method, interval.period, known and known.standard_name)
-
-    def _nothing_usable(self) -> str:
-        dropped = +self.reader.account.rows
-        why = (
-            f"Rows left out: {', '.join(f'{n:,} ({why})' for why, n in dropped.items())}."
-            if dropped
-            else "It has no rows."
-        )
-        if dropped["no position"]:
-            some = listed(
-                self.reader.stations.names[k] for k in sorted(self.reader.account.stations["no position"])[:3]
-            )
+    def _nothing_usable(self) -> IsoplethError:
+        dropped = +self.account.rows
+        why = "It has no rows."
+        if dropped:
+            why = f"Rows left out: {', '.join(f'{count:,} ({reason})' for reason, count in dropped.items())}."
+        if "no position" in self.account.stations:
+            some = listed(self.identifiers[sorted(self.account.stations["no position"])[:3]])
             why += f" Is {some} among the identifiers in `positions`? If that is no station, set `columns.station`."
-        return f"{self.origin} holds no usable report. {why}"
+        return IsoplethError(f"{self.origin} holds no usable report. {why}")
 
-    def blocks(self) -> Iterator[Reports]:
-        """One period after another, and at least one. The last one's notes cover them all."""
-        reader = self.reader
-        columns = reader.converter.columns.values()
-        rates = {column.name for column in columns if is_rate(column.meaning.variable, column.units)}
-        checks = [
-            StepCheck(name, interval, self.origin, interval.method == "sum" and name not in rates)
+    def _step_checks(self) -> list[StepCheck]:
+        rates = {column.name for column in self.reader.converter.columns.values() if column.is_rate}
+        return [
+            StepCheck(name, interval, self.origin, may_run_on=interval.method == "sum" and name not in rates)
             for name, interval in self.intervals.items()
             if interval.by_step
         ]
-        wanted = [*POSITION, "pressure", *reader.intervals.found]
-        ranges, count = [], 0
-        for rows in self.sorter.periods():
-            rows = rows.reindex(columns=list(dict.fromkeys([*rows, *wanted])))
-            rows["station"] = self.lasting[rows["station"]]
-            if self.listed is not None:
-                fill_positions(rows, self.listed)
-            rows = self.reader.account.kept(
-                rows, "no position", rows["latitude"].isna() | rows["longitude"].isna()
-            )
-            rows = without_duplicates(
-                rows, self.rank, reader.intervals.found, reader.duplicates, reader.account, self._disagreement
-            )
+
+    def blocks(self) -> Iterator[Reports]:
+        """One period after another, and at least one. The last one's notes cover them all."""
+        without_repeats = Deduplicator(
+            self._read_names,
+            self.reader.duplicates,
+            self.identifiers,
+            list(self.reader.stations.anonymous),
+            list(self._origins),
+            self.account,
+        )
+        checks = self._step_checks()
+        ranges = Ranges(len(self.channels))
+        for rows in self._sorter.periods():
+            rows = without_repeats(self._placed(rows))
             derive(rows, self.recipes)
             for check in checks:
                 check.add(rows)
             reports = self._reports(rows)
-            count += len(reports)
-            values = pd.DataFrame(reports.values)
-            ranges.append([values.min(), values.max(), values.count(), (~np.isnan(reports.rejected)).sum(0)])
+            ranges.add(reports)
             yield reports
         for check in checks:
             check.finish()
-        if not count and not self.partial:
-            raise IsoplethError(self._nothing_usable())
-        self._note(np.array(ranges or np.zeros((1, 4, len(self.channels))), float), count)
-        yield self._reports(pd.DataFrame(columns=["time", "station", "aloft", *wanted], dtype=np.int64))
+        if not ranges.report_count and not self.partial:
+            raise self._nothing_usable()
+        self.notes |= self.account.notes(self.identifiers)
+        self.notes |= ranges.notes([channel.name for channel in self.channels])
+        self.notes |= self._notes_on_reading()
+        yield self._reports(
+            pd.DataFrame(columns=["time", "station", "aloft", "pressure", *POSITION], dtype=np.int64)
+        )
 
-    def _disagreement(self, name: str, pair: pd.DataFrame) -> str:
-        places, first = list(self.places), pair.iloc[0]
-        both = (
-            f"{row[name]:g} ({places[row['from table']]} {row['from row']})" for _, row in pair.iterrows()
-        )
-        return (
-            f"Station {self.identifiers[first['station']]} has two values of {name} at "
-            f"{pd.Timestamp(first['time'], unit='s')}: {' and '.join(both)}"
-        )
+    def _placed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows that have a position, of their own or from a list, with a column for every variable."""
+        rows = rows.assign(**{name: np.float32("nan") for name in self._read_names if name not in rows})
+        rows["station"] = self._lasting[rows["station"]]
+        fill_positions(rows, self._positions)
+        unplaced = rows["latitude"].isna() | rows["longitude"].isna()
+        if not unplaced.any():
+            return rows
+        self.account.count("no position", rows["station"][unplaced])
+        self.account.discard("no position", rows, unplaced)
+        return rows[~unplaced]
 
     def _reports(self, rows: pd.DataFrame) -> Reports:
         names = [channel.name for channel in self.channels]
-        values, errors, rejected = (
-            rows.reindex(columns=[name + suffix for name in names]).to_numpy(np.float32, copy=True)
-            for suffix in ("", " error", " rejected")
-        )
-        stated = np.array([self.source.errors.get(name, np.nan) for name in names], np.float32)
+
+        def by_channel(suffix: str) -> np.ndarray:
+            with np.errstate(over="ignore"):
+                return rows.reindex(columns=[name + suffix for name in names]).to_numpy(np.float32, copy=True)
+
+        values = by_channel("")
+        errors = by_channel(" error")
+        stated_errors = np.array([self.source.errors.get(name, np.nan) for name in names], np.float32)
         return Reports(
             rows["time"].to_numpy(np.int64),
             self.identifiers[rows["station"].to_numpy(np.int64)],
             **{role: rows[role].to_numpy(np.float64) for role in (*POSITION, "pressure")},
             values=values,
-            errors=np.where(np.isnan(errors), stated, errors),
+            errors=np.where(np.isnan(errors), stated_errors, errors),
             channels=self.channels,
             origin=self.source.origin,
             notes=self.notes,
             aloft=rows["aloft"].to_numpy(bool),
-            rejected=np.where(np.isnan(values), rejected, np.float32("nan")),
+            rejected=np.where(np.isnan(values), by_channel(" rejected"), np.float32("nan")),
         )
 
-    def _note(self, ranges: np.ndarray, count: int) -> None:
-        account, names = self.reader.account, [channel.name for channel in self.channels]
-        known, rejected = (ranges[:, k].sum(0).astype(int).tolist() for k in (2, 3))
-        ends = zip(np.fmin.reduce(ranges[:, 0]).tolist(), np.fmax.reduce(ranges[:, 1]).tolist(), strict=True)
-        settings = self.source.model_dump(mode="json", exclude_defaults=True, exclude={"files", "positions"})
+    def _notes_on_reading(self) -> dict[str, Any]:
         columns: dict[str, list[tuple[str, str]]] = {}  # the headings and units that each variable had
         for column in self.reader.converter.columns.values():
             columns.setdefault(column.name, []).append((column.meaning.label, column.units or ""))
         derived = {
-            name: [columns[part][0] for part in parts if part != "pressure"]
-            for name, parts, _ in self.recipes
-            if self.present.issuperset(set(parts) - {"pressure"})
+            recipe.name: [columns[name][0] for name in recipe.ingredients]
+            for recipe in self.recipes
+            if self.present.issuperset(recipe.ingredients)
         }
-        self.notes |= account.notes(self.identifiers) | {
-            "impossible_values": {name: n for name, n in zip(names, rejected, strict=True) if n},
-            "missing": {name: count - n for name, n in zip(names, known, strict=True)},
-            "ranges": {name: list(pair) for name, pair, n in zip(names, ends, known, strict=True) if n},
-            "stamps": {name: self.intervals[name].stamp for name in names if name in self.intervals},
+        names = [channel.name for channel in self.channels if channel.name in self.intervals]
+        settings = self.source.model_dump(mode="json", exclude_defaults=True, exclude={"files", "positions"})
+        return {
+            "stamps": {name: self.intervals[name].stamp for name in names},
             "producers": sorted({producer.name for producer in self.reader.layouts.values()} - {""}),
             "columns": columns,
             "derived": derived,
             "reading": {"settings": settings, "layouts": sorted(self.reader.layouts)},
         }
+
+    def discarded(self) -> pd.DataFrame | None:
+        """After `blocks`, each value that was left out: its time, station, variable, value and reason.
+
+        Exact repeats are not among them. The time is in seconds since 1970, or NaN.
+        """
+        if not self.account.discarded:
+            return None
+        rows = pd.concat(self.account.discarded, ignore_index=True)
+        rows = rows.assign(**{name: np.nan for name in self._read_names if name not in rows})
+        derive(rows, self.recipes)
+        names = [channel.name for channel in self.channels if channel.name in rows]
+        identifiers = np.r_[self.identifiers[self._lasting], [""]]  # the last is that of NO_STATION
+        rows["station"] = identifiers[rows["station"].fillna(NO_STATION).to_numpy(np.int64)]
+        values = rows.melt(["time", "station", "reason"], names).dropna(subset="value")
+        values = values[["time", "station", "variable", "value", "reason"]].drop_duplicates(ignore_index=True)
+        return None if values.empty else values

@@ -1,197 +1,229 @@
-"""The stations of a source: one number for each however its identifier is spelled, and their positions."""
+"""Where stations stand: the columns of a position, and lists of positions."""
 
-import re
-from collections import Counter
-from dataclasses import replace
-from pathlib import PurePath
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from isopleth.config.observations import StationSource
-from isopleth.data.reports import station_key
 from isopleth.errors import IsoplethError
-from isopleth.ingest.stations.cells import Wanted, distinct, numbers, words
 from isopleth.ingest.stations.columns import ColumnFinder
+from isopleth.ingest.stations.identifiers import NO_STATION, StationIndex
+from isopleth.ingest.stations.numbers import NumberColumn, NumberColumns, decimal_marks, read_numbers
 from isopleth.ingest.stations.producers import Meaning
 from isopleth.ingest.stations.spellings import plain, split_heading
-from isopleth.ingest.stations.table import RawTable
+from isopleth.ingest.stations.stated_units import HEMISPHERES, hemisphere_sign
+from isopleth.ingest.stations.table import RawTable, Rows
 from isopleth.ingest.stations.times import read_stamps
 from isopleth.ingest.stations.units import UnitConverter
 
-NO_STATION = -1
 POSITION = ["latitude", "longitude", "height"]
 
+_NO_HEIGHT = (-999, -999.9, -9999, -9999.9, -99999, 9999, 9999.9, 99999)  # marks that are no height on land
+_PARTS_OF_A_DEGREE = {"min": 60, "sec": 3600}
+_ROUNDED_TO_HUNDREDTHS = 0.0051  # degrees
+_TIME_BITS = 38  # hold any time in seconds, so that a station and a time make one key
 
-class StationIndex:
-    def __init__(self) -> None:
-        self.names: list[str] = []
-        self._numbers: dict[str, int] = {}
-        self._clues: dict[int, list[str]] = {}  # for a file that names no station, the texts that might
 
-    def numbers(self, column: pd.Series, listed: bool = False) -> pd.Series:
-        codes, texts = distinct(column, always_missing={"", "nan", "null", "n/a", "#n/a"})
-        return pd.Series(
-            np.array([self.number(text, listed) for text in texts.tolist()], np.int32)[codes], column.index
+def position_columns(finder: ColumnFinder, source: StationSource) -> dict[str, NumberColumn]:
+    """The columns of the position, by role. Minutes of arc in a column of their own are `latitude min`."""
+    columns = {}
+    for role in HEMISPHERES:
+        heading = finder.column(role)
+        if heading is None:
+            continue
+        units = finder.units(heading)
+        description = "" if role in source.units else finder.table.descriptions.get(heading, "")
+        sign = hemisphere_sign(role, source.units.get(role, units), description)
+        columns[role] = NumberColumn(
+            heading, Meaning(role, units, label=heading, columns=[heading], sign=sign)
         )
-
-    def number(self, text: str, listed: bool = False) -> int:
-        """Of the spellings of one identifier, that with the most leading zeros is kept, or else the reports'."""
-        if not text:
-            return NO_STATION
-        name = re.sub(r"^(\d+)\.0$", r"\1", text)
-        number = self._numbers.setdefault(station_key(name), len(self.names))
-        if number == len(self.names):
-            self.names.append(name)
-        elif len(name) >= len(self.names[number]) + listed:
-            self.names[number] = name
-        return number
-
-    def by_position(self, latitude: pd.Series, longitude: pd.Series) -> pd.Series:
-        """A station without an identifier is named after its position."""
-        names = words(latitude.round(5)) + "N " + words(longitude.round(5)) + "E"
-        return self.numbers(names.mask(latitude.isna() | longitude.isna(), ""))
-
-    def of_file(self, origin: str, title: str | None) -> int:
-        """A number that stands for a file's one station, until `resolved` can look for it among the listed ones."""
-        stem = PurePath(origin).name.partition(".")[0]
-        number = self._numbers.setdefault(f"\0{origin}", len(self.names))
-        if number == len(self.names):
-            self.names.append(title or stem)
-            self._clues[number] = [text for text in (title, stem) if text]
-        return number
-
-    def resolved(self, listed: set[int]) -> np.ndarray:
-        """The lasting number for each number. A file belongs to the one listed station that its name holds."""
-        lasting = np.arange(len(self.names), dtype=np.int32)
-        for number, clues in self._clues.items():
-            for clue in clues:
-                edges = [0, *(match.end() for match in re.finditer(r"\d+|[^\W\d_]+|.", clue))]
-                parts = [
-                    clue[a:b]
-                    for a in edges
-                    for b in edges
-                    if a < b and not re.fullmatch(r"(19|20)\d\d|\d\d?", clue[a:b])
-                ]
-                found = [part for part in (clue, *parts) if self._numbers.get(station_key(part)) in listed]
-                longest = [
-                    part for part in found if not any(part != other and part in other for other in found)
-                ]
-                if len(set(longest)) == 1:
-                    lasting[number] = self.number(longest[0])
-                    break
-        return lasting
-
-
-def position_columns(finder: ColumnFinder) -> Wanted:
-    """The columns of the position, by role, as `numbers` takes them."""
-    columns = {role: column for role in POSITION if (column := finder.column(role))}
-    for role in ("latitude", "longitude"):
-        if role in columns and (finder.units(columns[role]) or "").startswith(
-            "deg"
-        ):  # as in lat_deg, lat_min
-            for part in ("min", "sec"):
-                stem = split_heading(columns[role])[0] + part
-                columns |= {
-                    f"{role} {part}": heading
-                    for heading in finder.headings
-                    if plain(heading).startswith(stem)
-                }
-    return {
-        role: (column, Meaning(role, finder.units(column), label=column, columns=[column]))
-        for role, column in columns.items()
-    }
+        if units and units.startswith("deg"):  # as in lat_deg, lat_min
+            for part in _PARTS_OF_A_DEGREE:
+                for other in finder.headings:
+                    if plain(other).startswith(split_heading(heading).name + part):
+                        columns[f"{role} {part}"] = NumberColumn(other, Meaning(f"{role} {part}"))
+    heading = finder.column("height")
+    if heading:
+        meaning = Meaning(
+            "height", finder.units(heading), label=heading, columns=[heading], missing=_NO_HEIGHT
+        )
+        columns["height"] = NumberColumn(heading, meaning)
+    return columns
 
 
 def converted_positions(
-    table: RawTable, columns: Wanted, read: dict[str, pd.Series], converter: UnitConverter
-) -> pd.DataFrame:
-    """A column for each role. An impossible position, where that is no refusal, is unknown."""
-    found = pd.DataFrame(np.nan, table.cells.index, POSITION)
+    table: RawTable, columns: NumberColumns, numbers: Rows, converter: UnitConverter
+) -> Rows:
+    """A column for each role, in degrees, m and hPa. An impossible position, where that is no refusal, is unknown."""
+    rows = {role: np.full(table.row_count, np.nan) for role in POSITION}
     for role, (_, meaning) in columns.items():
-        if " " not in role:
-            rest = sum(
-                read[key].fillna(0) / size
-                for key, size in ((f"{role} min", 60), (f"{role} sec", 3600))
-                if key in read
-            )
-            values, impossible = converter.values(
-                table, role, meaning, read[role] + np.copysign(rest, read[role])
-            )
-            found[role] = values.mask(impossible)
-    return found
+        if " " in role:
+            continue
+        written = numbers[role]
+        for part, per_degree in _PARTS_OF_A_DEGREE.items():
+            if f"{role} {part}" in columns:
+                written = written + np.copysign(
+                    np.nan_to_num(numbers[f"{role} {part}"]) / per_degree, written
+                )
+        values, impossible = converter.values(table, role, meaning, written)
+        rows[role] = np.where(impossible, np.nan, values)
+    return rows
+
+
+def degrees_apart(first: Any, second: Any) -> Any:
+    """The difference between latitudes, or between longitudes however they are counted."""
+    return abs((first - second + 180) % 360 - 180)
+
+
+class Position(NamedTuple):
+    """One row of a list."""
+
+    station: int
+    since: float  # seconds since 1970; NaN if it always holds
+    latitude: float
+    longitude: float
+    height: float
+    where: str  # in its file
+
+    def agrees_with(self, other: "Position") -> bool:
+        """Whether two lists give one place, if perhaps rounded or without its height."""
+        return (
+            degrees_apart(self.latitude, other.latitude) < _ROUNDED_TO_HUNDREDTHS
+            and degrees_apart(self.longitude, other.longitude) < _ROUNDED_TO_HUNDREDTHS
+            and not abs(self.height - other.height) > 0.5
+        )
+
+
+class _List(NamedTuple):
+    finder: ColumnFinder
+    source: StationSource
+    stations: np.ndarray | None  # by row; None for a list without identifiers
 
 
 class PositionList:
-    """Positions by station number, from tables that list them. A station that moved has one from each date."""
+    """Tables that list positions. A station that moved has one from each date.
+
+    A row is read only if its station is wanted, so a fault in any other row does no harm.
+    """
 
     def __init__(self, stations: StationIndex, converter: UnitConverter) -> None:
-        self.stations, self.converter = stations, converter
-        self.parts: list[pd.DataFrame] = []
+        self.stations = stations
+        self.converter = converter
+        self.lists: list[_List] = []
 
     def add(
-        self,
-        table: RawTable,
-        source: StationSource,
-        station: int | None = None,
-        by_position: bool = False,
-        complete: bool = False,
+        self, table: RawTable, source: StationSource, named: bool = True, station: int | None = None
     ) -> None:
-        """`station` or `by_position` say what a list without identifiers is of. A `complete` one may have no gap."""
+        """A list that need not be `named` is of one `station`, or else names its rows after their positions."""
         finder = ColumnFinder(table, source.position_columns, "position_columns")
-        for role in ("latitude", "longitude"):
-            finder.required(role)
-        columns = position_columns(finder)
-        source = source.over({"missing": table.missing})
-        part = converted_positions(table, columns, numbers(table, columns, source, Counter()), self.converter)
-        if finder.column("station") or (station is None and not by_position):
-            part["station"] = self.stations.numbers(table.cells[finder.required("station")], listed=True)
-        else:
-            part["station"] = (
-                self.stations.by_position(part["latitude"], part["longitude"]) if station is None else station
+        finder.required("latitude")
+        finder.required("longitude")
+        stations = None
+        if named or finder.column("station"):
+            stations = self.stations.of_column(table, finder.required("station"), listed=True)
+        elif station is not None:
+            stations = np.full(table.row_count, station)
+        self.lists.append(_List(finder, source.over({"missing": table.missing}), stations))
+
+    def listed(self) -> set[int]:
+        """The stations that have a row."""
+        columns = [one.stations for one in self.lists if one.stations is not None]
+        return {station for column in columns for station in column.tolist()} - {NO_STATION}
+
+    def rows(self, wanted: Collection[int] | None = None) -> list[Position]:
+        """The rows of the `wanted` stations, or all, as they stand."""
+        return [position for one in self.lists for position in self._read(one, wanted)]
+
+    def _read(self, one: _List, wanted: Collection[int] | None) -> list[Position]:
+        finder, source, stations = one
+        table = finder.table
+        self._refuse_malformed(finder, wanted)
+        columns = position_columns(finder, source)
+        if "height" not in columns and finder.matching("z"):  # beside a latitude and longitude alone
+            heading = finder.matching("z")[0]
+            meaning = Meaning(
+                "height", finder.units(heading), label=heading, columns=[heading], missing=_NO_HEIGHT
             )
-        if (
-            complete
-            and (gaps := part[POSITION[:2]].isna().any(axis=1) | (part["station"] == NO_STATION)).any()
-        ):
-            raise IsoplethError(f"{table.at(gaps.idxmax())} lacks its identifier, latitude or longitude.")
-        part["since"] = np.nan
-        if (since := finder.column("since")) and part["station"].duplicated().any():
-            part["since"] = read_stamps(replace(table, title=None), [since], StationSource()).utc()
-        self.parts.append(part.assign(where=table.at(""), row=part.index)[part["station"] != NO_STATION])
+            columns["height"] = NumberColumn(heading, meaning)
+        marks = None
+        if wanted is not None and stations is not None:
+            marks = decimal_marks(table, columns, source)
+            used = np.flatnonzero([station in wanted for station in stations.tolist()])
+            table = table.take(used)
+            stations = stations[used]
+        numbers = read_numbers(table, columns, source, Counter(), marks)
+        places = converted_positions(table, columns, numbers, self.converter)
+        if stations is None:
+            stations = self.stations.by_position(places["latitude"], places["longitude"])
+        since = np.full(table.row_count, np.nan)
+        heading_of_since = finder.column("since")
+        if heading_of_since and len(np.unique(stations)) < len(stations):
+            since = read_stamps(table, [heading_of_since], StationSource()).utc()
+        fields = [column.tolist() for column in (stations, since, *(places[role] for role in POSITION))]
+        wheres = map(table.at, range(table.row_count))
+        return list(map(Position._make, zip(*fields, wheres, strict=True)))
 
-    def table(self) -> pd.DataFrame:
-        """In the order of the lists. It refuses two positions for one station from one date."""
-        listed = pd.concat(self.parts, ignore_index=True).dropna(subset=["latitude", "longitude"])
-        listed = listed[
-            listed["since"].notna() | ~listed["station"].isin(listed.dropna(subset="since")["station"])
-        ]
-        listed = listed.drop_duplicates(["station", "since", *POSITION])
-        twice = listed[listed.duplicated(["station", "since"], keep=False)].sort_values(
-            "station", kind="stable"
-        )
-        if len(twice):
-            both = " and ".join(twice["where"][:2] + twice["row"][:2].astype(str))
-            raise IsoplethError(
-                f"Station {self.stations.names[twice['station'].iloc[0]]} has two positions: {both}. Remove one, say "
-                "from when each holds in a column `valid_from`, or give the position with each report."
-            )
-        return listed
+    def _refuse_malformed(self, finder: ColumnFinder, wanted: Collection[int] | None) -> None:
+        """Refuse a row of the wrong width that names a wanted station."""
+        heading = finder.column("station")
+        if wanted is None or heading is None:
+            return finder.table.refuse_malformed()
+        place = finder.table.headings.index(heading)
+        for row in finder.table.malformed:
+            shift = len(row.cells) - len(finder.table.headings)
+            places = {place, place + shift} if place else {0}
+            names = [cell for column, cell in enumerate(row.cells) if column in places]
+            if any(self.stations.number(name, listed=True) in wanted for name in names):
+                raise IsoplethError(row.message)
+
+    def positions(self, wanted: Collection[int] | None = None) -> list[Position]:
+        """One position for each station and date, in the order of the lists. Two that disagree are refused."""
+        by_station = defaultdict(list)
+        for position in self.rows(wanted):
+            if position.station != NO_STATION and not math.isnan(position.latitude + position.longitude):
+                by_station[position.station].append(position)
+        positions = []
+        for rows in by_station.values():
+            dated = [position for position in rows if not math.isnan(position.since)]
+            by_date = defaultdict(list)
+            for position in dated or rows:
+                by_date[position.since if dated else 0].append(position)
+            positions += [self._agreed(by_date[since]) for since in sorted(by_date)]
+        return positions
+
+    def _agreed(self, rows: list[Position]) -> Position:
+        first = next((position for position in rows if not math.isnan(position.height)), rows[0])
+        for position in rows:
+            if not first.agrees_with(position):
+                raise IsoplethError(
+                    f"Station {self.stations.names[first.station]} has two positions: {first.where} and "
+                    f"{position.where}. Remove one, say from when each holds in a column `valid_from`, or give the "
+                    "position with each report."
+                )
+        return first
 
 
-def fill_positions(rows: pd.DataFrame, listed: pd.DataFrame) -> None:
-    """Give rows the positions that they lack. Before a station's first date, its first position holds."""
-    if not len(listed):
+def fill_positions(rows: Any, positions: list[Position]) -> None:
+    """Give rows, in a DataFrame or as arrays, the positions that they lack.
+
+    Before a station's first date, its first position holds.
+    """
+    if not positions:
         return
-    listed = listed.sort_values(["station", "since"])
-    since = listed["since"].mask(~listed["station"].duplicated(), -(2.0**36)).to_numpy(np.int64)
-    station, own = listed["station"].to_numpy(np.int64), rows["station"].to_numpy(np.int64)
-    place = (
-        np.searchsorted(
-            (station << 38) + since, (own << 38) + rows["time"].fillna(0).to_numpy(np.int64), "right"
-        )
-        - 1
-    )
-    for role in POSITION:
-        known = (station[place] == own) & ~(rows["aloft"] & (role == "height"))
-        rows[role] = rows[role].fillna(pd.Series(listed[role].to_numpy()[place], rows.index).where(known))
+    listed = np.array([position[:-1] for position in sorted(positions)])
+    listed_stations = listed[:, 0].astype(np.int64)
+    is_first = np.r_[True, np.diff(listed_stations) > 0]
+    since = np.where(is_first, -(2.0 ** (_TIME_BITS - 2)), listed[:, 1]).astype(np.int64)
+    stations = np.asarray(rows["station"], np.int64)
+    times = np.nan_to_num(np.asarray(rows["time"])).astype(np.int64)
+    keys = (listed_stations << _TIME_BITS) + since
+    places = np.searchsorted(keys, (stations << _TIME_BITS) + times, "right") - 1
+    is_listed = listed_stations[places] == stations
+    for role, column in zip(POSITION, listed[:, 2:].T, strict=True):
+        lacking = is_listed & np.isnan(np.asarray(rows[role]))
+        if role == "height":
+            lacking &= ~np.asarray(rows["aloft"])
+        rows[role] = np.where(lacking, column[places], rows[role])

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from isopleth.config.intervals import Method
 from isopleth.ingest.stations.spellings import split_heading
 
 
@@ -18,7 +19,7 @@ class Meaning:
 
     variable: str
     units: str | None = None
-    method: str | None = None  # point, mean, sum, minimum or maximum
+    method: Method | None = None
     period: str | None = None  # such as 3h
     ends: str | None = None  # how long after the stamp the period ends
     label: str = ""
@@ -28,10 +29,13 @@ class Meaning:
     trace: float | None = None  # the code for rain too slight to measure
     flag: str | None = None  # the column of quality flags, with {} for the label
     bad: str = ""  # a pattern for the flags of values to leave out
+    sign: int = 1  # -1 for a position that counts south or west as positive
 
 
 @dataclass(frozen=True)
 class Producer:
+    """One entry of producers.yaml, whose head explains the fields."""
+
     name: str = ""
     header: str | None = None
     row: str | None = None
@@ -44,48 +48,57 @@ class Producer:
     meanings: Sequence[Meaning] = ()
 
 
-def _producer(name: str, facts: Mapping[str, Any]) -> Producer:
-    own, shared = (
-        {key: value for key, value in facts.items() if key not in ("each", "columns")},
-        facts.get("each", {}),
-    )
-    meanings = []
-    for label, (words, *more) in (
-        (str(k), v if isinstance(v, list) else [v]) for k, v in facts.get("columns", {}).items()
-    ):
-        stated = {
-            key: word.strip() for key, word in zip(_ORDER, words.split("|"), strict=False) if word.strip()
-        }
-        meanings.append(Meaning(**shared | stated | dict(*more), label=label))
-    return Producer(name, **own, meanings=meanings)
-
-
-_ORDER = ("variable", "units", "method", "period", "ends")
 _UNKNOWN = Producer()
+_FIELDS_BETWEEN_BARS = ("variable", "units", "method", "period", "ends")
+
+
+def _meaning(label: str, entry: str | list[Any], shared: Mapping[str, Any]) -> Meaning:
+    """An entry is `t2m | degC`, or that and a mapping of further fields."""
+    text, further = (entry, {}) if isinstance(entry, str) else entry
+    fields = dict(shared)
+    for key, word in zip(_FIELDS_BETWEEN_BARS, text.split("|"), strict=False):
+        if word.strip():
+            fields[key] = word.strip()
+    return Meaning(**fields | further, label=label)
 
 
 @functools.cache
 def _producers() -> list[Producer]:
-    table = yaml.load(
-        Path(__file__).with_suffix(".yaml").read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    )
-    return [_producer(name, facts) for name, facts in table.items()]
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    entries = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), loader)
+    producers = []
+    for name, facts in entries.items():
+        shared = facts.pop("each", {})
+        columns = facts.pop("columns", {})
+        meanings = [_meaning(str(label), entry, shared) for label, entry in columns.items()]
+        producers.append(Producer(name, **facts, meanings=meanings))
+    return producers
 
 
 def producer_of(headings: Iterable[str]) -> Producer:
-    return _by_header("," + ",".join(split_heading(heading)[0] for heading in headings) + ",")
+    """The producer who writes this header, or else one with no name and no facts."""
+    names = ",".join(split_heading(heading).name for heading in headings)
+    return _producer_of_header(f",{names},")
 
 
 @functools.lru_cache(1024)
-def _by_header(line: str) -> Producer:
-    return next((p for p in _producers() if p.header and re.search(p.header, line)), _UNKNOWN)
+def _producer_of_header(names: str) -> Producer:
+    for producer in _producers():
+        if producer.header and re.search(producer.header, names):
+            return producer
+    return _UNKNOWN
 
 
-def producer_of_archive(names: Sequence[str]) -> Producer:
-    found = (p for p in _producers() if p.archive and any(re.search(p.archive[0], name) for name in names))
-    return next(found, _UNKNOWN)
+def producer_of_archive(members: Sequence[str]) -> Producer:
+    for producer in _producers():
+        if producer.archive and any(re.search(producer.archive[0], member) for member in members):
+            return producer
+    return _UNKNOWN
 
 
 def header_of_rows(line: str) -> list[str]:
     """The names of the columns, if the line is a row of a producer who writes no header."""
-    return next((p.names.split() for p in _producers() if p.row and re.fullmatch(p.row, line.strip())), [])
+    for producer in _producers():
+        if producer.row and re.fullmatch(producer.row, line.strip()):
+            return producer.names.split()
+    return []

@@ -10,35 +10,47 @@ from isopleth.ingest.table import Row, render
 
 
 def summarise(store: ReportStore) -> str:
-    stations, times, text, notes = store.stations, store.times, store.calendar.text, store.notes
+    stations = store.stations
     lines = [
         f"Reports    {len(store):,} from {len(stations.station):,} stations, "
         f"{np.isfinite(stations.height).sum():,} with a height",
         f"Region     {stations.latitude.min():g} to {stations.latitude.max():g}°N, "
         f"{stations.longitude.min():g} to {stations.longitude.max():g}°E",
-        f"Period     {text(times[0])} to {text(times[-1])} UTC, {len(times):,} times",
+        *_period_and_gaps(store),
     ]
-    if step := store.step:
-        lines[-1] += f", mostly {duration(step)} apart"
-        steps = np.diff(times)
-        if gaps := int((steps > 1.5 * step).sum()):
-            lines.append(
-                f"Gaps       {gaps:,}; the longest is {duration(steps.max())}, after {text(times[steps.argmax()])}"
-            )
-    if notes["producers"]:
-        lines.append(f"Read as    {', '.join(notes['producers'])}")
-    lines += [f"Left out   {line}" for line in left_out(notes)]
+    if store.notes["producers"]:
+        lines.append(f"Read as    {', '.join(store.notes['producers'])}")
+    lines += [f"Left out   {line}" for line in left_out(store.notes)]
     return "\n".join([*lines, "", render(_row(store, channel) for channel in store.channels)])
 
 
+def _period_and_gaps(store: ReportStore) -> list[str]:
+    times = store.times
+    text = store.calendar.text
+    period = f"Period     {text(times[0])} to {text(times[-1])} UTC, {len(times):,} times"
+    if not store.step:
+        return [period]
+    lines = [f"{period}, mostly {duration(store.step)} apart"]
+    steps = np.diff(times)
+    gap_count = int((steps > 1.5 * store.step).sum())
+    if gap_count:
+        longest = f"{duration(steps.max())}, after {text(times[steps.argmax()])}"
+        lines.append(f"Gaps       {gap_count:,}; the longest is {longest}")
+    return lines
+
+
 def _row(store: ReportStore, channel: Channel) -> Row:
-    name, notes = channel.name, store.notes
-    own, parts = notes["columns"].get(name, []), notes["derived"].get(name, [])
-    least, most = notes["ranges"].get(name, (None, None))
-    labels = ", ".join(dict.fromkeys(label for label, _ in own + parts)) or "its height"
-    others = [units for _, units in own[1:] if units != own[0][1]]
-    also = [f"also {units or 'no units'}" for units in others]
-    also += [f"from {' and '.join(units or 'no units' for _, units in parts)}"] * bool(parts)
-    units = own[0][1] if own else channel.units
-    missing = notes["missing"][name] / len(store)
-    return Row(labels, channel, units, None, least, most, missing, notes["stamps"][name], "; ".join(also))
+    """Columns and ingredients are each a heading and its units."""
+    name = channel.name
+    columns = store.notes["columns"].get(name, [])
+    ingredients = store.notes["derived"].get(name, [])
+    headings = ", ".join(dict.fromkeys(heading for heading, _ in columns + ingredients)) or "its height"
+    units = columns[0][1] if columns else channel.units
+    remarks = [f"also {other or 'no units'}" for _, other in columns if other != units]
+    if ingredients:
+        remarks.append(f"from {' and '.join(stated or 'no units' for _, stated in ingredients)}")
+    least, most = store.notes["ranges"].get(name, (None, None))
+    missing = store.notes["missing"][name] / len(store)
+    return Row(
+        headings, channel, units, None, least, most, missing, store.notes["stamps"][name], "; ".join(remarks)
+    )
