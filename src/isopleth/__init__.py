@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from isopleth.data.dataset import open_store
     from isopleth.downscaling.apply import downscale
     from isopleth.forecasting.apply import forecast
+    from isopleth.model.geotiff import write_geotiff
     from isopleth.model.loaded import load_model
+    from isopleth.model.wide_table import wide_table
     from isopleth.scoring.command import score
     from isopleth.workflow.samples import samples
 
@@ -29,6 +31,8 @@ __all__ = [
     "open_store",
     "samples",
     "score",
+    "wide_table",
+    "write_geotiff",
 ]
 
 _MODULES = {
@@ -40,6 +44,8 @@ _MODULES = {
     "load_model": "model.loaded",
     "samples": "workflow.samples",
     "score": "scoring.command",
+    "wide_table": "model.wide_table",
+    "write_geotiff": "model.geotiff",
 }
 
 

@@ -149,6 +149,12 @@ def test_a_forecasts_rain_under_zero_is_none_and_the_truths_is_refused():
         isopleth.score(rain(amounts, TIMES, "6h"), dipping)
 
 
+def test_a_tables_rain_under_zero_is_none_too():
+    truth = reports().drop(columns="t2m").assign(tp=np.arange(96.0) % 4)
+    dipping = truth.assign(tp=truth.tp.where(truth.tp > 0, -0.4))
+    assert values(isopleth.score(dipping, truth, stamp="end")) == {0: 0}
+
+
 def test_one_variable_meets_itself_under_two_names():
     named = field().rename("tg").assign_attrs(standard_name="air_temperature")
     assert list(

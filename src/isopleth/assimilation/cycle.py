@@ -34,6 +34,7 @@ from isopleth.forecasting.exported import Exported
 from isopleth.forecasting.forecaster import Forecaster
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.ingest.given import NewData
+from isopleth.model import geotiff
 from isopleth.model.apply import Application, Data, as_result, in_memory, is_file_or_zarr, period_of
 from isopleth.model.loaded import ModelSource, open_model
 from isopleth.model.predictor import Inputs
@@ -213,6 +214,8 @@ def _feed(
 
 def write_cycle(application: Application, forecast: ForecastChoice, operation: Operation, out: Path) -> None:
     """The output is locked before it is read, so that a slow run cannot undo the analyses of a later one."""
+    if out.suffix in geotiff.SUFFIXES:
+        raise IsoplethError(f"A cycle goes on from its output, so {out} must end in .nc or .zarr.")
     with guard_output(out, overwrite=True, replaceable=is_file_or_zarr):
         restart, same_file = _restart(application, operation, out)
         application = replace(application, overwrite=application.overwrite or same_file)

@@ -14,6 +14,19 @@ def downscale(
     out: apply.Out,
     terrain: Annotated[str | None, Option(metavar="FILE", help="Fine terrain, for another domain.")] = None,
     at: apply.At = None,
+    over: Annotated[
+        str | None,
+        Option(metavar="AREAS", help="Give means over the polygons of GeoJSON, a GeoPackage or a shapefile."),
+    ] = None,
+    as_target: Annotated[
+        bool, Option("--as-target", help="Use the names and units of the target's own files.")
+    ] = False,
+    wide: Annotated[
+        bool,
+        Option(
+            "--wide", help="CSV with a column for each station or area, plain dates and the target's units."
+        ),
+    ] = False,
     members: Annotated[
         int | None,
         Option(min=1, help="How many members an ensemble draws: 20, or one for each of the input's own."),
@@ -39,7 +52,9 @@ def downscale(
 ) -> None:
     """Make fine fields from coarse ones."""
     from isopleth.downscaling.apply import write_downscaled
+    from isopleth.model.output_form import OutputForm
 
     application = apply.application(context, input=coarse, terrain=terrain, at=at, historical=historical)
-    for line in write_downscaled(application, out, members, seed, keep_change):
+    form = OutputForm(over, as_target, wide)
+    for line in write_downscaled(application, out, members, seed, keep_change, form):
         print(line)

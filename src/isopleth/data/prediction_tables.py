@@ -13,6 +13,8 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.time_axis import TimeAxis
 from isopleth.files import atomic
 
+SHOWN_COUNTS = ("_used", "_range")  # the endings of the counts that get a column
+
 
 def as_text(cells: np.ndarray) -> np.ndarray:
     """A spreadsheet would run a cell that starts like a formula, so such a one gets an apostrophe."""
@@ -26,35 +28,42 @@ def iso_times(calendar: Calendar, times: np.ndarray) -> np.ndarray:
     return np.array([f"{date if dates.dtype.kind == 'M' else date.isoformat()}Z" for date in dates])[back]
 
 
+def _rows(block: Prediction, axis: TimeAxis, coords: Mapping[str, Any]) -> pd.DataFrame:
+    assert isinstance(block.domain, Points)
+    [place] = block.domain.dims
+    labels = {
+        "time": iso_times(block.calendar, axis.at(block.times).shown(block.channels, as_given=True)),
+        "lead_hours": block.lead_hours,
+        "member": block.members,
+        place: as_text(block.domain.station),
+    }
+    labels = {name: values for name, values in labels.items() if values is not None}
+    table = pd.MultiIndex.from_product(list(labels.values()), names=list(labels)).to_frame(index=False)
+    table.insert(1, place, table.pop(place))
+    rows_a_time = len(table) // len(block.times)
+    for name, (dim, values, _) in coords.items():
+        if dim == "member":
+            table[name] = np.asarray(values)[table["member"]]
+        else:
+            table[name] = np.asarray(values)[np.searchsorted(axis.times, block.times)].repeat(rows_a_time)
+    for k, channel in enumerate(block.channels):
+        table[channel.name] = block.values[:, :, :, k].ravel()
+        if block.spread is not None:
+            table[f"{channel.name}_spread"] = block.spread[:, :, :, k].ravel()
+    for name, count in block.counts.items():
+        if name.endswith(SHOWN_COUNTS):
+            table[name] = count.astype(int).repeat(rows_a_time)
+    return table
+
+
 def write_table(
     path: Path, axis: TimeAxis, blocks: Iterable[Prediction], coords: Mapping[str, Any] | None = None
 ) -> None:
-    """A row for each time and station, and for each lead and member. A missing value is an empty cell.
+    """A row for each time and station or area, and for each lead and member. A missing value is an empty cell.
 
     `coords` are as for `write_predictions`.
     """
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        for k, block in enumerate(block.folded() for block in blocks):
-            assert isinstance(block.domain, Points)
-            labels = {
-                "time": iso_times(block.calendar, axis.at(block.times).shown(block.channels, as_given=True)),
-                "lead_hours": block.lead_hours,
-                "member": block.members,
-                "station": as_text(block.domain.station),
-            }
-            labels = {name: labels[name] for name in labels if labels[name] is not None}
-            table = pd.MultiIndex.from_product(list(labels.values()), names=list(labels)).to_frame(
-                index=False
-            )
-            table.insert(1, "station", table.pop("station"))
-            for name, (dim, values, _) in (coords or {}).items():
-                rows = np.searchsorted(axis.times, block.times).repeat(len(table) // len(block.times))
-                table[name] = np.asarray(values)[table["member"] if dim == "member" else rows]
-            for c, channel in enumerate(block.channels):
-                for suffix, values in (("", block.values), ("_spread", block.spread)):
-                    if values is not None:
-                        table[channel.name + suffix] = values[:, :, :, c].ravel()
-            for name, count in block.counts.items():
-                if name.endswith(("_used", "_range")):
-                    table[name] = count.astype(int).repeat(len(table) // len(count))
-            table.to_csv(file, header=k == 0, index=False, lineterminator="\n")
+        for k, block in enumerate(blocks):
+            rows = _rows(block.folded(), axis, coords or {})
+            rows.to_csv(file, header=k == 0, index=False, lineterminator="\n")

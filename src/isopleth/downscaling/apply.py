@@ -21,8 +21,9 @@ from isopleth.downscaling.series import InputSeries
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
 from isopleth.ingest.given import NewData
-from isopleth.model.apply import Application, AtSites, Data, in_memory, write_blocks
+from isopleth.model.apply import Application, AtSites, Data, in_memory
 from isopleth.model.loaded import ModelSource
+from isopleth.model.output_form import OutputForm, write_blocks
 from isopleth.model.period import BLOCK_CELLS
 from isopleth.model.predictor import Predictor
 from isopleth.progress import track
@@ -190,13 +191,20 @@ class _Output:
 
 
 def write_downscaled(
-    application: Application, out: Path, members: int | None = None, seed: int = 0, keep_change: bool = True
+    application: Application,
+    out: Path,
+    members: int | None = None,
+    seed: int = 0,
+    keep_change: bool = True,
+    form: OutputForm | None = None,
 ) -> list[str]:
     """Gives what a user should be told of a projection. CSV has no attributes, so that is also written beside it."""
     if not (members is None or 1 <= members <= MOST_MEMBERS) or not 0 <= seed < 2**63:
         raise IsoplethError(
             f"The members must number 1 to {MOST_MEMBERS:,}, and the seed cannot be negative or huge."
         )
+    if form and form.over and application.inputs.get("at") is not None:
+        raise IsoplethError("Give --at for sites or --over for areas, not both.")
     notes = []
     if out.suffix == ".csv" and application.inputs.get("historical") is not None:
         notes.append(out.with_name(f"{out.stem}.change.txt"))
@@ -208,8 +216,12 @@ def write_downscaled(
                 "Train it with `ensemble: true`, or leave out --members."
             )
         output = _Output(model, new, members, seed, keep_change)
-        described = {"members": output.members, "coords": output.coords(), "attrs": output.attrs()}
-        write_blocks(out, model, output.domain, output.axis, output.blocks(), **described)
+        described: dict[str, Any] = {
+            "members": output.members,
+            "coords": output.coords(),
+            "attrs": output.attrs(),
+        }
+        write_blocks(out, model, output.domain, output.axis, output.blocks(), form, **described)
         for path in notes:
             with atomic(path) as scratch:
                 scratch.write_text("\n".join(output.summary()) + "\n", "utf-8")
@@ -223,6 +235,8 @@ def downscale(
     terrain: Data = None,
     *,
     at: Data = None,
+    over: Path | str | None = None,
+    as_target: bool = False,
     members: int | None = None,
     seed: int = 0,
     historical: Data = None,
@@ -237,14 +251,17 @@ def downscale(
 
     `terrain` moves a model that is not tied to its grid to another domain. An ensemble draws `members` with `seed`.
     With `historical`, the input is a climate model's run, and the attribute `change` tells how it differs from that
-    one. A variable that the run has too keeps the run's large-scale change, unless `keep_change` is false. The rest
-    is as for `assimilate`.
+    one. A variable that the run has too keeps the run's large-scale change, unless `keep_change` is false.
+
+    `over` is a file of polygons, over which each member is averaged. With `as_target`, the variables have the names
+    and units of the target's own files. The rest is as for `assimilate`.
     """
     inputs = {"input": input, "terrain": terrain, "at": at, "historical": historical}
     allowed = {"extrapolate": extrapolate, "other_times": other_times}
     application = Application(model, inputs, settings, network, tile, allowed=allowed)
+    form = OutputForm(over, as_target)
     summary: list[str] = []
     result = in_memory(
-        lambda out: summary.extend(write_downscaled(application, out, members, seed, keep_change))
+        lambda out: summary.extend(write_downscaled(application, out, members, seed, keep_change, form))
     )
     return result.assign_attrs({"change": "\n".join(summary)} if summary else {})

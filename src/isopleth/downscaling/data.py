@@ -36,6 +36,7 @@ from isopleth.downscaling.training_domain import (
 from isopleth.errors import IsoplethError, suggest
 from isopleth.model.card import Timing
 from isopleth.model.run_data import RunData, timing_of
+from isopleth.model.target_units import originals_of
 
 VALUES_AT_ONCE = 2**18
 PATTERNS = 32  # where the config does not say
@@ -270,7 +271,10 @@ class DownscalingData(RunData):
             shift=self.config.shift or 0,
             gaps=self.gaps.to_json(),
             timing=timing,
-            reading={"input": self.coarse.header.get("reading")},
+            reading={
+                "input": self.coarse.header.get("reading"),
+                "target": {"originals": originals_of(self.truth)},
+            },
             knows_quantiles=len(feed.channels) * feed.source.area.size <= MOST_VALUES,
         )
 

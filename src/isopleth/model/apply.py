@@ -3,7 +3,7 @@
 import logging
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,22 +16,19 @@ from pydantic import ValidationError
 from isopleth.config.inputs import expand, is_zarr
 from isopleth.config.splits import Period
 from isopleth.data.dataset import open_store
-from isopleth.data.domain import Domain, Points
+from isopleth.data.domain import Points
 from isopleth.data.prediction import Prediction
-from isopleth.data.prediction_files import write_predictions
-from isopleth.data.prediction_tables import write_table
-from isopleth.data.time_axis import TimeAxis
 from isopleth.errors import IsoplethError, suggest
 from isopleth.files import scratch_beside
 from isopleth.ingest.given import Given, NewData
+from isopleth.model import geotiff
 from isopleth.model.loaded import ModelSource, flushed_denormals, open_model
+from isopleth.model.output_form import write_blocks
 from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.saved import SavedModel
 from isopleth.outputs import guard_output
 from isopleth.remote import scrub
-
-log = logging.getLogger(__name__)
 
 Data: TypeAlias = Given | Sequence[Given] | None
 
@@ -63,13 +60,13 @@ class Application:
     def opened(self, task: str, out: Path, *more: Path) -> Iterator[tuple[SavedModel, NewData]]:
         """The model and its inputs, once it is sure that `out` and any `more` outputs may be written."""
         given = self._given()
-        if out.suffix not in (
-            ".nc",
-            ".nc4",
-            ".zarr",
-            *[".csv"] * bool(given.get("at") or task == "downscale"),
-        ):
-            raise IsoplethError(f"{out} must end in .nc for NetCDF or .zarr for Zarr, or in .csv with --at.")
+        suffixes = [".nc", ".nc4", ".zarr", *geotiff.SUFFIXES]
+        if given.get("at") or task == "downscale":
+            suffixes.append(".csv")
+        if out.suffix not in suffixes:
+            raise IsoplethError(
+                f"{out} must end in .nc for NetCDF, .zarr for Zarr or .tif for GeoTIFF, or in .csv with --at."
+            )
         model = open_model(self.model, self.network)
         if model.card.task != task:
             raise IsoplethError(f"{model.path} was trained to {model.card.task}, so it cannot {task}.")
@@ -141,24 +138,6 @@ def write_output(out: Path, model: SavedModel, new: NewData, feed: Feed, times: 
     sites = new.sites(feed.grid)
     blocks = predict_blocks(AtSites(model, sites) if sites else model, feed, times, f"Predicting {out.name}")
     write_blocks(out, model, sites or feed.grid, feed.store.axis.at(times), blocks, attrs=model.origin())
-
-
-def write_blocks(
-    out: Path,
-    model: SavedModel,
-    domain: Domain,
-    axis: TimeAxis,
-    blocks: Iterable[Prediction],
-    **described: Any,
-) -> None:
-    """`described` is as for `write_predictions`."""
-    if out.suffix != ".csv":
-        write_predictions(out, axis, blocks, notes=model.notes, as_given=True, **described)
-    elif isinstance(domain, Points):
-        write_table(out, axis, blocks, described.get("coords"))
-    else:
-        raise IsoplethError(f"{out} can hold only points. Name them with --at, or write .nc or .zarr.")
-    log.info("Wrote %s: %d times on %s.", out, len(axis.times), domain)
 
 
 def as_result(stored: xr.Dataset) -> xr.Dataset:

@@ -59,7 +59,8 @@ class TableInput(Input):
     """A method at stations or areas. It is held in memory."""
 
     def _source(self, settings: Mapping[str, Any]) -> StationSource:
-        return self.new.source(StationSource, self.role, settings)
+        origin = {} if self.role == "truth" else {"origin": "forecast"}
+        return self.new.source(StationSource, self.role, {**origin, **settings})
 
     @cached_property
     def parts(self) -> list[Part]:
