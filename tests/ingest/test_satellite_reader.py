@@ -139,7 +139,7 @@ def test_each_cell_takes_the_nearest_scene_that_sees_it(tmp_path, monkeypatch):
         area = create_area_def("sector", "EPSG:4326", area_extent=(west, 30, east, 34), resolution=1)
         yield 0, xr.DataArray(np.full(area.shape, kelvin), attrs={"area": area, "orbital_parameters": orbit})
 
-    monkeypatch.setattr(satellite, "_scans", lambda *_: scans)
+    monkeypatch.setattr(satellite, "read_scans", lambda *_: scans)
     monkeypatch.setattr(satellite, "_images", images)
     satellite.ingest(source(tolerance_minutes=5), [], on, tmp_path / "out.zarr")
     image, cosine = Store(tmp_path / "out.zarr").read(on.times[:1])[0]

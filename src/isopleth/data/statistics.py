@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from isopleth.config.splits import Splits
+from isopleth.data.moments import Moments
 from isopleth.data.series import Series
 from isopleth.data.splits import sample_times
 from isopleth.data.variables import Channel
@@ -14,32 +15,6 @@ from isopleth.errors import check_format
 from isopleth.files import read_json, write_json
 
 FORMAT = 1
-
-
-class Moments:
-    """Count, mean and squared deviations of each channel, merged block by block (Chan et al. 1979)."""
-
-    def __init__(self, channels: int) -> None:
-        self.count, self.mean, self.squares = np.zeros((3, channels))
-
-    def add(self, block: np.ndarray) -> None:
-        """Merge in (time, channel, ...), leaving out NaN."""
-        for k in range(block.shape[1]):
-            values = block[:, k].astype(np.float64)
-            if (missing := np.isnan(values)).any():
-                values = values[~missing]
-            if values.size:
-                mean, total = values.mean(), self.count[k] + values.size
-                shift = mean - self.mean[k]
-                self.squares[k] += (
-                    np.square(values - mean).sum() + shift**2 * self.count[k] * values.size / total
-                )
-                self.mean[k] += shift * values.size / total
-                self.count[k] = total
-
-    @property
-    def std(self) -> np.ndarray:
-        return np.sqrt(self.squares / np.maximum(self.count, 1))
 
 
 @dataclass(frozen=True)
@@ -79,22 +54,28 @@ def measure(store: Series, times: np.ndarray) -> Statistics:
     """Statistics of a store at the given times, in one pass."""
     size = len(store.channels)
     rain = np.array([channel.rain for channel in store.channels])
-    plain, logged, changes = Moments(size), Moments(rain.sum()), Moments(size)
+    plain = Moments.empty(size)
+    logged = Moments.empty(rain.sum())
+    changes = Moments.empty(size)
     minimum, maximum = np.full((2, size), np.nan)
-    last_time, last = np.zeros(0, np.int64), np.zeros((0, size, store.domain.weights.size), np.float32)
+    last_time = np.zeros(0, np.int64)
+    last = np.zeros((0, size, store.domain.weights.size), np.float32)
     for part, block in store.blocks(times):
         block = block.reshape(len(block), size, -1)
-        plain.add(block)
+        plain += Moments.of_channels(block)
         minimum = np.fmin(minimum, np.fmin.reduce(block, (0, 2)))
         maximum = np.fmax(maximum, np.fmax.reduce(block, (0, 2)))
         block[:, rain] = np.log1p(block[:, rain].clip(min=0))
-        logged.add(block[:, rain])
+        logged += Moments.of_channels(block[:, rain])
         consecutive = np.diff(np.concatenate([last_time, part])) == store.step
-        changes.add(np.diff(np.concatenate([last, block]), axis=0)[consecutive])
-        last_time, last = part[-1:], block[-1:].copy()
+        changes += Moments.of_channels(np.diff(np.concatenate([last, block]), axis=0)[consecutive])
+        last_time = part[-1:]
+        last = block[-1:].copy()
 
-    centre, scale = plain.mean.copy(), plain.std
-    centre[rain], scale[rain] = logged.mean, logged.std
+    centre = plain.mean.copy()
+    centre[rain] = logged.mean
+    scale = plain.std
+    scale[rain] = logged.std
     varies = maximum > minimum
     scale = np.where(varies & (scale > 0), scale, 1.0)
     return Statistics(

@@ -10,6 +10,7 @@ from isopleth.data.calendar import DAY, Calendar
 from isopleth.data.climatology import Cycles
 from isopleth.data.domain import Points, domain_from_json
 from isopleth.data.grid import Grid
+from isopleth.data.moments import Moments
 from isopleth.data.regrid import bilinear, conservative
 from isopleth.data.series import some_of
 from isopleth.data.splits import dated
@@ -118,22 +119,17 @@ def cycles_of(calendar: Calendar, times: np.ndarray) -> dict[str, Any]:
 def climate_of(feed: CoarseFeed, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A `TrainingDomain`'s `climate` and `extremes`, from the input at some times."""
     field = (len(feed.channels), *feed.source.shape)
-    counts, sums, squares = np.zeros((3, 12, *field))
+    monthly = [Moments.empty(*field)] * 12
     least, most = np.full((2, *field), np.nan, np.float32)
     for part in feed.parts(times):
         fields = feed.native(part)
         months = feed.calendar.months(dated(feed.store, part)) % 12
-        for month in np.unique(months):
-            values = fields[months == month].astype(np.float64)
-            counts[month] += np.isfinite(values).sum(0)
-            sums[month] += np.nansum(values, 0)
-            squares[month] += np.nansum(values**2, 0)
+        for k in np.unique(months):
+            monthly[k] += Moments.over_time(fields[months == k])
         least = np.fmin(least, np.fmin.reduce(fields))
         most = np.fmax(most, np.fmax.reduce(fields))
-    counts[counts == 0] = np.nan
-    mean = sums / counts
-    spread = np.sqrt((squares / counts - mean**2).clip(min=0))
-    return np.stack([mean, spread], dtype=np.float32), np.stack([least, most])
+    climate = [np.where(month.count > 0, [month.mean, month.std], np.nan) for month in monthly]
+    return np.stack(climate, 1, dtype=np.float32), np.stack([least, most])
 
 
 def quantiles_of(

@@ -47,7 +47,7 @@ def ingest(source: SatelliteSource, files: Sequence[Path | str], on: Store, out:
     """Write a store with the grid and times of `on`, NaN wherever and whenever nothing was seen."""
     if on.calendar.name != "standard":
         raise IsoplethError(f"Real images cannot be placed in the {on.calendar.name} calendar of {on.path}.")
-    scans = _scans(source, [str(file) for file in files])
+    scans = read_scans(source, [str(file) for file in files])
     candidates = _match(scans, on, source)
     averager = CellAverager(on.grid, source.max_zenith)
 
@@ -99,7 +99,7 @@ def _satpy_reading(what: object, source: SatelliteSource) -> Iterator[None]:
         ) from None
 
 
-def _scans(source: SatelliteSource, files: list[str]) -> list[Scan]:
+def read_scans(source: SatelliteSource, files: list[str]) -> list[Scan]:
     try:
         from satpy import Scene
         from satpy.readers.core.grouping import group_files
@@ -119,6 +119,22 @@ def _scans(source: SatelliteSource, files: list[str]) -> list[Scan]:
             start = np.datetime64(Scene(filenames=names, reader=source.reader).start_time, "ms")
         scans.append(Scan(names, start.astype(np.int64) / 1000))
     return sorted(scans, key=lambda scan: scan.start)
+
+
+def _infrared(scene: Any) -> set[str]:
+    """The infrared bands of a scene's instrument, whether its files hold them or not."""
+    return {
+        key["name"] for key in scene.all_dataset_ids() if key.get("calibration") == "brightness_temperature"
+    }
+
+
+def infrared_bands(scan: Scan, source: SatelliteSource) -> list[str]:
+    """Those that a scan's files hold."""
+    from satpy import Scene
+
+    with _satpy_reading(scan, source):
+        scene = Scene(filenames=scan.files, reader=source.reader)
+        return sorted(_infrared(scene).intersection(scene.available_dataset_names()))
 
 
 def _match(scans: list[Scan], on: Store, source: SatelliteSource) -> list[list[list[Scan]]]:
@@ -175,9 +191,7 @@ def _images(scan: Scan, source: SatelliteSource) -> Iterator[tuple[int, Any]]:
     from satpy import Scene
 
     scene = Scene(filenames=scan.files, reader=source.reader)
-    infrared = {
-        key["name"] for key in scene.all_dataset_ids() if key.get("calibration") == "brightness_temperature"
-    }
+    infrared = _infrared(scene)
     for k, band in enumerate(source.bands):
         if band not in infrared:
             raise IsoplethError(

@@ -32,6 +32,7 @@ class Inspection:
     problems: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
+    errors: list[IsoplethError] = field(default_factory=list)  # behind `unreadable` and `problems`
 
 
 @contextlib.contextmanager
@@ -40,7 +41,8 @@ def _collecting(notices: list[str]) -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             notices.append(record.getMessage())
 
-    logger, handler = logging.getLogger(__package__), Collector()
+    logger = logging.getLogger(__package__)
+    handler = Collector()
     logger.addHandler(handler)
     logger.propagate = False
     try:
@@ -57,46 +59,60 @@ def _period(times: np.ndarray, calendar: Calendar) -> str:
     return f"{span}, {len(times):,} times, every {duration(calendar.step(times) or 0)}"
 
 
+def _all_times(variables: list[FileVariable]) -> np.ndarray:
+    times = [variable.times for variable in variables if variable.times is not None]
+    return np.unique(np.concatenate([np.zeros(0, int), *times]))
+
+
+def _levels(variables: list[FileVariable]) -> str:
+    levels = sorted({level for variable in variables for level in variable.levels})
+    if len(levels) > 6:
+        return f"{len(levels)}, {levels[0]:g} to {levels[-1]:g}"
+    return " ".join(f"{level:g}" for level in levels) or "-"
+
+
+def _stored_as(plan: StorePlan) -> dict[str, str]:
+    """The units and the method of each variable of a store."""
+    words = {channel.variable: f"{channel.units}, static" for channel in folded(plan.static)}
+    for channel in folded(plan.channels):
+        words[channel.variable] = ", ".join(filter(None, [channel.units, channel.method]))
+    return words
+
+
 def _variables(variables: list[FileVariable], plan: StorePlan | None) -> list[str]:
-    stored = {} if plan is None else {c.variable: c for c in folded([*plan.channels, *plan.static])}
-    if plan:  # with the levels that names and settings supply
+    stored = {}
+    if plan:
+        stored = _stored_as(plan)
         variables = supply_levels(variables, plan.inputs.source)[0]
     groups: dict[tuple[str, str, str], list[FileVariable]] = defaultdict(list)
     for variable, name in short_names(variables).items():
         groups[name, variable.name, variable.units].append(variable)
     rows = [["Variable", "In file", "Units", "Stored as", "Levels (hPa)", "Times", "Description"]]
-    for (name, in_file, units), own in groups.items():
-        levels = [f"{level:g}" for level in sorted({level for variable in own for level in variable.levels})]
-        times = np.unique(np.concatenate([np.zeros(0, int), *(p.times for p in own if p.times is not None)]))
-        how = "-"
-        if plan and (channel := stored.get(name)):
-            how = channel.units + (
-                f", {channel.method}" if channel.method else ", static" * (channel in plan.static)
-            )
-        shown = " ".join(levels) if len(levels) <= 6 else f"{len(levels)}, {levels[0]} to {levels[-1]}"
+    for (name, in_file, units), alike in groups.items():
+        count = f"{len(_all_times(alike)):,}"
+        description = alike[0].long_name[:40]
         rows.append(
-            [name, in_file, units or "none", how, shown or "-", f"{len(times):,}", own[0].long_name[:40]]
+            [name, in_file, units or "none", stored.get(name, "-"), _levels(alike), count, description]
         )
     return columns(rows)
 
 
 def _axes(variables: list[FileVariable], plan: StorePlan | None) -> list[str]:
     if plan:
-        lines = [f"Grid      {plan.grid}{', periodic' * plan.grid.periodic}"]
-        times, calendar = plan.axis.shown(plan.channels), plan.axis.calendar
+        grid = f"{plan.grid}, periodic" if plan.grid.periodic else str(plan.grid)
+        times = plan.axis.shown(plan.channels)
+        calendar = plan.axis.calendar
     else:
-        shapes = {f"{p.mesh.shape[0]}×{p.mesh.shape[1]} {p.mesh.kind}": None for p in variables if p.mesh}
-        lines = [f"Grid      {'; '.join(shapes) or 'not recognised'}"]
-        timed = [variable for variable in variables if variable.times is not None]
-        calendar = Calendar(timed[0].calendar) if timed else Calendar()
-        times = np.unique(
-            np.concatenate([np.zeros(0, int), *(p.times for p in timed if p.times is not None)])
-        )
+        meshes = [variable.mesh for variable in variables if variable.mesh]
+        shapes = dict.fromkeys(f"{mesh.shape[0]}×{mesh.shape[1]} {mesh.kind}" for mesh in meshes)
+        grid = "; ".join(shapes) or "not recognised"
+        times = _all_times(variables)
+        calendar = next((Calendar(v.calendar) for v in variables if v.times is not None), Calendar())
     if not times.size:
-        return [*lines, "Period    none: only static fields"]
+        return [f"Grid      {grid}", "Period    none: only static fields"]
     breaks = gaps(times, calendar.step(times), calendar)
     return [
-        *lines,
+        f"Grid      {grid}",
         f"Period    {_period(times, calendar)}, {calendar.name} calendar",
         f"Gaps      {len(breaks) or 'none'}",
         *(f"          {text}" for text in breaks[:10]),
@@ -121,30 +137,41 @@ def _first_answer(error: IsoplethError, source: GridSource) -> GridSource | None
     return source.model_copy(update={error.key: error.example})
 
 
+def _try_to_plan(
+    inspection: Inspection, inputs: InputFiles, variables: list[FileVariable], ledger: Ledger
+) -> None:
+    """Fill in the plan and the problems. A question that has an obvious answer is given it, and planning goes on."""
+    attempt: GridSource | None = inspection.source
+    while attempt and inspection.plan is None:
+        inspection.source = inputs.source = attempt
+        inspection.notices.clear()
+        try:
+            with _collecting(inspection.notices):
+                inspection.plan = make_plan(inputs, variables, ledger)
+                _sample(inspection.plan)
+        except IsoplethError as error:
+            inspection.problems.append(str(error))
+            inspection.errors.append(error)
+            attempt = _first_answer(error, attempt)
+
+
 def examine(source: GridSource, files: Sequence[str]) -> Inspection:
-    found, ledger = Inspection(source), Ledger()
+    inspection = Inspection(source)
+    ledger = Ledger()
     variables: list[FileVariable] = []
     with contextlib.closing(InputFiles(source, files)) as inputs:
         for file, key in inputs.scan_keys(ledger, hashed=False).items():
             try:
                 variables += inputs.scan(ledger, {file: key})
             except IsoplethError as error:
-                found.unreadable[file] = str(error)
-        inputs.files = found.files = [file for file in inputs.files if file not in found.unreadable]
-        plan, attempt = None, source if variables else None
-        while attempt and plan is None:
-            found.source = inputs.source = attempt
-            found.notices.clear()
-            try:
-                with _collecting(found.notices):
-                    plan = make_plan(inputs, variables, ledger)
-                    _sample(plan)
-            except IsoplethError as error:
-                found.problems.append(str(error))
-                attempt = _first_answer(error, attempt)
-    found.plan = plan
-    if variables:
-        found.lines = [*_variables(variables, plan), "", *_axes(variables, plan)]
+                inspection.unreadable[file] = str(error)
+                inspection.errors.append(error)
+        inputs.files = inspection.files = [file for file in inputs.files if file not in inspection.unreadable]
+        if not variables:
+            return inspection
+        _try_to_plan(inspection, inputs, variables, ledger)
+    plan = inspection.plan
+    inspection.lines = [*_variables(variables, plan), "", *_axes(variables, plan)]
     if plan and not source.variables:
-        found.source = found.source.model_copy(update={"variables": list(plan.fields)})
-    return found
+        inspection.source = inspection.source.model_copy(update={"variables": list(plan.fields)})
+    return inspection

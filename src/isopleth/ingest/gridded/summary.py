@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from isopleth.data.moments import Moments
 from isopleth.data.variables import Channel, folded
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded.plan import StorePlan
@@ -16,41 +17,39 @@ log = logging.getLogger(__name__)
 
 def tally(block: np.ndarray) -> list[list[float]]:
     """For each channel of (time, channel, y, x): count, mean, squared deviations, least, most, empty times."""
-    rows = []
-    for k in range(block.shape[1]):
-        values, empty = block[:, k].astype(np.float64), 0
-        if (missing := np.isnan(values)).any():
-            values, empty = values[~missing], missing.all((1, 2)).sum()
-        if not values.size:
-            rows.append([0.0, 0.0, 0.0, 0.0, 0.0, float(empty)])
-            continue
-        mean, least, most = values.mean(), values.min(), values.max()
-        values -= mean
-        rows.append(
-            [float(n) for n in (values.size, mean, np.square(values, out=values).sum(), least, most, empty)]
-        )
-    return rows
+    moments = Moments.of_channels(block)
+    least = np.fmin.reduce(block, (2, 3))
+    most = np.fmax.reduce(block, (0, 2, 3))
+    empty_times = np.isnan(least).sum(0)
+    table = np.stack(
+        [moments.count, moments.mean, moments.squares, np.fmin.reduce(least), most, empty_times], 1
+    )
+    return np.nan_to_num(table).tolist()
 
 
 def merge(channels: Sequence[Channel], tallies: Iterable[Any], values_each: int) -> dict[str, dict[str, Any]]:
-    """Statistics by channel, in float64 (Chan et al. 1979). Those of a channel with no values are None."""
+    """Statistics by channel. Those of a channel with no values are None."""
+    counts, means, squares, least, most, empty_times = np.moveaxis(np.array(list(tallies)), -1, 0)
+    total = sum(map(Moments, counts, means, squares), Moments.empty(len(channels)))
+    std = total.std
     merged = {}
-    for channel, table in zip(channels, np.array(list(tallies)).swapaxes(0, 1), strict=True):
-        count, mean, squares, least, most, _ = table[table[:, 0] > 0].T
+    for k, channel in enumerate(channels):
         entry: dict[str, Any] = dict.fromkeys(("mean", "std", "minimum", "maximum"))
-        if count.size:
-            overall = np.average(mean, weights=count)
-            variance = (squares.sum() + (count * (mean - overall) ** 2).sum()) / count.sum()
-            entry = dict(
-                zip(entry, map(float, (overall, variance**0.5, least.min(), most.max())), strict=True)
-            )
-        missing = 1 - float(count.sum()) / values_each
-        merged[channel.name] = entry | {"missing": missing, "empty_times": int(table[:, 5].sum())}
+        seen = counts[:, k] > 0
+        if seen.any():
+            entry["mean"] = float(total.mean[k])
+            entry["std"] = float(std[k])
+            entry["minimum"] = float(least[seen, k].min())
+            entry["maximum"] = float(most[seen, k].max())
+        entry["missing"] = 1 - float(total.count[k]) / values_each
+        entry["empty_times"] = int(empty_times[:, k].sum())
+        merged[channel.name] = entry
     return merged
 
 
 def check(statistics: dict[str, dict[str, Any]], files: str) -> None:
-    if empty := [name for name, entry in statistics.items() if entry["minimum"] is None]:
+    empty = [name for name, entry in statistics.items() if entry["minimum"] is None]
+    if empty:
         raise IsoplethError(
             f"{files}: {', '.join(empty)} is all missing (NaN). Check `region` and `period`, or leave it out with "
             "`variables` or `levels`."
@@ -65,21 +64,25 @@ def _rows(plan: StorePlan, statistics: dict[str, dict[str, Any]]) -> Iterator[Ro
     turned = {plan.channels[k].variable for rotation in plan.rotations for k in (rotation.x, rotation.y)}
     for name, fields in plan.fields.items():
         channels = [channel for channel in (*plan.channels, *plan.static) if channel.variable == name]
-        first, entries = channels[0], [statistics[channel.name] for channel in channels]
-        least, most = min(entry["minimum"] for entry in entries), max(entry["maximum"] for entry in entries)
-        differenced = first in plan.terms and (plan.terms[first]["weight"] < 0).any()
+        first = channels[0]
+        entries = [statistics[channel.name] for channel in channels]
+        least = min(entry["minimum"] for entry in entries)
+        most = max(entry["maximum"] for entry in entries)
+        if first.component:
+            least = 0
+            most = 360
         steps = {
             "× time": fields[0].rate,
-            "differenced": differenced,
+            "differenced": first in plan.terms and (plan.terms[first]["weight"] < 0).any(),
             "rotated to east and north": name in turned,
         }
         yield Row(
-            ", ".join({field.variable.name: 0 for field in fields}),
+            ", ".join(dict.fromkeys(field.variable.name for field in fields)),
             folded(channels)[0],
-            ", ".join({field.stated_units: 0 for field in fields}),
+            ", ".join(dict.fromkeys(field.stated_units for field in fields)),
             plan.axis.step,
-            0 if first.component else least,
-            360 if first.component else most,
+            least,
+            most,
             float(np.mean([entry["missing"] for entry in entries])),
             "static" if first in plan.static else plan.axis.stamp,
             "; ".join(step for step, taken in steps.items() if taken),
@@ -87,8 +90,11 @@ def _rows(plan: StorePlan, statistics: dict[str, dict[str, Any]]) -> Iterator[Ro
 
 
 def describe(plan: StorePlan, statistics: dict[str, dict[str, Any]]) -> str:
-    head, times = str(plan.grid), plan.axis.shown(plan.channels)
-    if times.size:
-        first, last = (plan.axis.calendar.text(time) for time in times[[0, -1]])
-        head += f"; {first}" if first == last else f"; {len(times):,} times, {first} to {last}"
+    head = str(plan.grid)
+    times = plan.axis.shown(plan.channels)
+    text = plan.axis.calendar.text
+    if len(times) == 1:
+        head += f"; {text(times[0])}"
+    elif len(times) > 1:
+        head += f"; {len(times):,} times, {text(times[0])} to {text(times[-1])}"
     return f"{head}\n{render(_rows(plan, statistics))}"
