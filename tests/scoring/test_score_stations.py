@@ -56,7 +56,9 @@ def test_objects_are_scored_and_shown_as_tables(tmp_path, monkeypatch):
         isopleth.score(field().values, field())
 
 
-def test_a_ship_is_scored_where_it_was_and_not_beyond_the_grid():
+@pytest.mark.parametrize("most_held", [0, 1000])
+def test_a_ship_is_scored_where_it_was_and_not_beyond_the_grid(monkeypatch, most_held):
+    monkeypatch.setattr("isopleth.scoring.tables.MOST_HELD", most_held)
     track = pd.DataFrame(
         {"time": TIMES, "station": "PBVR", "latitude": 44.0, "longitude": np.linspace(-4, 11.5, 32)}
     )

@@ -35,10 +35,13 @@ class ReportSeries(StationSeries):
             self.stamp = "end" if any(channel.over_interval for channel in reports.channels) else None
         self.grid: Grid | None = None  # reports from outside it are passed over
         self.without_travellers = False
-        self._stations = pd.Index(self.domain.station)
+        self._stations = pd.Index(self.domain.station, object)
         self._survey(reports.blocks() if isinstance(reports, ReportStore) else [reports])
         self.channels = self._channels_at(self.pressures)
         self._last_read: tuple[bytes, dict[str, np.ndarray]] = (b"", {})
+
+    def _numbers(self, reports: Reports) -> np.ndarray:
+        return self._stations.get_indexer(pd.Index(reports.station, object))
 
     def _survey(self, blocks: Iterable[Reports]) -> None:
         """Find which variables are reported aloft, at what pressures, and which stations move."""
@@ -54,7 +57,7 @@ class ReportSeries(StationSeries):
             self._at_surface |= known[~reports.aloft].any(0)
             self._aloft |= known[has_level].any(0)
             self.pressures = np.union1d(self.pressures, reports.pressure[has_level].round())
-            station = self._stations.get_indexer(reports.station)
+            station = self._numbers(reports)
             lifted = ~reports.aloft & (np.abs(reports.height - last.height[station]) > SAME_HEIGHT)
             elsewhere = (reports.latitude != last.latitude[station]) | (
                 reports.longitude != last.longitude[station]
@@ -142,7 +145,7 @@ class ReportSeries(StationSeries):
         reports = self.reports.between(times[0] - self.window[0], times[-1] + self.window[1])
         row = np.searchsorted((times[1:] + times[:-1]) / 2, reports.time)
         lag = np.abs(reports.time - times[row])
-        station = self._stations.get_indexer(reports.station)
+        station = self._numbers(reports)
         usable = (lag <= self.window[0]) & (reports.aloft | (lag <= NEARBY))
         if self.without_travellers:
             usable &= ~self.travels[station]

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
@@ -19,23 +20,25 @@ from isopleth.config.observations import StationSource
 from isopleth.data.calendar import commonest
 from isopleth.data.dataset import open_store
 from isopleth.data.domain import Points
-from isopleth.data.report_store import ReportStore
+from isopleth.data.report_store import ReportStore, write_reports
 from isopleth.data.reports import Reports
 from isopleth.data.series import Series
 from isopleth.data.units import conversion
-from isopleth.errors import IsoplethError
+from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.given import Given, stored_kind
 from isopleth.ingest.gridded.times import is_start
 from isopleth.ingest.netcdf_files import open_netcdf
 from isopleth.ingest.stations import stage as stations
 from isopleth.ingest.stations.account import left_out
 from isopleth.ingest.stations.files import Tabular, tables
+from isopleth.ingest.stations.merging import MergedTables
 from isopleth.ingest.stations.table import RawTable
 from isopleth.scoring.inputs import BOOKKEEPING, SPREAD, Input, MethodSeries
 from isopleth.scoring.reports import SPEED_OF, ReportSeries
 
 log = logging.getLogger(__name__)
 
+MOST_HELD = 2**21  # of the truth's reports, in memory
 MEMBER_NAMES = ("member", "realization", "ensemble_member")
 POSITION_NAMES = ("latitude", "longitude", "lat", "lon")
 START_NAMES = ("forecast_reference_time", "reftime", "init_time", "issue_time", "base_time")
@@ -104,7 +107,7 @@ class TableInput(Input):
 
 
 class ReportInput(TableInput):
-    """The truth at stations or areas. It goes through a store, and so may be of any size."""
+    """The truth at stations or areas. A large one goes through a store, so it may be of any size."""
 
     def leads(self, meanings: Collection[str]) -> list[int]:
         return []
@@ -119,16 +122,27 @@ class ReportInput(TableInput):
 
         def read(settings: Mapping[str, Any]) -> Series:
             source = self._source(settings)
-            out = self.new.scratch / self.role
             directions = not meanings or not SPEED_OF.keys().isdisjoint(meanings)
-            stations.ingest(source, given, _positions(source, places), out, directions=directions)
-            store = ReportStore(out)
-            for line in left_out(store.notes):
+            with tempfile.TemporaryDirectory(dir=self.new.scratch) as runs:
+                merged = MergedTables(
+                    source, given, _positions(source, places), Path(runs), directions=directions
+                )
+                undated = any(channel.period and not channel.method for channel in merged.channels)
+                if self.stamp and undated and not source.stamp:
+                    raise MissingSettingError("Its dates need a `stamp`.", "stamp")  # before the costly part
+                reports = self._gathered(merged)
+            for line in left_out(reports.notes):
                 log.info("%s: left out %s.", self, line)
-            return ReportSeries(store)
+            return ReportSeries(reports)
 
         with self.naming_settings():
             return MethodSeries(str(self), [self.with_stamp(read)[0]])
+
+    def _gathered(self, merged: MergedTables) -> Reports | ReportStore:
+        if merged.count <= MOST_HELD:
+            return Reports.merged(list(merged.blocks()))
+        write_reports(self.new.scratch / self.role, merged.blocks())
+        return ReportStore(self.new.scratch / self.role)
 
 
 def _positions(source: StationSource, places: Points | None) -> list[Any]:

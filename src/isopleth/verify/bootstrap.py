@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from isopleth.config.evaluation import Evaluation
+from isopleth.data.series import in_parts
 
 Array = NDArray[np.float64]
 Sums = Mapping[str, Array]
@@ -24,6 +25,7 @@ FEWEST_BLOCKS = 3
 FEWEST_INDEPENDENT_TIMES = 3
 FEWEST_STATIONS = 3
 LONGEST_MEMORY = 0.98
+DRAWN_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,12 @@ class Resampling:
         if count < FEWEST_BLOCKS * block:
             return None
         random = np.random.default_rng(seed)
+        starts = random.integers(count, size=(settings.bootstrap_samples, ceil(count / block), 1))
         counts = np.empty((settings.bootstrap_samples, count))
-        for row in counts:
-            starts = random.integers(count, size=(ceil(count / block), 1))
-            drawn = (starts + np.arange(block)).ravel()[:count] % count
-            row[:] = np.bincount(drawn, minlength=count)
+        for rows in in_parts(np.arange(len(counts)), count, DRAWN_AT_ONCE):
+            drawn = (starts[rows] + np.arange(block)).reshape(len(rows), -1)[:, :count] % count
+            drawn += count * np.arange(len(rows))[:, None]
+            counts[rows] = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
         return cls(block, block * step_hours, times_a_day, counts)
 
     def margin(self, statistic: Statistic, first: Sums, second: Sums) -> Array:

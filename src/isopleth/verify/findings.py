@@ -64,7 +64,7 @@ class Findings:
 
     def _add_scores(self, sums: ScoreSums, prefix: str) -> tuple[list[Record], Record | None]:
         """To the lists of scores, comparisons and verdicts whose keys have that prefix."""
-        resampling = self.resampling(sums)
+        resampling = self.resampling(sums) if len(sums.sums) > 1 else None
         daily_scores, daily_comparisons = daily_records(sums, self.settings, self.seed)
         scores = [
             *records.scores(sums),
@@ -85,7 +85,8 @@ class Findings:
             return
         for quarter, part in quarters.items():
             label = {"quarter": quarter}
-            compared = records.comparisons(part, self.resampling(part), ["rmse", "crps"])
+            resampling = self.resampling(part) if len(sums.sums) > 1 else None
+            compared = records.comparisons(part, resampling, ["rmse", "crps"])
             self.metrics["quarterly_scores"] += [label | record for record in records.scores(part, QUARTERLY)]
             self.metrics["quarterly_comparisons"] += [label | record for record in compared]
 

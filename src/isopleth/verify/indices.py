@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -79,10 +80,23 @@ class Days:
         month = int(truth.calendar.months(np.array([first + shift]))[0])
         return cls(truth.calendar, np.equal(periods, period), period, shift, month)
 
-    def year_of(self, day: int) -> int:
-        """The number of the month in which a day's year starts."""
-        month = int(self.calendar.months(np.array([day * DAY]))[0])
-        return month - (month - self.first_month) % 12
+    def years_of(self, days: np.ndarray) -> np.ndarray:
+        """The number of the month in which each day's year starts."""
+        months = self.calendar.months(days * DAY)
+        return months - (months - self.first_month) % 12
+
+
+def _spells(flags: np.ndarray) -> np.ndarray:
+    """(opening, longest or closing; ...): the lengths of runs of true values along the first axis."""
+    opening, longest, running = spells = np.zeros((3, *flags.shape[1:]), np.uint16)
+    unbroken = np.ones(flags.shape[1:], bool)
+    for today in flags:
+        unbroken &= today
+        opening += unbroken
+        running += 1
+        running *= today
+        np.maximum(longest, running, out=longest)
+    return spells
 
 
 class DailyRain:
@@ -91,34 +105,51 @@ class DailyRain:
     def __init__(self, days: Days, area: np.ndarray) -> None:
         self.days = days
         self.area = area.ravel()
-        self.day: int | None = None
-        self.total = np.zeros(())
-        self.known = np.zeros(())
+        self.open_day: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # as `_runs` takes them
 
     def add(self, times: np.ndarray, members: np.ndarray, valid: np.ndarray) -> Iterator[Year]:
-        """The days that have ended. `members` is (member, time, channel, ...)."""
-        members = members.reshape(*members.shape[:3], -1)
-        valid = valid.reshape(*valid.shape[:2], -1)
-        for row, day in enumerate(((times + self.days.shift) // DAY).tolist()):
-            if day != self.day:
-                yield from self.close()
-                self.day = day
-                self.total = members[:, row].copy()
-                self.known = valid[row].astype(np.int32)
-            else:
-                self.total += members[:, row]
-                self.known += valid[row]
+        """The runs of days that have ended. `members` is (member, time, channel, ...)."""
+        days, firsts = np.unique((times + self.days.shift) // DAY, return_index=True)
+        rain = members.reshape(*members.shape[:3], -1).swapaxes(0, 1)
+        known = valid.reshape(*valid.shape[:2], -1).astype(np.uint16)
+        if len(days) < len(times):
+            rain = np.array([steps.sum(0) for steps in np.split(rain, firsts[1:])])
+            known = np.array([steps.sum(0, np.uint16) for steps in np.split(known, firsts[1:])])
+        else:
+            rain = rain.copy()
+        if self.open_day and self.open_day[0][0] == days[0]:
+            rain[:1] += self.open_day[1]
+            known[:1] += self.open_day[2]
+        else:
+            yield from self.close()
+        yield from self._runs(days[:-1], rain[:-1], known[:-1])
+        self.open_day = days[-1:], rain[-1:].copy(), known[-1:].copy()
 
     def close(self) -> Iterator[Year]:
-        """The day that was being added up, if any cell has all of it."""
-        day = self.day
-        self.day = None
-        whole = self.known == DAY // self.days.period
-        if day is None or not whole.any():
+        """The day that was still being added up."""
+        if self.open_day:
+            yield from self._runs(*self.open_day)
+        self.open_day = None
+
+    def _runs(self, days: np.ndarray, rain: np.ndarray, known: np.ndarray) -> Iterator[Year]:
+        """Consecutive days of one year each, from rain (day, member, channel, cell) and counts (day, channel, cell)."""
+        if not len(days):
             return
-        rain = self.total * whole
-        weight = whole * self.area
-        wet = rain >= WET_DAY
-        amounts = np.array([(values.mean(0, float) * weight).sum(1) for values in (wet, rain * wet)])
-        spells = np.broadcast_to(np.array([wet, whole & ~wet], np.uint16), (3, 2, *rain.shape))
-        yield Year(self.days.year_of(day), day, day, weight, amounts, rain, spells)
+        years = self.days.years_of(days)
+        breaks = np.flatnonzero((np.diff(days) > 1) | (np.diff(years) > 0)) + 1
+        for first, stop in pairwise([0, *breaks, len(days)]):
+            whole = known[first:stop, None] == DAY // self.days.period
+            if not whole.any():
+                continue
+            amounts = rain[first:stop] * whole
+            wet = amounts >= WET_DAY
+            totals = np.array([wet.sum(0, float), (amounts * wet).sum(0, float)])
+            yield Year(
+                number=int(years[first]),
+                first=int(days[first]),
+                last=int(days[stop - 1]),
+                weight=whole.sum((0, 1)) * self.area,
+                wet=totals.mean(1) @ self.area,
+                wettest=amounts.max(0),
+                spells=_spells(np.stack([wet, whole & ~wet], 1)),
+            )
