@@ -1,13 +1,16 @@
 # Isopleth's workflow. `Study` works out which stages are stale, and writes the plan that each job reads.
-# See docs/workflow.md.
+# Each rule names what it reads. It waits for the receipts of the stages that make those things, and leaves its own as
+# `done`. See docs/workflow.md, and the table of rules in src/isopleth/workflow/stages.py.
 
 from snakemake.utils import min_version
 
+from isopleth.workflow.adapter import kept
 from isopleth.workflow.snakefile import Study
 
 min_version("9.27")
 
 study = Study(workflow, config, checkpoints)
+layout = study.layout
 
 
 wildcard_constraints:

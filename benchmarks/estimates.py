@@ -7,9 +7,9 @@ from isopleth.config.study import Config
 from isopleth.files import read_json
 from isopleth.verify.table import columns
 from isopleth.workflow.costs import MB, cost
+from isopleth.workflow.graph import study_stages
 from isopleth.workflow.plan import plan_file
 from isopleth.workflow.receipts import listing, read_receipt
-from isopleth.workflow.stages import Graph
 from isopleth.workflow.volumes import stored
 
 
@@ -18,7 +18,7 @@ def rows(root: Path) -> list[list[str]]:
         read_json(plan_file(root))["config"] | {"results_dir": root.parent, "name": root.name}
     )
     volumes, found = {name: stored(config, name) for name in config.data}, []
-    for name, stage in Graph(config).stages.items():
+    for name, stage in study_stages(config).items():
         if receipt := read_receipt(root, name):
             outputs = [stage.arguments["run"].folder] if stage.rule == "train" else stage.outputs
             disk = sum(size for output in outputs if output.exists() for _, size in listing(output))

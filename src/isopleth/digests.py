@@ -30,6 +30,11 @@ def files_under(path: Path) -> list[Path]:
     return [file for entry in sorted(shown) for file in files_under(entry)]
 
 
+def _stamp(path: Path) -> list[int]:
+    stat = path.stat()
+    return [stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino]
+
+
 class HashCache:
     """Remembers what was worked out from a file for as long as its size, times and inode stay the same.
 
@@ -48,15 +53,19 @@ class HashCache:
         settled = time.time_ns() - 2 * 10**9
         write_json(path, {name: entry for name, entry in self._used.items() if entry[0][0] < settled})
 
-    def recall(self, path: Path, read: Callable[[Path], Any]) -> Any:
-        """`read(path)`, which must give JSON content."""
-        name = f"{read.__name__} {path}"
+    def recall(self, path: Path, read: Callable[[Path], Any], version: str = "") -> Any:
+        """`read(path)`, which must give JSON content. Answers that another `version` of it gave do not count."""
+        name = f"{read.__name__}{version} {path}"
         if name not in self._used:
-            stat = path.stat()
-            stamp = [stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size, stat.st_ino]
+            stamp = _stamp(path)
             entry = self.known.get(name)
             self._used[name] = entry if entry and entry[0] == stamp else [stamp, read(path)]
         return self._used[name][1]
+
+    def knows(self, file: Path) -> bool:
+        """Whether `content` would answer without reading the file."""
+        name = f"{sha256.__name__} {file}"
+        return name in self._used or (name in self.known and self.known[name][0] == _stamp(file))
 
     def content(self, path: Path) -> str:
         """The hash of a file's bytes, or of all the files in a Zarr store."""

@@ -4,9 +4,15 @@ The files themselves are never changed. docs/formats.md lists the formats.
 """
 
 import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from isopleth.digests import digest
+from isopleth.files import read_json
 
 Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -238,3 +244,67 @@ def upgrade_metrics(metrics: Json) -> Json:
         )
 
     return metrics | {key: list(filter(is_sound, metrics[key])) for key in ("scores", "comparisons")}
+
+
+# The workflow's receipts
+
+
+def upgrade_config(config: Json) -> Json:
+    """A resolved config from a receipt, with the values that held then for keys that it lacks."""
+    if "downloads" in config or "models" not in config:  # format 1 has no `downloads`
+        return config
+    return config | {"models": {name: _model_of_format_1(model) for name, model in config["models"].items()}}
+
+
+def _model_of_format_1(model: Json) -> Json:
+    model = dict(model)
+    if model.get("network", {}).get("name") == "fuxi_da":  # it was as published
+        model.setdefault("start", "none")
+        model["network"] = {"detail": 0} | model["network"]
+    if "variants" in model:
+        model["variants"] = {name: _model_of_format_1(changes) for name, changes in model["variants"].items()}
+    return model
+
+
+def upgrade_receipt(root: Path, stage: str, saved: Json | None, listing: Callable[[Path], Any]) -> Json:
+    """The fields of a stage's receipt in the study at `root`, from the one `saved` in format 1, or from its plan.
+
+    Such a receipt holds only hashes. The job files, which nothing writes any more, say what they stood for.
+    `listing` gives the names and sizes of an output's files.
+    """
+    fields: Json = {}
+    with suppress(FileNotFoundError):
+        fields = _planned_in_format_1(root / "workflow" / "jobs", stage)
+    listings = {path: listing(root / path) for path in fields.get("outputs", [])}
+    fields["outputs"] = {path: digest(files) for path, files in listings.items()}
+    if saved is None:
+        return fields
+    is_whole = saved.get("outputs") == digest(list(listings.values()))
+    if is_whole and fields.get("made") == saved.get("key"):
+        return fields
+    return {"made": saved.get("key", "")}
+
+
+def _planned_in_format_1(jobs: Path, stage: str) -> Json:
+    job = read_json(jobs / f"{stage}.json")
+    provenance = read_json(jobs / "evaluate/all.json")["arguments"]["provenance"]
+    inputs = {}  # the hashes of the sizes, which were not recorded, and of the bytes
+    for path in jobs.glob("ingest/*.json"):
+        hashes = provenance["inputs"].get(path.stem, {})
+        for key, names in zip(("files", "positions"), read_json(path)["arguments"]["files"], strict=False):
+            is_remote = any("://" in name for name in names)
+            content = "" if is_remote else digest(sorted(hashes.get(name, "") for name in names))
+            inputs[f"data.{path.stem}.{key}"] = ("", content)
+    for path in jobs.glob("train/*.json"):
+        training = read_json(path).get("arguments")
+        if training:
+            for key, file_hash in training["settings"]["files"].items():
+                inputs[f"models.{training['run']['family']}.{key}"] = ("", digest([file_hash]))
+    return {
+        "config": provenance["config"],
+        "inputs": inputs,
+        "made": job["key"],
+        "needs": job["needs"],
+        "outputs": [str(Path(path).relative_to(job["root"])) for path in job["outputs"]],
+        "identity": {key: value for key, value in job["arguments"].items() if key.endswith("_hash")},
+    }

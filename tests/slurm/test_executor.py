@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 import snakemake_executor_plugin_slurm as plugin
 
-from isopleth.workflow.executor import mend
+from isopleth.workflow.adapter import mend_slurm_executor
+from isopleth.workflow.sbatch import Requests
 
 
 @pytest.fixture
@@ -21,7 +22,8 @@ def slurm(tmp_path, monkeypatch):
         for name, script in scripts.items():
             (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
             (tmp_path / name).chmod(0o755)
-        mend(settings := SimpleNamespace(status_command="sacct"), tmp_path, needs or (lambda _: {}))
+        settings = SimpleNamespace(status_command="sacct")
+        mend_slurm_executor(settings, Requests(tmp_path, needs or (lambda _: {})))
         return settings.status_command
 
     return install
@@ -36,6 +38,15 @@ def test_a_job_that_has_ended_for_good_counts_as_failed(slurm):
     slurm(sacct=states, squeue='[ "$3" = --jobs=2 ] && echo PENDING')
     found, _ = asyncio.run(plugin.query_job_status("sacct", logging.getLogger()))
     assert found == {"1": "FAILED", "2": "PENDING", "3": "CANCELLED", "4": "RUNNING"}
+
+
+def test_a_job_whose_node_failed_is_awaited_only_if_it_is_requeued(slurm):
+    slurm(
+        sacct=r"printf '1|NODE_FAIL\n2|NODE_FAIL\n'",
+        squeue='[ "$3" = --jobs=2 ] && echo PENDING || echo NODE_FAIL',
+    )
+    states, _ = asyncio.run(plugin.query_job_status("sacct", logging.getLogger()))
+    assert states == {"1": "FAILED", "2": "PENDING"}
 
 
 def test_retries_ask_for_more_within_the_partition_unless_a_training_got_further(slurm, tmp_path):

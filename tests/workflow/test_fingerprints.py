@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from isopleth import IsoplethError
 from isopleth.config.load import load_config
+from isopleth.digests import HashCache
 from isopleth.workflow import code
 from isopleth.workflow.plan import Plan
 
@@ -47,43 +49,53 @@ def reached(tmp_path_factory):
     [
         ("training/curves.py", "#0072B2", "#000000", set()),
         ("training/notify.py", r"\Z", "EDITED = 1\n", set()),
-        ("data/store.py", "does not exist", "is absent", set()),
-        ("training/export.py", "no finite loss", "no number", set()),
-        ("training/loop.py", "Resuming from", "Going on from", set()),
-        ("config/train.py", "The optimiser", "Which optimiser", set()),
-        ("config/train.py", r"compile: bool \| Literal", "compile: int | Literal", set()),
+        ("data/store.py", r'"""', '"""Edited. ', set()),
+        ("training/loop.py", r"\Z", "# A note.\n", set()),
         ("report/page.html", r"\Z", "<p>", {"report"}),
         ("report/charts.py", r"\Z", "EDITED = 1\n", {"report"}),
         ("verify/evaluate.py", r"\Z", "EDITED = 1\n", SCORING),
         ("training/schedule.py", "RATIO = 0.05", "RATIO = 0.06", TRAINING),
-        ("config/train.py", "DEFAULT_STEPS = 1000", "DEFAULT_STEPS = 999", TRAINING),
-        ("config/train.py", r"epochs \* self.repeat", "epochs", TRAINING),
     ],
 )
 def test_an_edit_reaches_only_what_it_can_change(reached, module, old, new, rules):
     assert reached(module, old, new) == rules
 
 
-def same(first, second):
-    return len({code._module(text.encode(), Path()).hash for text in (first, second)}) == 1
-
-
 @pytest.mark.parametrize(
-    "edited",
-    [
-        "from a import B\ndef f(x: B) -> B:\n 'Doubles.'\n y: B = g(x)  # why\n return 2 * y",
-        "log = logging.getLogger('a')\ndef f(x):\n y = g(x)\n if y > 1:\n  log.info('big')\n return 2 * y",
-        "def f(x):\n y = g(x)\n what = f'{y} of {x}'\n what += '.'\n warnings.warn(what)\n return 2 * y",
-    ],
+    ("old", "new"), [("DEFAULT_STEPS = 1000", "DEFAULT_STEPS = 999"), (r"epochs \* self.repeat", "epochs")]
 )
-def test_annotations_and_messages_are_no_part_of_a_module(edited):
-    assert same("def f(x):\n y = g(x)\n return 2 * y", edited)
+def test_the_configs_own_code_reaches_the_trainings_but_no_store(reached, old, new):
+    rules = reached("config/train.py", old, new)
+    assert rules >= TRAINING
+    assert not rules & {"ingest", "coarsen", "generate"}
+
+
+def test_every_module_that_is_named_as_neutral_exists():
+    paths = [code.PACKAGE.joinpath(*name.split(".")) for name in code.NEUTRAL]
+    assert not [path for path in paths if not (path.is_dir() or path.with_suffix(".py").is_file())]
+
+
+def test_an_entry_point_that_has_moved_is_refused():
+    with pytest.raises(IsoplethError, match=r"isopleth\.data\.gone is neither"):
+        code.code_hashes(["isopleth.data.gone:make"], HashCache())
+
+
+def same(first, second):
+    return len({code.outline(text.encode(), Path()).hash for text in (first, second)}) == 1
+
+
+def test_docstrings_comments_and_layout_are_no_part_of_a_module():
+    edited = '"Sums."\ndef f(\n x,\n):\n    "Doubles."\n    y = g(x, "a")  # why\n\n    return (2 * y)'
+    assert same("def f(x):\n y = g(x, 'a')\n return 2 * y", edited)
 
 
 @pytest.mark.parametrize(
     ("first", "second"),
     [
         ("x = 0", "x = None"),
+        ("x = PowerError(2)", "x = PowerError(4)"),
+        ("print(m.load())", "print(m.reset())"),
+        ("@singledispatch\ndef f(x: int): pass", "@singledispatch\ndef f(x: str): pass"),
         ("x = 1", "x = 1.0"),
         ("x = 'two metre temperature'", "x = 'two metre dewpoint'"),
         ("def f(m):\n n = m.load()\n print(n)", "def f(m):\n n = m.reset()\n print(n)"),

@@ -13,6 +13,8 @@ import xarray as xr
 
 HERE = Path(__file__).parent
 
+pytestmark = pytest.mark.slow
+
 
 def snakemake(folder, *options):
     command = [sys.executable, "-m", "snakemake", "--cores=2", *options]

@@ -23,6 +23,8 @@ ROOT = Path(__file__).parents[2]
 SCORING = {"evaluate/all", "report/all"}
 ANALYSIS = {f"{rule}/analysis{role}" for rule in ("train", "predict") for role in ("", ".control")} | SCORING
 
+pytestmark = pytest.mark.slow
+
 
 class Study:
     def __init__(self, folder):

@@ -2,19 +2,23 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 from guarded import leaks, serve
 from studies import build
+from typer.testing import CliRunner
 
-from isopleth import digests
+from isopleth import IsoplethError, digests
+from isopleth.cli.main import app
 from isopleth.config.load import load_config, read_yaml
 from isopleth.files import sha256
-from isopleth.workflow import inputs
+from isopleth.workflow import SNAKEFILE, inputs
 from isopleth.workflow.display import training_progress
 from isopleth.workflow.plan import Plan
 
@@ -24,6 +28,7 @@ def run(*options):
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+@pytest.mark.slow
 def test_each_stage_has_a_line_and_a_refusal_comes_last(old):
     build(old, "statistics")
     done = run("--config", "models={downscaler: {variables: [t2n]}}")
@@ -33,6 +38,54 @@ def test_each_stage_has_a_line_and_a_refusal_comes_last(old):
     assert "Error in rule" in next(Path(".snakemake/log").iterdir()).read_text()
 
 
+@pytest.mark.slow
+def test_a_model_outlasts_a_retraining_that_fails_or_is_interrupted(old):
+    build(old, "fit")
+    model = old.layout.model("downscaler")
+    before = model.read_bytes()
+    target = os.path.relpath(model)
+    failed = run(target, "--config", "models.downscaler.train.learning_rate=1e30")
+    assert failed.returncode and "train/downscaler failed" in failed.stdout, failed.stdout
+    assert model.read_bytes() == before
+
+    log = model.with_name("log.jsonl")
+    command = [
+        sys.executable,
+        "-m",
+        "isopleth",
+        "run",
+        target,
+        "--config",
+        "models.downscaler.train.steps=99999",
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as long_run:
+        while long_run.poll() is None and not (log.exists() and "99999" in log.read_text()):
+            time.sleep(0.1)
+        os.killpg(long_run.pid, signal.SIGINT)
+        said = long_run.communicate(timeout=120)[1]
+    assert long_run.returncode and "Interrupted." in said and "memory" not in said, said
+    assert model.read_bytes() == before
+    assert any(model.parent.glob("checkpoints/*/step-*"))
+    plain = [sys.executable, "-m", "snakemake", "-s", SNAKEFILE, "-n", "--configfile", "config.yaml"]
+    assert subprocess.run(plain, capture_output=True).returncode == 0  # it finds no output incomplete
+
+
+@pytest.mark.parametrize("command", ["status", "accept", "check", "train"])
+def test_every_command_takes_the_same_overrides(old, command, monkeypatch):
+    def loaded(files, overrides):
+        config = load_config(files, overrides)
+        train = config.models["downscaler"].train
+        raise IsoplethError(config.name, config.seed, train.steps, train.batch_size, str(config.results_dir))
+
+    monkeypatch.setattr("isopleth.config.load.load_config", loaded)
+    monkeypatch.setattr("isopleth.workflow.standalone.load_config", loaded)
+    Path("more.yaml").write_text("seed: 3\nname: more")
+    changes = ["name=007", "models.downscaler.train.steps=9", "models={downscaler: {train: {batch_size: 5}}}"]
+    options = ["config.yaml", "--config", *changes, "--configfile", "more.yaml", "--results-dir", "out"]
+    assert CliRunner().invoke(app, [command, *options]).exception.args == ("007", 3, 9, 5, "out")
+
+
+@pytest.mark.slow
 def test_a_run_fetches_what_a_plan_only_awaits(old):
     with serve(Path("served"), guarded=False) as server:
         Path("served").mkdir()
@@ -67,6 +120,7 @@ def test_planning_reads_no_file_that_is_new_or_of_another_size(old, monkeypatch)
     assert Plan(old.changed({"name": "new"})).why["ingest/fine"] == "it has not run"
 
 
+@pytest.mark.slow
 def test_much_that_was_touched_is_hashed_by_a_job_which_finds_a_change_only_if_there_is_one(old):
     Path("config.yaml").write_text(
         yaml.safe_dump(read_yaml(Path("config.yaml")) | {"name": "new", "models": {}})
@@ -91,6 +145,7 @@ def test_much_that_was_touched_is_hashed_by_a_job_which_finds_a_change_only_if_t
     assert "inputs have changed" in said and re.search(r"ingest/fine +done +0:", said), said
 
 
+@pytest.mark.slow
 def test_commands_print_in_an_ascii_locale(old):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     done = subprocess.run(

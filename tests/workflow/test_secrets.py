@@ -14,7 +14,7 @@ from isopleth import IsoplethError
 from isopleth.config.load import load_config, read_yaml
 from isopleth.workflow.plan import Plan
 
-pytestmark = pytest.mark.filterwarnings("ignore:Consolidated")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Consolidated")]
 
 
 def test_jobs_get_the_secrets_and_no_file_does(old, monkeypatch):

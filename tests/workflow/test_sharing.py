@@ -13,7 +13,7 @@ from isopleth import IsoplethError
 from isopleth.config.load import load_config, read_yaml
 from isopleth.workflow.locks import claim_results, lock_results, wait_for
 from isopleth.workflow.plan import Plan
-from isopleth.workflow.standalone import train_by_hand
+from isopleth.workflow.standalone import train_standalone
 from isopleth.workflow.status import listing
 
 
@@ -40,7 +40,7 @@ def test_another_folders_study_is_shared_but_not_replaced(old, tmp_path, monkeyp
 
 def test_a_training_by_hand_writes_nothing_that_a_live_workflow_owns(old, tmp_path):
     def by_hand(folder):
-        train_by_hand(Path("config.yaml"), {}, None, 2, None, folder)
+        train_standalone([Path("config.yaml")], {}, None, 2, None, folder)
 
     with ExitStack() as workflow:
         lock_results(old.layout.root, workflow)

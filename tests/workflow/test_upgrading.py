@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from isopleth.cli.main import app
 from isopleth.config.load import load_config
 from isopleth.files import read_json
+from isopleth.workflow.graph import changed_settings, study_stages
 from isopleth.workflow.plan import Plan
-from isopleth.workflow.stages import Graph, changed_settings
 
 
 def trained(config, **changes):
@@ -84,9 +84,20 @@ def test_a_default_that_has_changed_counts_as_a_changed_setting(request):
     then = load_config(path).model_dump(mode="json", exclude={"downloads"})
     del then["models"]["analysis"]["start"], then["models"]["analysis"]["network"]["detail"]
     published = {"models": {"analysis": {"start": "none", "network": {"detail": 0}}}}
-    default, kept = (Graph(load_config(path, own)).stages["train/analysis"] for own in ({}, published))
+    default, kept = (study_stages(load_config(path, own))["train/analysis"] for own in ({}, published))
     assert {"train/analysis start", "train/analysis network.detail"} <= set(changed_settings(then, default))
     assert not changed_settings(then, kept)
+
+
+def test_a_key_that_a_release_has_removed_is_no_changed_setting(request):
+    config = load_config(request.config.rootpath / "tests/tiny.yaml")
+    then = config.model_dump(mode="json")
+    then["models"]["analysis"]["network"]["gone"] = 1
+    then["data"]["state"]["gone"] = {"too": 2}
+    training = study_stages(config)["train/analysis"]
+    assert not changed_settings(then, training)
+    then["models"]["analysis"]["network"]["width"] = 8
+    assert changed_settings(then, training) == ["train/analysis network.width"]
 
 
 def test_an_unfinished_fuxi_da_of_format_1_resumes_with_the_published_keys(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-# Stores are not declared as outputs: Snakemake would delete one before it could gain a year.
+# A store is not declared as an output, since any of four rules may make it, and only the config says which.
 
 
 checkpoint hash:
@@ -13,9 +13,9 @@ checkpoint hash:
 
 
 rule borrow:
-    """A link to another study's store."""
+    """Writes data/<name>.zarr, a link to another study's store."""
     input:
-        study.needs("borrow/{name}"),
+        study.reads("borrow/{name}"),
     output:
         done=study.done("borrow/{name}"),
     log:
@@ -25,9 +25,9 @@ rule borrow:
 
 
 rule generate:
-    """A simulated atmosphere, satellite or station network."""
+    """Writes data/<name>.zarr: a simulated atmosphere, satellite or station network."""
     input:
-        study.needs("generate/{name}"),
+        study.reads("generate/{name}", "stores"),
     output:
         done=study.done("generate/{name}"),
     log:
@@ -37,9 +37,9 @@ rule generate:
 
 
 rule ingest:
-    """The user's files, as a store."""
+    """Writes data/<name>.zarr from the user's files."""
     input:
-        study.needs("ingest/{name}"),
+        study.reads("ingest/{name}", "stores"),
     output:
         done=study.done("ingest/{name}"),
     log:
@@ -50,9 +50,9 @@ rule ingest:
 
 
 rule coarsen:
-    """Block means of another store."""
+    """Writes data/<name>.zarr: block means of another store."""
     input:
-        study.needs("coarsen/{name}"),
+        study.reads("coarsen/{name}", "stores"),
     output:
         done=study.done("coarsen/{name}"),
     log:
@@ -64,10 +64,10 @@ rule coarsen:
 rule statistics:
     """Each channel's statistics over the training split."""
     input:
-        study.needs("statistics/{of}"),
+        study.reads("statistics/{of}", "stores"),
     output:
         done=study.done("statistics/{of}"),
-        statistics=study.layout.statistics("{of}"),
+        statistics=kept(layout.statistics("{of}")),
     log:
         study.log("statistics/{of}"),
     shell:
@@ -75,9 +75,9 @@ rule statistics:
 
 
 rule check:
-    """Refuse a model that does not fit its data, before any training starts."""
+    """Refuses a model that does not fit its data, before any training starts."""
     input:
-        study.needs("check/all"),
+        study.reads("check/all", "stores", "statistics"),
     output:
         done=study.done("check/all"),
     log:

@@ -1,35 +1,22 @@
 rule predict:
     """The test period, by a trained model."""
     input:
-        study.needs("predict/{by}"),
+        study.reads("predict/{by}", "stores", "statistics", "models", "backgrounds"),
     output:
         done=study.done("predict/{by}"),
-        predictions=directory(study.layout.prediction("{by}")),
+        predictions=kept(directory(layout.prediction("{by}"))),
     log:
         study.log("predict/{by}"),
     resources:
-        **inference_resources(study.compute),
+        **study.resources("predict/{by}"),
     shell:
         study.command("predict/{by}")
 
 
-rule baselines:
-    """The classical methods: fit, and tune on validation data."""
-    input:
-        study.needs("baselines/{name}"),
-    output:
-        done=study.done("baselines/{name}"),
-    log:
-        study.log("baselines/{name}"),
-    priority: 1
-    shell:
-        study.command("baselines/{name}")
-
-
 rule score:
-    """The classical methods predict, and only their sums are kept."""
+    """The classical methods predict. Writes only their scores' sums, to workflow/sums/."""
     input:
-        study.needs("score/{name}"),
+        study.reads("score/{name}", "stores", "statistics", "models", "backgrounds", "fits", "baselines"),
     output:
         done=study.done("score/{name}"),
     log:
@@ -40,52 +27,54 @@ rule score:
 
 
 rule validate:
-    """A model's scores on validation data, and its checkpoints'."""
+    """Writes a model's sums on validation data to workflow/sums/, and its checkpoints' to steps/."""
     input:
-        study.needs("validate/{name}"),
+        study.reads("validate/{name}", "stores", "statistics", "models", "backgrounds", "fits"),
     output:
         done=study.done("validate/{name}"),
     log:
         study.log("validate/{name}"),
     resources:
-        **inference_resources(study.compute),
+        **study.resources("validate/{name}"),
     shell:
         study.command("validate/{name}")
 
 
 rule share:
-    """One job's share of the period of a long stage."""
+    """Reads what a long stage does, and writes one job's share of its period to workflow/shares/."""
     input:
-        study.needs("share/{job}"),
+        study.reads("share/{job}"),
     output:
         done=temp(study.done("share/{job}")),
     log:
         study.log("share/{job}"),
     resources:
-        **inference_resources(study.compute),
+        **study.resources("share/{job}"),
     shell:
         study.command("share/{job}")
 
 
 rule experiment:
-    """Cycling, withheld stations or diagnostics."""
+    """Writes diagnostics/<name>/: cycling, withheld stations or diagnostics."""
     input:
-        study.needs("experiment/{name}"),
+        study.reads("experiment/{name}", "stores", "fits", "baselines", "models", "predictions"),
     output:
         done=study.done("experiment/{name}"),
     log:
         study.log("experiment/{name}"),
+    resources:
+        **study.resources("experiment/{name}"),
     shell:
         study.command("experiment/{name}")
 
 
 rule evaluate:
-    """Scores and their intervals."""
+    """Scores and their intervals. It also writes them as CSV files, and their sums to sums/."""
     input:
-        study.needs("evaluate/all"),
+        study.reads("evaluate/all", "fits", "predictions", "sums", "experiments"),
     output:
         done=study.done("evaluate/all"),
-        metrics=study.layout.metrics,
+        metrics=kept(layout.metrics),
     log:
         study.log("evaluate/all"),
     shell:
@@ -95,12 +84,12 @@ rule evaluate:
 rule report:
     """One page that works offline."""
     input:
-        study.needs("report/all"),
+        study.reads("report/all", "metrics", "experiments"),
     output:
         done=study.done("report/all"),
-        report=report(study.layout.report, category="Results"),
-        figures=report(directory(study.layout.figures), patterns=["{figure}.png"], category="Figures"),
-        costs=report(study.costs, category="Time and memory"),
+        report=kept(report(layout.report, category="Results")),
+        figures=kept(report(directory(layout.figures), patterns=["{figure}.png"], category="Figures")),
+        costs=kept(report(study.costs, category="Time and memory")),
     log:
         study.log("report/all"),
     shell:
@@ -108,9 +97,9 @@ rule report:
 
 
 rule track:
-    """Send the test scores to MLflow."""
+    """Sends the test scores to MLflow."""
     input:
-        study.needs("track/all"),
+        study.reads("track/all", "metrics"),
     output:
         done=study.done("track/all"),
     log:

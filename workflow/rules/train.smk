@@ -1,10 +1,7 @@
-from isopleth.workflow.slurm import inference_resources, training_resources
-
-
 rule fit:
-    """What several stages start from: a climatology, the background's errors, or a ridge regression."""
+    """Writes one file of fitted/<model>/: a fit that several stages start from, or a user's baseline."""
     input:
-        study.needs("fit/{name}"),
+        study.reads("fit/{name}", "stores", "statistics", "models", "backgrounds", "fits"),
     output:
         done=study.done("fit/{name}"),
     log:
@@ -14,34 +11,47 @@ rule fit:
         study.command("fit/{name}")
 
 
-rule train:
-    """One model. Its checkpoints are not declared, so they outlive a failed job."""
+rule baselines:
+    """Writes the classical methods to fitted/<name>/, each tuned on validation data."""
     input:
-        study.needs("train/{name}"),
+        study.reads("baselines/{name}", "stores", "statistics", "models", "backgrounds", "fits"),
+    output:
+        done=study.done("baselines/{name}"),
+    log:
+        study.log("baselines/{name}"),
+    priority: 1
+    shell:
+        study.command("baselines/{name}")
+
+
+rule train:
+    """One model. Its checkpoints, in the same folder, outlive a failed job."""
+    input:
+        study.reads("train/{name}", "stores", "statistics", "models", "backgrounds", "fits"),
     output:
         done=study.done("train/{name}"),
-        model=study.layout.model("{name}"),
-        summary=study.layout.model_dir("{name}") / "summary.json",
+        model=kept(layout.model("{name}")),
+        summary=kept(layout.model_dir("{name}") / "summary.json"),
     log:
         study.log("train/{name}"),
     priority: 2  # the longest chain starts first
-    threads: lambda wildcards: study.compute(wildcards).threads
+    threads: study.threads("train/{name}")
     resources:
-        **training_resources(study.compute),
+        **study.resources("train/{name}"),
     shell:
         study.command("train/{name}")
 
 
 rule backgrounds:
-    """Forecasts by a frozen model, for the analysis to correct."""
+    """Writes data/<name>.zarr: forecasts by a frozen model, for the analysis to correct."""
     input:
-        study.needs("backgrounds/{name}"),
+        study.reads("backgrounds/{name}", "stores", "statistics", "models", "backgrounds"),
     output:
         done=study.done("backgrounds/{name}"),
     log:
         study.log("backgrounds/{name}"),
     priority: 2
     resources:
-        **inference_resources(study.compute),
+        **study.resources("backgrounds/{name}"),
     shell:
         study.command("backgrounds/{name}")

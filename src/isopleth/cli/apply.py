@@ -13,8 +13,11 @@ if TYPE_CHECKING:
 class ListCommand(TyperCommand):
     """Lets a repeatable option take several values, as a shell's glob gives them: `--input a.nc b.nc`."""
 
+    ONE_VALUE_EACH = frozenset({"--only"})  # a config may follow this one
+
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         repeatable = {name for param in self.params if param.multiple for name in param.opts}
+        repeatable -= self.ONE_VALUE_EACH
         spread: list[str] = []
         option = None
         for arg in args:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from isopleth.cli import apply, assimilate, data, downscale, init, score, study
+from isopleth.cli import apply, assimilate, data, downscale, init, score, stage, study
 from isopleth.errors import IsoplethError
 from isopleth.interrupts import safe_interrupts
 from isopleth.remote import scrub
@@ -45,17 +45,17 @@ app.command(cls=apply.ListCommand)(init.init)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(study.run)
 app.command(cls=apply.ListCommand)(data.inspect)
 app.command(cls=apply.ListCommand)(data.ingest)
-app.command()(study.train)
+app.command(cls=apply.ListCommand)(study.train)
 assimilate.register(app)
 app.command(cls=apply.ListCommand)(downscale.downscale)
 app.command(cls=apply.ListCommand)(score.score)
-app.command()(study.check)
-app.command()(study.status)
-app.command()(study.accept)
+app.command(cls=apply.ListCommand)(study.check)
+app.command(cls=apply.ListCommand)(study.status)
+app.command(cls=apply.ListCommand)(study.accept)
 app.command()(study.compare)
 app.command()(study.schema)
-app.command()(study.stage)
-app.command(hidden=True)(study.serve_stages)
+app.command()(stage.stage)
+app.command(hidden=True)(stage.serve_stages)
 
 
 def _print_without_secrets(_kind: object, error: BaseException, _traceback: object) -> None:

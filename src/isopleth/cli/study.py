@@ -1,22 +1,71 @@
-"""Commands about a study: run one, and compare two."""
+"""Commands about a study. All that read a config take the same options to change it."""
 
+import argparse
 import json
-import logging
 import os
+import re
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 from typer import Argument, Option
 
 from isopleth.errors import IsoplethError
-from isopleth.workflow import SNAKEFILE
+from isopleth.workflow import DISPLAY, OVERRIDES, SNAKEFILE
+
+if TYPE_CHECKING:
+    from isopleth.config.study import Config
 
 ConfigFile = Annotated[Path | None, Argument(metavar="[CONFIG]", help="Default: config.yaml.")]
+Changes = Annotated[
+    list[str] | None,
+    Option(
+        "--config",
+        "--configfile",
+        metavar="KEY=VALUE|FILE...",
+        help="Settings to lay over the config, such as models.analysis.train.steps=100, or files of them.",
+    ),
+]
 DataDir = Annotated[Path | None, Option(help="In place of the config's data_dir.")]
 ResultsDir = Annotated[Path | None, Option(help="In place of the config's results_dir.")]
+
+_SHOWING_SNAKEMAKE = {"--show-snakemake", "--verbose", "--printshellcmds", "-p"}
+_SETTING_CORES = ("--cores", "-c", "--jobs", "-j", "--profile")
+
+
+class ConfigLayers(NamedTuple):
+    """Config files, each laid over those before it, and the overrides that are laid over all."""
+
+    files: list[Path]
+    overrides: dict[str, Any]
+
+    def load(self) -> "Config":
+        from isopleth.config.load import load_config
+
+        return load_config(self.files, self.overrides)
+
+
+def _layers(
+    config: Path | None, changes: Sequence[str] | None, data_dir: Path | None, results_dir: Path | None
+) -> ConfigLayers:
+    from isopleth.config.load import parse_overrides
+
+    files = [config] if config else []
+    settings = []
+    for change in changes or ():
+        if re.match(r"[\w.-]+=", change):
+            settings.append(change)
+        else:
+            files.append(Path(change))
+    overrides = parse_overrides(settings)
+    if data_dir:
+        overrides["data_dir"] = str(data_dir)
+    if results_dir:
+        overrides["results_dir"] = str(results_dir)
+    return ConfigLayers(files or [_default_config()], overrides)
 
 
 def _default_config() -> Path:
@@ -26,46 +75,40 @@ def _default_config() -> Path:
     raise IsoplethError("There is no config.yaml here. Name a config, or write one with `isopleth init DIR`.")
 
 
-def _study(
-    config: Path | None, data_dir: Path | None, results_dir: Path | None
-) -> tuple[Path, dict[str, Path]]:
-    folders = {"data_dir": data_dir, "results_dir": results_dir}
-    return config or _default_config(), {key: path for key, path in folders.items() if path}
-
-
 def run(context: typer.Context) -> None:
-    """Run the workflow: isopleth run [CONFIG] [snakemake options].
+    """Run the workflow: isopleth run [CONFIG] [options].
 
-    CONFIG defaults to config.yaml. Options and targets go to Snakemake, such as --cores 2, --dry-run,
-    --profile slurm or diagnostics. Its own output goes to its log; --show-snakemake shows it.
+    CONFIG defaults to config.yaml. --config KEY=VALUE..., --configfile FILE..., --data-dir and --results-dir change
+    it. Other options and targets go to Snakemake, such as --cores 2, --dry-run, --profile slurm or diagnostics.
+    Snakemake's own output goes to its log; --show-snakemake shows it.
     """
     from isopleth.config.load import read_yaml
 
-    options = [option for option in context.args if option != "--show-snakemake"]
-    if not {"--show-snakemake", "--verbose", "--printshellcmds", "-p"} & set(context.args):
-        os.environ["ISOPLETH_DISPLAY"] = "1"
-    if not any(option.startswith("--configfile") for option in options):
-        named = options and (
-            Path(options[0]).suffix in (".yaml", ".yml") or Path(options[0]).name == "config"
-        )
-        config = Path(options.pop(0)) if named else _default_config()
-        read_yaml(config)  # Snakemake reads it too, with no limits and no clear messages
-        options += ["--configfile", str(config)]
-    if not any(option.startswith(("--cores", "-c", "--jobs", "-j", "--profile")) for option in options):
+    parser = argparse.ArgumentParser("isopleth run", add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", "-C", "--configfile", "--configfiles", nargs="+", action="extend")
+    parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--results-dir", type=Path)
+    parser.add_argument("--show-snakemake", action="store_true")
+    ours, options = parser.parse_known_args(context.args)
+
+    config = None
+    if options and (Path(options[0]).suffix in (".yaml", ".yml") or Path(options[0]).name == "config"):
+        config = Path(options.pop(0))
+    layers = _layers(config, ours.config, ours.data_dir, ours.results_dir)
+    for file in layers.files:
+        read_yaml(file)  # Snakemake reads it too, with no limits and no clear messages
+    os.environ[OVERRIDES] = json.dumps(layers.overrides)
+    if not _SHOWING_SNAKEMAKE & set(context.args):
+        os.environ[DISPLAY] = "1"
+    if not any(option.startswith(_SETTING_CORES) for option in options):
         options += ["--cores", "all"]
-    snakemake = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "--snakefile",
-        SNAKEFILE,
-        "--rerun-incomplete",
-    ]
+    snakemake = [sys.executable, "-m", "snakemake", "--snakefile", SNAKEFILE]
+    snakemake += ["--configfile", *map(str, layers.files), "--rerun-incomplete"]
     os.execv(sys.executable, snakemake + options)
 
 
 def train(
-    config: Annotated[Path | None, Option(help="The config. Default: config.yaml.")] = None,
+    config: ConfigFile = None,
     model: Annotated[str | None, Option(help="The model to train. Default: the config's main one.")] = None,
     iterations: Annotated[
         int | None, Option(min=1, help="Optimiser steps, in place of the config's.")
@@ -74,13 +117,15 @@ def train(
     output_dir: Annotated[
         Path | None, Option(help="Default: by-hand/<model> in the study's results.")
     ] = None,
+    changes: Changes = None,
     data_dir: DataDir = None,
     results_dir: ResultsDir = None,
 ) -> None:
-    """Train one model by hand, alone or under torchrun. What it needs is built first."""
-    from isopleth.workflow.standalone import train_by_hand
+    """Train one model outside the workflow, alone or under torchrun. What it needs is built first."""
+    from isopleth.workflow.standalone import train_standalone
 
-    train_by_hand(*_study(config, data_dir, results_dir), model, iterations, forecast_steps, output_dir)
+    layers = _layers(config, changes, data_dir, results_dir)
+    train_standalone(layers.files, layers.overrides, model, iterations, forecast_steps, output_dir)
 
 
 def check(
@@ -88,24 +133,28 @@ def check(
     memory: Annotated[
         float | None, Option(metavar="GB", min=0.001, help="What a job may have. Default: this machine's.")
     ] = None,
+    changes: Changes = None,
     data_dir: DataDir = None,
     results_dir: ResultsDir = None,
 ) -> None:
     """Print each stage's memory and disk, try the models' data and your own code, and refuse what cannot run."""
-    from isopleth.config.load import load_config
     from isopleth.workflow import checking
 
-    file, overrides = _study(config, data_dir, results_dir)
-    checking.check(load_config(file, overrides), [file], overrides, memory)
+    layers = _layers(config, changes, data_dir, results_dir)
+    checking.check(layers.load(), layers.files, layers.overrides, memory)
 
 
-def status(config: ConfigFile = None, data_dir: DataDir = None, results_dir: ResultsDir = None) -> None:
+def status(
+    config: ConfigFile = None,
+    changes: Changes = None,
+    data_dir: DataDir = None,
+    results_dir: ResultsDir = None,
+) -> None:
     """Say which stages are done, running and stale, and why. It changes nothing."""
-    from isopleth.config.load import load_config
     from isopleth.workflow.plan import Plan
     from isopleth.workflow.status import listing
 
-    plan = Plan(load_config(*_study(config, data_dir, results_dir)), patient=False)
+    plan = Plan(_layers(config, changes, data_dir, results_dir).load(), patient=False)
     print(listing(plan, list(plan.stages)))
 
 
@@ -114,16 +163,16 @@ def accept(
     only: Annotated[
         list[str] | None, Option(metavar="STAGE", help="Such as 'train/*'. May be repeated. Default: all.")
     ] = None,
+    changes: Changes = None,
     data_dir: DataDir = None,
     results_dir: ResultsDir = None,
 ) -> None:
     """Keep the results that only a change of code has made stale, as after an upgrade."""
-    from isopleth.config.load import load_config
     from isopleth.workflow.locks import lock_results
     from isopleth.workflow.plan import Plan
     from isopleth.workflow.status import listing
 
-    study = load_config(*_study(config, data_dir, results_dir))
+    study = _layers(config, changes, data_dir, results_dir).load()
     if not study.layout.root.is_dir():
         raise IsoplethError(f"{study.layout.root} does not exist, so there is nothing to accept.")
     with ExitStack() as held:
@@ -131,8 +180,9 @@ def accept(
         accepted = Plan(study).accept(only or [])
     plan = Plan(study)
     print(listing(plan, list(plan.stages)))
-    for name in (name for name in accepted if name in plan.why):
-        print(f"{name} will go on from its checkpoint.")
+    for name in accepted:
+        if name in plan.reasons:
+            print(f"{name} will go on from its checkpoint.")
 
 
 def compare(runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders of results.")]) -> None:
@@ -147,35 +197,3 @@ def schema() -> None:
     from isopleth.config.study import Config
 
     print(json.dumps(Config.model_json_schema(), indent=1))
-
-
-def stage(plan: Path, name: str, threads: Annotated[int | None, Option(min=1)] = None) -> None:
-    """Run one stage of a written plan. Snakemake's rules call this."""
-    from isopleth.workflow.forks import run_forked
-
-    status = run_forked(plan, name, threads)
-    if status is not None:
-        raise typer.Exit(status)
-    _run_stage(plan, name, threads)
-
-
-def serve_stages(descriptor: int) -> None:
-    """Fork a process for each stage that is asked for on a socket. A local run starts this."""
-    from isopleth.workflow.forks import served
-
-    with served(descriptor) as request:
-        _run_stage(Path(request.plan), request.name, request.threads)
-
-
-def _run_stage(plan: Path, name: str, threads: int | None) -> None:
-    from isopleth.workflow.execute import execute
-
-    logging.basicConfig(format=f"{name.replace('/', ' ')}: %(kind)s%(message)s", force=True)
-
-    def mark(record: logging.LogRecord) -> bool:
-        record.kind = "Warning: " * (record.levelno >= logging.WARNING and record.name.startswith("isopleth"))
-        return True
-
-    logging.root.handlers[0].addFilter(mark)
-    logging.captureWarnings(True)
-    execute(plan, name, threads)

@@ -43,7 +43,7 @@ for _tag, _pattern in {
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
-def _check_size(text: bytes, path: Path) -> None:
+def _check_size(text: bytes, path: Path | str) -> None:
     """Count depth and values from the parser's events, before aliases can multiply anything."""
     sizes: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []
@@ -84,6 +84,23 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise IsoplethError(f"{path} holds no `key: value` lines. `isopleth init` writes an example.")
     return settings
+
+
+def parse_overrides(settings: Sequence[str]) -> dict[str, Any]:
+    """From a command line's `KEY=VALUE`, where the key may be dotted and the value is YAML as in a config."""
+    overrides: dict[str, Any] = {}
+    for setting in settings:
+        dotted_key, _, text = setting.partition("=")
+        try:
+            _check_size(text.encode(), f"--config {dotted_key}")
+            value = yaml.load(text, _Loader)
+        except yaml.YAMLError as error:
+            problem = getattr(error, "problem", "it is no text")
+            raise IsoplethError(f"--config {dotted_key}: the value is no YAML: {problem}.") from None
+        for key in reversed(dotted_key.split(".")):
+            value = {key: value}
+        overrides = merged(overrides, value)
+    return overrides
 
 
 def _with_borrowed(settings: dict[str, Any]) -> dict[str, Any]:

@@ -12,10 +12,9 @@ from isopleth.errors import IsoplethError
 from isopleth.verify.table import columns
 from isopleth.workflow.costs import GB, Cost, cost
 from isopleth.workflow.downloads import fetch
-from isopleth.workflow.execute import Job
 from isopleth.workflow.plan import Plan
 from isopleth.workflow.standalone import prepared
-from isopleth.workflow.trials import try_without_data
+from isopleth.workflow.trials import check_models, try_without_data
 from isopleth.workflow.volumes import Volume, volumes
 
 MOST_TO_BUILD = GB  # of stores, on what may be a login node
@@ -81,7 +80,7 @@ def check(config: Config, files: Sequence[Path], overrides: dict[str, Any], memo
             "It fits. The run's stage `check` will try the models on their data, once that is ingested."
         )
     with prepared(config, stage.name, files, overrides):
-        Job.check(**stage.arguments)
+        check_models(**stage.arguments)
     for run in (run for run in config.runs().values() if run.model.network.custom and run.name == run.family):
         *before, training = plan.stages[f"train/{run.name}"].chain
         if not any(name.startswith("train/") and name in plan.why for name in before):

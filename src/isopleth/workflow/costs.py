@@ -162,7 +162,7 @@ def cost(stage: Stage, found: Mapping[str, Volume]) -> Cost:
     if stage.rule == "statistics":
         made = found[stage.needs[0].name.partition("/")[2]]
         return Cost(LIBRARIES + min(8 * made.values, 150 * MB) + 24 * made.field, 0, made.values / 2e7)
-    if "parent" in stage.arguments:
+    if stage.makes_store and stage.rule != "borrow":
         return _stored(stage, found[name], next((found[x.name.partition("/")[2]] for x in stage.needs), None))
     runs = [x.arguments["run"] for x in stage.chain.values() if x.rule == "predict"] or stage.arguments.get(
         "runs", []

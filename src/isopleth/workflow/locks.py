@@ -11,7 +11,7 @@ from pathlib import Path
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json, sweep, try_lock, write_json
-from isopleth.workflow.plan import INPUTS, SETTINGS, Plan
+from isopleth.workflow.plan import Cause, Plan
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,8 @@ def _lock_file(root: Path, name: str) -> Path:
 
 def wait_for(root: Path, name: str, held: ExitStack, kind: int = fcntl.LOCK_EX) -> None:
     """Hold a stage's lock, alone or beside other readers. A job may outlive the run that started it."""
-    (path := _lock_file(root, name)).parent.mkdir(parents=True, exist_ok=True)
+    path = _lock_file(root, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
     file = held.enter_context(path.open("a+"))
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
@@ -41,8 +42,9 @@ def is_running(root: Path, stage: str) -> bool:
 
 
 def lock_results(root: Path, held: ExitStack) -> None:
-    """Snakemake's own lock is in the working folder, and so keeps out no run from another."""
-    (path := _lock_file(root, "run")).parent.mkdir(parents=True, exist_ok=True)
+    """Keep other runs out, and clear away what killed jobs left. Snakemake's lock covers only its working folder."""
+    path = _lock_file(root, "run")
+    path.parent.mkdir(parents=True, exist_ok=True)
     if not try_lock(path, held):
         raise IsoplethError(
             f"Another run is writing to {root} ({path.read_text()}). "
@@ -55,20 +57,25 @@ def lock_results(root: Path, held: ExitStack) -> None:
 
 def claim_results(plan: Plan, configs: Sequence[Path], overrides: dict[str, object]) -> None:
     """Refuse to replace what another config, run from another folder, has made here."""
-    path, config = plan.root / "workflow" / "owner.json", plan.config
-    folders = [str(folder.resolve()) for folder in (plan.root, Path.cwd(), config.data_dir)]
-    mine = dict(zip(("root", "folder", "data_dir"), folders, strict=True)) | {
-        "config": str((configs[0] if configs else Path()).resolve()),
+    this_run = {
+        "root": str(plan.root.resolve()),
+        "folder": str(Path.cwd().resolve()),
+        "data_dir": str(plan.config.data_dir.resolve()),
+        "config": str(next(iter(configs), Path()).resolve()),
         "changes": digest([str(file.resolve()) for file in configs[1:]], overrides | {"results_dir": None}),
     }
-    owner = read_json(path) if path.is_file() else mine
-    moved = owner["root"] != mine["root"] or not all(
-        Path(owner[key]).exists() for key in ("folder", "config")
-    )
-    if moved or owner["folder"] == mine["folder"] or owner | {"folder": mine["folder"]} == mine:
-        write_json(path, mine)
-    elif lost := [name for name, why in plan.why.items() if why.startswith((SETTINGS, INPUTS))]:
+    path = plan.root / "workflow" / "owner.json"
+    owner = read_json(path) if path.is_file() else this_run
+    owner_is_gone = not (Path(owner["folder"]).exists() and Path(owner["config"]).exists())
+    results_have_moved = owner["root"] != this_run["root"]
+    same_folder = owner["folder"] == this_run["folder"]
+    same_study = all(owner[key] == this_run[key] for key in ("data_dir", "config", "changes"))
+    if owner_is_gone or results_have_moved or same_folder or same_study:
+        write_json(path, this_run)
+        return
+    replaced = plan.stale_from(Cause.SETTINGS, Cause.INPUTS)
+    if replaced:
         raise IsoplethError(
             f"{plan.root} holds the study of {owner['config']}, run from {owner['folder']}, and this run would "
-            f"replace its {lost[0]}. Choose another `name` or `results_dir`. To replace it, delete {path}."
+            f"replace its {replaced[0]}. Choose another `name` or `results_dir`. To replace it, delete {path}."
         )

@@ -2,135 +2,184 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from enum import Enum
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from isopleth.config.private import split
 from isopleth.config.study import Config
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError, suggest
 from isopleth.files import write_json
-from isopleth.workflow.code import code_hashes
+from isopleth.workflow.code import code_hashes, is_isopleths
+from isopleth.workflow.graph import changed_settings, study_stages
 from isopleth.workflow.inputs import InputHashes
 from isopleth.workflow.receipts import Receipt, listings, read_receipt, receipt_file
 from isopleth.workflow.sharing import BYTES_A_JOB, MOST_JOBS, shares_folder
-from isopleth.workflow.stages import Graph, Stage, changed_settings
+from isopleth.workflow.stages import RULES, Stage
 from isopleth.workflow.training import last_attempt
 
-NEW, CODE, SETTINGS, INPUTS = (
-    "it has not run",
-    "the code has changed",
-    "settings have changed",
-    "inputs have changed",
-)
+
+class Cause(Enum):
+    """Why a stage must run, with the words for it."""
+
+    NEW = "it has not run"
+    UNKNOWN = "an earlier release made it, and left no record that fits its outputs"
+    SETTINGS = "settings have changed: {}"
+    INPUTS = "inputs have changed: {}"
+    OUTPUTS = "a file of its outputs is lost or changed"
+    CODE = "the code has changed: {}"
+    FOLLOWS = "it follows {}"
+    OVERTAKEN = "{} has run again"
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+class Reason(NamedTuple):
+    cause: Cause
+    names: Sequence[str] = ()  # of the keys, modules or stages at fault
 
-
-def _imports(stage: Stage) -> list[str]:
-    """The modules of Isopleth and its libraries that a stage's job is sure to import."""
-    modules = [entry.partition(":")[0] for entry in stage.modules if entry.startswith("isopleth.")]
-    if stage.rule == "train":
-        modules += ["torch._dynamo", "isopleth.training.curves"]
-    return ["isopleth.workflow.execute", *modules]
+    def __str__(self) -> str:
+        shown = ", ".join(self.names[:3])
+        if len(self.names) > 3:
+            shown += f" and {len(self.names) - 3} more"
+        return self.cause.value.format(shown)
 
 
 class Plan:
-    """`why` has the stale stages. Experiments that only `diagnostics` asks for stay in while they are up to date."""
+    """A study's `stages`, and for the stale ones the `reasons`.
 
-    def __init__(self, config: Config, diagnostics: bool = False, **reading: Any) -> None:
-        self.config, self.root, self.files = config, config.layout.root, InputHashes(config, **reading)
+    Experiments that only `diagnostics` asks for stay in while they are up to date. The other arguments are as for
+    `InputHashes`.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        diagnostics: bool = False,
+        patient: bool = True,
+        has_rule: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self.config = config
+        self.root = config.layout.root
+        self.files = InputHashes(config, patient, has_rule)
         self.receipts: dict[str, Receipt] = {}
-        self.code: dict[str, dict[str, str]] = {}
+        self.code: dict[str, dict[str, str]] = {}  # by stage, the hashes of the modules of its whole chain
         self.without: list[str] = []
         self._judge()
-        if not diagnostics and (unasked := [name for name in self.why if self.stages[name].optional]):
-            self.without = unasked
+        if not diagnostics:
+            self.without = [name for name in self.reasons if self.stages[name].optional]
+        if self.without:
             self._judge()
 
+    @property
+    def why(self) -> dict[str, str]:
+        """The stale stages, each with its reason in words."""
+        return {name: str(reason) for name, reason in self.reasons.items()}
+
+    def stale_from(self, *causes: Cause) -> list[str]:
+        return [name for name, reason in self.reasons.items() if reason.cause in causes]
+
     def _judge(self) -> None:
-        self.stages, self.why = Graph(self.config, self.without).stages, dict[str, str]()
+        self.stages = study_stages(self.config, self.without)
+        self.reasons: dict[str, Reason] = {}
         for name, stage in self.stages.items():
             for key in stage.files:
                 if not self.files.awaited(key):
-                    self.files.found(key)
+                    self.files.names(key)  # which refuses a file that does not exist
             if name not in self.code:
-                own = code_hashes(stage.modules, self.files.cache)
-                self.code[name] = {
-                    k: v for need in stage.needs for k, v in self.code[need.name].items()
-                } | own
-            if receipt := read_receipt(self.root, name):
-                self.receipts[name] = receipt
-            if why := self._why(stage, receipt) if receipt else NEW:
-                self.why[name] = why
+                self.code[name] = code_hashes(stage.code, self.files.cache)
+                for need in stage.needs:
+                    self.code[name] |= self.code[need.name]
+            receipt = read_receipt(self.root, name)
+            if receipt is None:
+                self.reasons[name] = Reason(Cause.NEW)
+                continue
+            self.receipts[name] = receipt
+            reason = self._reason(stage, receipt)
+            if reason:
+                self.reasons[name] = reason
 
-    def _why(self, stage: Stage, receipt: Receipt) -> str:
+    def _reason(self, stage: Stage, receipt: Receipt) -> Reason | None:
         """Inputs of unchanged sizes are read last, and only where nothing else has made the stage stale."""
         if not receipt.config:
-            return "an earlier release made it, and left no record that fits its outputs"
-        if cause := self._differs(stage, receipt, read=False):
-            return cause
-        if listings(self.root, receipt.outputs) != receipt.outputs:
-            return "a file of its outputs is lost or changed"
+            return Reason(Cause.UNKNOWN)
+        return (
+            self._other_settings(stage, receipt)
+            or self._other_inputs(stage, receipt, read=False)
+            or self._damaged_outputs(receipt)
+            or self._other_code(stage, receipt)
+            or self._follows(stage, receipt)
+            or self._other_inputs(stage, receipt)
+        )
+
+    def _other_settings(self, stage: Stage, receipt: Receipt) -> Reason | None:
+        if receipt.settings == stage.settings_hash:
+            return None
+        keys = changed_settings(receipt.config, stage, self.without)
+        return Reason(Cause.SETTINGS, keys) if keys else None
+
+    def _other_inputs(self, stage: Stage, receipt: Receipt, read: bool = True) -> Reason | None:
+        keys = [key for key in stage.inputs if self.files.changed(key, receipt.inputs.get(key), read)]
+        return Reason(Cause.INPUTS, keys) if keys else None
+
+    def _damaged_outputs(self, receipt: Receipt) -> Reason | None:
+        if listings(self.root, receipt.outputs) == receipt.outputs:
+            return None
+        return Reason(Cause.OUTPUTS)
+
+    def _other_code(self, stage: Stage, receipt: Receipt) -> Reason | None:
         code = self.code[stage.name]
-        if not receipt.code:
-            return f"{CODE}: an earlier release made it"
-        if receipt.code != code or receipt.settings != stage.settings_hash:
-            changed = sorted(
-                {name.removeprefix("isopleth.") for name, _ in code.items() ^ receipt.code.items()}
-            )
-            return f"{CODE}: {_some(changed) or 'the keys of the config'}"
-        return self._follows(stage, receipt) or self._differs(stage, receipt)
+        if not receipt.code and not receipt.settings:
+            return Reason(Cause.CODE, ["an earlier release made it"])
+        if receipt.code == code and receipt.settings == stage.settings_hash:
+            return None
+        modules = sorted({name.removeprefix("isopleth.") for name, _ in code.items() ^ receipt.code.items()})
+        return Reason(Cause.CODE, modules or ["the keys of the config"])
 
-    def _differs(self, stage: Stage, receipt: Receipt, read: bool = True) -> str:
-        if receipt.settings != stage.settings_hash and (
-            keys := changed_settings(receipt.config, stage, self.without)
-        ):
-            return f"{SETTINGS}: {_some(keys)}"
-        keys = [
-            k
-            for k in stage.inputs
-            if k not in receipt.inputs or self.files.changed(k, receipt.inputs[k], read)
-        ]
-        return f"{INPUTS}: {_some(keys)}" if keys else ""
-
-    def _follows(self, stage: Stage, receipt: Receipt) -> str:
-        """A training outlasts a rebuilding of its data from the same settings, inputs and code."""
-        for need in () if stage.rule == "train" else stage.needs:
-            if need.name in self.why:
-                return f"it follows {need.name}"
-            before = self.receipts[need.name]
-            if before.made != receipt.needs.get(need.name, before.accepted and before.made):
-                return f"{need.name} has run again"
-        return ""
+    def _follows(self, stage: Stage, receipt: Receipt) -> Reason | None:
+        if (
+            stage.rule == "train"
+        ):  # it outlasts a rebuilding of its data from the same settings, inputs and code
+            return None
+        for need in stage.needs:
+            if need.name in self.reasons:
+                return Reason(Cause.FOLLOWS, [need.name])
+            need_receipt = self.receipts[need.name]
+            if need.name not in receipt.needs and need_receipt.accepted:
+                continue  # the release that made both did not tie them together
+            if need_receipt.made != receipt.needs.get(need.name):
+                return Reason(Cause.OVERTAKEN, [need.name])
+        return None
 
     def jobs(self, name: str) -> int:
         """How many share a stage's period."""
-        if not (stage := self.stages[name]).divisible:
+        stage = self.stages[name]
+        if not stage.divisible:
             return 1
         size = sum(self.files.size(key) for key in stage.inputs if not self.files.awaited(key))
         return self.config.jobs or min(size // BYTES_A_JOB + 1, MOST_JOBS)
 
     def shares_left(self, name: str) -> list[int]:
-        """Those that other jobs make before a stale stage's own. Of an ingest, share 0 only looks at the files."""
+        """The shares that other jobs make before a stale stage's own."""
         stage = self.stages[name]
-        if name not in self.why or (count := self.jobs(name)) == 1:
+        count = self.jobs(name)
+        if name not in self.reasons or count == 1:
             return []
-        if stage.rule == "ingest" or any(need.name in self.why for need in stage.needs):
-            return list(range(count + (stage.rule == "ingest")))
+        if stage.rule == "ingest":
+            return list(range(count + 1))  # share 0 only looks at the files
+        if any(need.name in self.reasons for need in stage.needs):
+            return list(range(count))
         needs = {need.name: self.receipts[need.name].made for need in stage.needs}
-        folder = shares_folder(self.root, stage, self.code[name], needs, count)
+        inputs = {key: self.files.content(key) for key in stage.files}
+        folder = shares_folder(self.root, stage, self.code[name], needs, inputs, count)
         return [number for number in range(count) if not (folder / str(number)).exists()]
 
     def write(self) -> Path:
         """Write what every job reads, so that a config edited while a job waits in a queue cannot reach it."""
         folders = {key: str(getattr(self.config, key).absolute()) for key in ("data_dir", "results_dir")}
-        shown, hidden = split(self.config.model_dump(mode="json", exclude_unset=True) | folders)
-        os.environ[secrets_variable(self.root)] = json.dumps(hidden)
+        shown, secrets = split(self.config.model_dump(mode="json", exclude_unset=True) | folders)
+        os.environ[secrets_variable(self.root)] = json.dumps(secrets)
         write_json(
             plan_file(self.root),
             {
@@ -138,7 +187,7 @@ class Plan:
                 "without": self.without,
                 "code": self.code,
                 "imports": {name: _imports(stage) for name, stage in self.stages.items()},
-                "jobs": {name: count for name in self.stages if (count := self.jobs(name)) > 1},
+                "jobs": {name: self.jobs(name) for name in self.stages},
                 "unread": sorted(self.files.unread),
             },
         )
@@ -151,29 +200,47 @@ class Plan:
             if not any(fnmatch(name, pattern) for name in self.stages):
                 raise IsoplethError(f"No stage is named '{pattern}'. {suggest(pattern, self.stages)}")
         accepted = set()
-        for name, stage in self.stages.items():
-            if name not in self.why or (patterns and not any(fnmatch(name, pattern) for pattern in patterns)):
+        for name in list(self.reasons):
+            if patterns and not any(fnmatch(name, pattern) for pattern in patterns):
                 continue
+            stage = self.stages[name]
             inputs = {key: self.files.content(key) for key in stage.inputs}
-            now = {"code": self.code[name], "inputs": inputs, "accepted": True}
-            started, receipt = receipt_file(self.root, name, "started"), self.receipts.get(name, Receipt())
-            attempt = stage.rule == "train" and last_attempt(stage, stage.arguments["run"], inputs, started)
-            if attempt and attempt.code != self.code[name]:
-                attempt.model_copy(update=now).write(started)
+            as_of_now = {"code": self.code[name], "inputs": inputs, "accepted": True}
+            if stage.rule == "train" and self._accept_checkpoints(stage, as_of_now):
                 accepted.add(name)
-            if (
-                self.why[name].startswith(CODE)
-                and listings(self.root, stage.outputs).items() <= receipt.outputs.items()
-                and all(receipt.inputs[key].bytes for key in stage.files)
-                and not (self._follows(stage, receipt) or self._differs(stage, receipt))
-            ):
-                now |= {"settings": stage.settings_hash, "files": self.files.each(stage.files)}
-                self.receipts[name] = receipt.model_copy(update=now)
+            if self._only_code_differs(stage):
+                as_of_now |= {"settings": stage.settings_hash, "files": self.files.each(stage.files)}
+                self.receipts[name] = self.receipts[name].model_copy(update=as_of_now)
                 self.receipts[name].write(receipt_file(self.root, name))
-                del self.why[name]
+                del self.reasons[name]
                 accepted.add(name)
         self.files.save("plan")
         return sorted(accepted)
+
+    def _accept_checkpoints(self, stage: Stage, as_of_now: dict[str, Any]) -> bool:
+        """Let a training go on from checkpoints that other code saved, if it has any."""
+        started = receipt_file(self.root, stage.name, "started")
+        attempt = last_attempt(stage, stage.arguments["run"], as_of_now["inputs"], started)
+        if attempt is None or attempt.code == as_of_now["code"]:
+            return False
+        attempt.model_copy(update=as_of_now).write(started)
+        return True
+
+    def _only_code_differs(self, stage: Stage) -> bool:
+        if self.reasons[stage.name].cause is not Cause.CODE:
+            return False
+        receipt = self.receipts[stage.name]
+        has_its_outputs = listings(self.root, stage.outputs).items() <= receipt.outputs.items()
+        files_are_known = all(receipt.inputs[key].bytes for key in stage.files if key in receipt.inputs)
+        if not (has_its_outputs and files_are_known):
+            return False
+        return not (self._follows(stage, receipt) or self._other_inputs(stage, receipt))
+
+
+def _imports(stage: Stage) -> list[str]:
+    """The modules of Isopleth and its libraries that a stage's job is sure to import."""
+    modules = [entry.partition(":")[0] for entry in stage.code if is_isopleths(entry)]
+    return ["isopleth.workflow.execute", *modules, *RULES[stage.rule].imports]
 
 
 def plan_file(root: Path) -> Path:

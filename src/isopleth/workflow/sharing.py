@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from isopleth.digests import digest
+from isopleth.workflow.inputs import Content
 from isopleth.workflow.stages import Stage
 
-BYTES_A_JOB, MOST_JOBS = 10 * 10**9, 32  # of input files, unless the config has `jobs`
+# Unless the config has `jobs`.
+BYTES_A_JOB = 10 * 10**9  # of input files
+MOST_JOBS = 32
 
 
 def share_name(stage: str, number: int) -> str:
@@ -25,13 +28,14 @@ def shared_stage(job: str) -> tuple[str, int | None]:
 
 
 def shares_folder(
-    root: Path, stage: Stage, code: Mapping[str, str], needs: Mapping[str, str], count: int
+    root: Path,
+    stage: Stage,
+    code: Mapping[str, str],
+    needs: Mapping[str, str],
+    inputs: Mapping[str, Content],
+    count: int,
 ) -> Path:
     """Where finished shares wait. Its name stands for all that they were made from."""
-    return (
-        root
-        / "workflow"
-        / "shares"
-        / stage.name
-        / digest(stage.settings_hash, dict(code), dict(needs), count)[:16]
-    )
+    files = {key: inputs[key] for key in stage.files}
+    origin = digest(stage.settings_hash, dict(code), dict(needs), files, count)
+    return root / "workflow" / "shares" / stage.name / origin[:16]

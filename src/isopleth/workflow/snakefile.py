@@ -1,6 +1,7 @@
 """What the Snakefile and its rules call."""
 
 import atexit
+import json
 import os
 import shlex
 import sys
@@ -8,34 +9,33 @@ import sysconfig
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
-
-from snakemake.io import ancient, checkpoint_target
 
 from isopleth.config.layout import Layout
 from isopleth.config.load import load_config
 from isopleth.config.private import PRIVATE
-from isopleth.config.study import Config
+from isopleth.config.run import Run
+from isopleth.config.study import Config, merged
 from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
 from isopleth.remote import scrub
 from isopleth.verify.table import print_table
-from isopleth.workflow import SHIPPED, SNAKEFILE
+from isopleth.workflow import DISPLAY, OVERRIDES, SHIPPED, SNAKEFILE
+from isopleth.workflow.adapter import Snakemake, inputs_of_fresh_job
 from isopleth.workflow.display import Display
 from isopleth.workflow.downloads import fetch
-from isopleth.workflow.executor import mend
 from isopleth.workflow.forks import fork_server
 from isopleth.workflow.locks import claim_results, lock_results
-from isopleth.workflow.plan import NEW, Plan, plan_file
-from isopleth.workflow.receipts import receipt_file
+from isopleth.workflow.plan import Cause, Plan, plan_file
+from isopleth.workflow.receipts import read_receipt, receipt_file
+from isopleth.workflow.result_stages import COSTS
 from isopleth.workflow.sharing import share_name, shared_stage
-from isopleth.workflow.stages import COSTS
+from isopleth.workflow.slurm import inference_request, training_request
+from isopleth.workflow.stages import RULES
 from isopleth.workflow.status import listing
-
-WAIT_FOR_CHECK = ("fit", "train", "baselines")  # which keeps costly jobs from starting, but makes none stale
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def _refusing() -> Iterator[None]:
 
 
 class Study:
-    """A study as Snakemake sees it.
+    """A study as Snakemake sees it. A `job` is a rule's pattern for the names of its jobs, such as `train/{name}`.
 
     The process that the user started plans the stages, and writes the plan if it is going to run them. Snakemake
     reads the Snakefile again for each Slurm job; there, only the written plan counts.
@@ -57,162 +57,198 @@ class Study:
     def __init__(self, workflow: Any, config: dict[str, Any], checkpoints: Any) -> None:
         # Rules find `isopleth` even when its environment was not activated.
         os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
-        self.workflow, self.checkpoints, self.held = workflow, checkpoints, ExitStack()
-        root = f"ISOPLETH_RESULTS_{len(workflow.rules)}"  # a Snakefile may hold several studies
-        if workflow.is_main_process:
+        self.snakemake = Snakemake(workflow, checkpoints)
+        root_variable = (
+            f"ISOPLETH_RESULTS_{self.snakemake.rule_count}"  # a Snakefile may hold several studies
+        )
+        if self.snakemake.is_main_process:
             with _refusing():
                 self._load(config)
-            os.environ[root] = str(self.config.results_dir / self.config.name)
-        self.layout, self.hashing = Layout(root=Path(os.environ[root])), ""
+            os.environ[root_variable] = str(self.config.results_dir / self.config.name)
+        self.layout = Layout(root=Path(os.environ[root_variable]))
         self.costs = self.layout.root / COSTS
-        self.display = Display(self.layout) if os.environ.pop("ISOPLETH_DISPLAY", None) else None
+        self.display = Display(self.layout) if os.environ.pop(DISPLAY, None) else None
+        self._hash_mark = ""  # names the job that hashes touched inputs, if one is needed
 
     def _load(self, config: dict[str, Any]) -> None:
         """A module is given its config, in which `configfile` may name a file to lay the rest over."""
-        given, demo = self.workflow.config_settings, SHIPPED / "config" / "config.yaml"
-        if self.workflow.modifier.is_main_snakefile():
-            self.files, self.overrides = [*map(Path, given.configfiles or [demo])], dict(given.config)
-            # Snakemake would copy the config into its log, its report and each Slurm job's command.
-            given.configfiles, given.config_args, self.workflow.configfiles[:] = (), [], []
-            sys.argv[:] = ["..." if any(key in word for key in PRIVATE) else scrub(word) for word in sys.argv]
-        else:
+        if self.snakemake.is_module:
             self.overrides = dict(config)
             self.files = [Path(self.overrides.pop("configfile"))] if "configfile" in config else []
+        else:
+            files, overrides = self.snakemake.take_config()
+            self.files = files or [SHIPPED / "config" / "config.yaml"]
+            self.overrides = merged(overrides, json.loads(os.environ.pop(OVERRIDES, "{}")))
+            sys.argv[:] = map(_without_secrets, sys.argv)  # which Snakemake logs
         self.config = load_config(self.files, self.overrides)
 
-    def done(self, stage: str) -> str:
-        return str(receipt_file(self.layout.root, stage))
+    # The parts of a rule.
 
-    def log(self, stage: str) -> str:
-        return str(self.layout.log(stage))
+    def done(self, job: str) -> str:
+        return str(receipt_file(self.layout.root, job))
 
-    def command(self, stage: str) -> str:
+    def log(self, job: str) -> str:
+        return str(self.layout.log(job))
+
+    def command(self, job: str) -> str:
         """tee must outlive a signal, or it would take with it the last words of a training that is saving."""
-        plan, name = shlex.quote(str(plan_file(self.layout.root))), stage.replace("{", "{wildcards.")
-        shown = " >/dev/null" if self.display else ""
-        tee = f"(trap '' TERM INT USR1; tee {{log:q}}{shown})"
-        return f"isopleth stage {plan} {name} --threads {{threads}} 2>&1 | {tee}"
+        plan = shlex.quote(str(plan_file(self.layout.root)))
+        name = job.replace("{", "{wildcards.")
+        tee = "tee {log:q} >/dev/null" if self.display else "tee {log:q}"
+        return f"isopleth stage {plan} {name} --threads {{threads}} 2>&1 | (trap '' TERM INT USR1; {tee})"
 
-    @cached_property
-    def _running(self) -> bool:
-        """Snakemake knows whether this is a dry run, and its targets, only once it asks for a rule's inputs."""
-        workflow = self.workflow
-        running = bool(workflow.executor_plugin and not (workflow.dryrun or workflow.touch))
-        if running:
-            lock_results(self.config.layout.root, self.held)
-            fetch(self.config.downloads, self.config.data_dir)
-            if workflow.local_exec:
-                self.held.enter_context(fork_server())
-                atexit.register(self.held.close)
-            if workflow.executor_plugin.name == "slurm":
-                mend(workflow.executor_settings, self.layout.root, self._request)
-        elif self.display:
-            self.display.release()
-        return running
+    def reads(self, job: str, *products: str) -> Callable[[Any], list[str]]:
+        """An input function: the receipts of the stages that make a job's `products`, which are as in `RULES`."""
+        rule = job.partition("/")[0]
+        if rule in RULES:
+            assert set(products) == set(RULES[rule].reads), f"The rule {rule} reads {RULES[rule].reads}."
+        return lambda wildcards: self._inputs(job.format(**wildcards))
 
-    def _request(self, job: str) -> dict[str, int]:
-        from isopleth.workflow.costs import request
+    def resources(self, job: str) -> dict[str, Callable[[Any], Any]]:
+        """What a job that trains or runs a model asks of Slurm."""
+        request = training_request if job.startswith("train/") else inference_request
 
-        name = shared_stage(job)[0]
-        return {} if job.startswith("hash/") else request(self.plan, name)
+        def resource(name: str, wildcards: Any) -> Any:
+            return request(self._compute(job.format(**wildcards)))[name]
 
-    def _make_plan(self, patient: bool) -> Plan:
-        workflow = self.workflow
+        return {name: partial(resource, name) for name in request(Compute())}
 
-        def made(path: str) -> bool:
-            ours = Path(path).absolute().is_relative_to(self.config.layout.root / "models")
-            return not ours and any(rule.is_producer(path) for rule in workflow.rules)
+    def threads(self, job: str) -> Callable[[Any], int]:
+        return lambda wildcards: self._compute(job.format(**wildcards)).threads
 
-        with _refusing():
-            running = self._running
-            diagnostics = any(target.endswith("diagnostics") for target in workflow.dag_settings.targets)
-            plan = Plan(self.config, diagnostics, patient=patient, made=made)
-            if running:
-                claim_results(plan, self.files, self.overrides)
-                if workflow.local_exec:
-                    _refuse_absent_gpus(plan)
-                plan.write()
-        again = [name for name, why in plan.why.items() if why != NEW]
-        if workflow.executor_plugin and (said := listing(plan, [] if plan.files.unread else again).strip()):
-            print(said, file=sys.stderr)
-        if running and self.display:
-            self.display.follow(plan, workflow.local_exec)
-        return plan
+    def targets(self, _wildcards: Any) -> list[str]:
+        if not self.snakemake.is_main_process:
+            return []
+        return [self.done(name) for name in self.plan.stages]
+
+    def after_jobs(self) -> None:
+        """End with the scores, if they are up to date, and where to read more."""
+        if self.display:
+            self.display.stop()
+        receipt = read_receipt(self.layout.root, "evaluate/all")
+        if receipt is None or not self.layout.metrics.is_file():
+            return
+        if "evaluate/all" not in self.plan.reasons or receipt != self.plan.receipts.get("evaluate/all"):
+            print_table(self.layout.metrics)
+            print(f"\nScores: {self.layout.metrics}\nReport: {self.layout.report}")
+
+    # Planning.
 
     @cached_property
     def plan(self) -> Plan:
         """If much has been touched, a job hashes it, and Snakemake asks again once that has ended."""
-        if not self.hashing:
+        if not self._hash_mark:
             plan = self._make_plan(patient=False)
-            self.hashing = uuid.uuid4().hex[:8] if plan.files.unread else ""
-        if self.hashing:
-            self.workflow.dag.forcefiles.add(self.done(f"hash/{self.hashing}"))
-            self.checkpoints.hash.get(mark=self.hashing)
+            if plan.files.unread:
+                self._hash_mark = uuid.uuid4().hex[:8]
+        if self._hash_mark:
+            self.snakemake.force([self.done(f"hash/{self._hash_mark}")])
+            self.snakemake.await_checkpoint("hash", mark=self._hash_mark)
             plan = self._make_plan(patient=True)
-        shares = [share_name(name, number) for name in plan.why for number in plan.shares_left(name)]
-        self.workflow.dag.forcefiles.update(map(self.done, [*plan.why, *shares]))
+        shares = [share_name(name, number) for name in plan.reasons for number in plan.shares_left(name)]
+        self.snakemake.force(map(self.done, [*plan.reasons, *shares]))
         return plan
 
-    def targets(self, _wildcards: Any) -> list[str]:
-        return list(map(self.done, self.plan.stages)) if self.workflow.is_main_process else []
-
-    def needs(self, stage: str) -> Callable[[Any], list[str]]:
-        """An input function: the receipts that a job waits for, and the files that the user's rules make for it."""
-
-        def inputs(wildcards: Any) -> list[str]:
-            if not self.workflow.is_main_process:
-                return []
-            plan, (name, number) = self.plan, shared_stage(stage.format(**wildcards))
-            if name not in plan.stages:
-                return [f"{name} is no stage of this study"]
-            found, config = plan.stages[name], str(next(iter(self.files), SNAKEFILE))
-            needs, check = [need.name for need in found.needs], ["check/all"] * (found.rule in WAIT_FOR_CHECK)
-            theirs = [path for key in found.files for path in plan.files.from_rules(key)]
-            if name in plan.why:
-                first = (
-                    plan.shares_left(name)
-                    if number is None
-                    else [0] * (found.rule == "ingest" and number > 0)
-                )
-                needs += [share_name(name, other) for other in first]
-                return [config, *theirs, *map(self.done, needs + check)]
-            needs, check = (
-                [self.done(need) for need in group if need not in plan.why] for group in (needs, check)
-            )
-            # Snakemake judges no job with a checkpoint's target as an input by dates, or by its own records.
-            return [checkpoint_target(config), *theirs, *needs, *map(ancient, check)]
-
-        return inputs
+    def _make_plan(self, patient: bool) -> Plan:
+        snakemake = self.snakemake
+        diagnostics = any(target.endswith("diagnostics") for target in snakemake.targets)
+        with _refusing():
+            running = self._running
+            plan = Plan(self.config, diagnostics, patient, self._user_has_rule_for)
+            if running:
+                claim_results(plan, self.files, self.overrides)
+                if snakemake.runs_locally:
+                    _refuse_absent_gpus(plan)
+                plan.write()
+        if snakemake.considers_jobs:
+            _say_what_runs_again(plan)
+        if running and self.display:
+            self.display.follow(plan, snakemake.runs_locally)
+        return plan
 
     @cached_property
-    def _runs(self) -> dict[str, Any]:
-        main = self.workflow.is_main_process
-        return (
-            self.config if main else Config.checked(read_json(plan_file(self.layout.root))["config"])
-        ).runs()
+    def _running(self) -> bool:
+        """Whether jobs will run. If so, asking first makes ready for them."""
+        if not self.snakemake.runs_jobs:
+            if self.display:
+                self.display.release()
+            return False
+        held = ExitStack()
+        atexit.register(held.close)
+        lock_results(self.config.layout.root, held)
+        fetch(self.config.downloads, self.config.data_dir)
+        if self.snakemake.runs_locally:
+            held.enter_context(fork_server())
+        self.snakemake.mend_executor(self.layout.root, self._expected_request)
+        return True
 
-    def compute(self, wildcards: Any) -> Compute:
-        """The hardware of the model that a job trains or runs."""
-        subject = wildcards[0]
-        if "job" in wildcards.keys():  # noqa: SIM118
-            rule, _, subject = subject.partition(".")
-            subject *= rule in ("backgrounds", "predict", "validate")
+    def _user_has_rule_for(self, path: str) -> bool:
+        is_our_model = Path(path).absolute().is_relative_to(self.config.layout.root / "models")
+        return not is_our_model and self.snakemake.has_rule_for(path)
+
+    def _expected_request(self, job: str) -> dict[str, int]:
+        from isopleth.workflow.costs import request
+
+        if job.startswith("hash/"):
+            return {}
+        return request(self.plan, shared_stage(job)[0])
+
+    def _inputs(self, job: str) -> list[str]:
+        """The receipts that a job waits for, and the files that the user's rules make for it."""
+        if not self.snakemake.is_main_process:
+            return []
+        plan = self.plan
+        name, share_number = shared_stage(job)
+        if name not in plan.stages:
+            return [f"{name} is no stage of this study"]
+        stage = plan.stages[name]
+        config_file = str(next(iter(self.files), SNAKEFILE))
+        users_files = [path for key in stage.files for path in plan.files.from_rules(key)]
+        needs = [need.name for need in stage.needs]
+        checks = ["check/all"] if RULES[stage.rule].waits_for_check else []
+        if name not in plan.reasons:
+            fresh_needs = [self.done(need) for need in needs if need not in plan.reasons]
+            fresh_checks = [self.done(check) for check in checks if check not in plan.reasons]
+            return inputs_of_fresh_job(config_file, users_files + fresh_needs, fresh_checks)
+
+        if share_number is None:
+            needs += [share_name(name, number) for number in plan.shares_left(name)]
+        elif stage.rule == "ingest" and share_number > 0:
+            needs.append(share_name(name, 0))
+        return [config_file, *users_files, *map(self.done, needs + checks)]
+
+    @cached_property
+    def _runs(self) -> dict[str, Run]:
+        if self.snakemake.is_main_process:
+            return self.config.runs()
+        return Config.checked(read_json(plan_file(self.layout.root))["config"]).runs()
+
+    def _compute(self, job: str) -> Compute:
+        """The hardware of the model that a job trains or runs. Its subject starts with the name of that run."""
+        rule, _, subject = shared_stage(job)[0].partition("/")
         while subject and subject not in self._runs:
             subject = subject.rpartition(".")[0]
-        return self._runs[subject].model.compute if subject else Compute()
+        if subject and RULES[rule].uses_gpu:
+            return self._runs[subject].model.compute
+        return Compute()
 
-    def after_jobs(self) -> None:
-        """End with the scores, and where to read more."""
-        if self.display:
-            self.display.stop()
-        if self.layout.metrics.is_file():
-            print_table(self.layout.metrics)
-            print(f"\nScores: {self.layout.metrics}\nReport: {self.layout.report}")
+
+def _without_secrets(argument: str) -> str:
+    return "..." if any(key in argument for key in PRIVATE) else scrub(argument)
+
+
+def _say_what_runs_again(plan: Plan) -> None:
+    again = [name for name, reason in plan.reasons.items() if reason.cause is not Cause.NEW]
+    if plan.files.unread:  # nothing is sure until those are hashed
+        again = []
+    lines = listing(plan, again).strip()
+    if lines:
+        print(lines, file=sys.stderr)
 
 
 def _refuse_absent_gpus(plan: Plan) -> None:
     for run in plan.config.runs().values():
-        if run.model.compute.gpus_per_node and f"train/{run.name}" in plan.why:
+        if run.model.compute.gpus_per_node and f"train/{run.name}" in plan.reasons:
             from isopleth.training.devices import wants_gpus
 
             try:

@@ -1,328 +1,238 @@
-"""From a config to its stages: the settings, code, files and earlier stages that each depends on."""
+"""The table of the workflow's rules, and what a stage is.
 
-import json
-from collections.abc import Sequence
-from functools import cache
+A stage is one rule applied to one subject, such as `train/analysis`. `data_stages.py`, `model_stages.py` and
+`result_stages.py` have a function for each rule, which says what such a stage depends on. `graph.py` calls them.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from isopleth.config.evaluation import Scored
-from isopleth.config.layout import forecasts_from
-from isopleth.config.messages import differences
+from isopleth.config.layout import Layout
 from isopleth.config.run import Run
-from isopleth.config.sources import parent
-from isopleth.config.splits import SplitName
+from isopleth.config.splits import SplitName, Splits
 from isopleth.config.study import Config
-from isopleth.errors import IsoplethError
-from isopleth.model.tasks import TASKS
-from isopleth.workflow.receipts import as_it_ran
-from isopleth.workflow.trials import own_code
-from isopleth.workflow.upstream import Stage, Upstream
-
-__all__ = ["COSTS", "Graph", "Stage", "changed_settings"]
-
-COSTS = "logs/stages.csv"
+from isopleth.digests import digest
+from isopleth.workflow.custom_files import CustomPart, files_key
 
 
-@cache
-def _stages_of(config: str, without: tuple[str, ...]) -> dict[str, Stage]:
-    try:
-        return Graph(Config.checked(json.loads(config)), without).stages
-    except IsoplethError:
-        return {}
+@dataclass(frozen=True)
+class Rule:
+    """A kind of stage. The rule of the same name in workflow/rules/ runs it."""
+
+    reads: tuple[str, ...]  # what the rules before it write
+    writes: str
+    function: str  # `module:name`; it takes the stage's `arguments`
+    takes_job: bool = (
+        False  # and before them the `Job`, which has the stage, the whole config and the receipts
+    )
+    divisible: bool = (
+        False  # several jobs can share its period; unless it takes the job, it also takes `shares`
+    )
+    uses_gpu: bool = False  # any other stage gets a run whose device is the CPU
+    waits_for_check: bool = False  # which keeps a costly job from starting, but does not make it stale
+    imports: tuple[str, ...] = ()  # slow imports that its code makes only as it runs
 
 
-def changed_settings(config: dict[str, Any], stage: Stage, without: Sequence[str] = ()) -> list[str]:
-    """Where a stage and those before it differ from what an earlier config asks for.
+# What opening a model's data reads. A model's inputs may be another model's forecasts.
+MODEL_INPUTS = ("stores", "statistics", "models", "backgrounds")
 
-    That config goes through today's schema, so keys and stages that a release adds are no difference.
-    """
-    if (then := _stages_of(json.dumps(as_it_ran(config)), tuple(without)).get(stage.name)) is None:
-        return [stage.name]
-    both = [name for name in stage.chain if name in then.chain]
-    keys = [
-        f"{name} {key}"
-        for name in both
-        for key in differences(then.chain[name].settings, stage.chain[name].settings)
-    ]
-    return keys + sorted(then.chain.keys() ^ stage.chain.keys())
+_WORK = "isopleth.workflow.work"
+_LOADING = ("isopleth.model.loaded",)
+
+RULES = {
+    "borrow": Rule(reads=(), writes="stores", function=f"{_WORK}:borrow", takes_job=True),
+    "generate": Rule(reads=("stores",), writes="stores", function=f"{_WORK}:make_store", takes_job=True),
+    "ingest": Rule(
+        reads=("stores",), writes="stores", function=f"{_WORK}:make_store", takes_job=True, divisible=True
+    ),
+    "coarsen": Rule(reads=("stores",), writes="stores", function=f"{_WORK}:make_store", takes_job=True),
+    "statistics": Rule(reads=("stores",), writes="statistics", function=f"{_WORK}:measure_statistics"),
+    "check": Rule(
+        reads=("stores", "statistics"), writes="nothing", function="isopleth.workflow.trials:check_models"
+    ),
+    "fit": Rule(
+        reads=(*MODEL_INPUTS, "fits"),
+        writes="fits",
+        function="isopleth.model.fitting:fit_alone",
+        waits_for_check=True,
+    ),
+    "baselines": Rule(
+        reads=(*MODEL_INPUTS, "fits"),
+        writes="baselines",
+        function="isopleth.model.split_predictions:make_baselines",
+        waits_for_check=True,
+    ),
+    "train": Rule(
+        reads=(*MODEL_INPUTS, "fits"),
+        writes="models",
+        function=f"{_WORK}:train",
+        takes_job=True,
+        uses_gpu=True,
+        waits_for_check=True,
+        imports=("torch._dynamo", "isopleth.training.curves"),
+    ),
+    "backgrounds": Rule(
+        reads=MODEL_INPUTS,
+        writes="backgrounds",
+        function="isopleth.forecasting.backgrounds:make",
+        divisible=True,
+        uses_gpu=True,
+    ),
+    "predict": Rule(
+        reads=MODEL_INPUTS,
+        writes="predictions",
+        function="isopleth.model.split_predictions:predict_model",
+        divisible=True,
+        uses_gpu=True,
+        imports=_LOADING,
+    ),
+    "score": Rule(
+        reads=(*MODEL_INPUTS, "fits", "baselines"),
+        writes="sums",
+        function="isopleth.model.split_scores:score_baselines",
+        divisible=True,
+    ),
+    "validate": Rule(
+        reads=(*MODEL_INPUTS, "fits"),
+        writes="sums",
+        function="isopleth.training.checkpoint_scores:validate",
+        divisible=True,
+        uses_gpu=True,
+        imports=_LOADING,
+    ),
+    "experiment": Rule(
+        reads=("stores", "fits", "baselines", "models", "predictions"),
+        writes="experiments",
+        function=f"{_WORK}:run_experiment",
+        takes_job=True,
+        uses_gpu=True,
+    ),
+    "evaluate": Rule(
+        reads=("fits", "predictions", "sums", "experiments"),
+        writes="metrics",
+        function=f"{_WORK}:evaluate",
+        takes_job=True,
+        divisible=True,
+    ),
+    "track": Rule(reads=("metrics",), writes="nothing", function="isopleth.training.tracking:send_scores"),
+    "report": Rule(
+        reads=("metrics", "experiments"), writes="report", function=f"{_WORK}:write_report", takes_job=True
+    ),
+}
 
 
-class Downstream(Upstream):
-    """Adds the stages that predict and score."""
+@dataclass(eq=False)
+class Stage:
+    """One job of the workflow. It is stale when its settings, code or files change, or those of a stage before it."""
 
-    def _predict(self, run: Run) -> Stage:
-        predictions = list(run.predictions().values())
-        return self._add(
-            f"predict/{run.name}",
-            run.model.prediction_settings() | self._splits("test"),
-            ["isopleth.model.split_predictions:predict_model", *self._predicting(run)],
-            [*self._read_by(run), self._train(run)],
-            [*predictions, *map(forecasts_from, predictions)],
-            run=run,
-        )
+    name: str  # `<rule>/<subject>`
+    function: str  # `module:name`
+    arguments: dict[str, Any]
+    settings: dict[str, Any]  # its slice of the config, without paths, secrets, hardware and logging
+    code: list[str]  # the modules, or `module:name`, from which its code is found by following imports
+    files: list[str]  # the keys under which `InputHashes` finds the files that it reads
+    needs: list["Stage"]
+    outputs: list[Path]
+    optional: bool = False  # only the target `diagnostics` asks for it
 
-    def _predicting(self, run: Run) -> list[str]:
-        return [*self._reading(run), *filter(None, [TASKS[run.model.task].onward])]
+    @property
+    def rule(self) -> str:
+        return self.name.partition("/")[0]
 
-    def _baselines(self, run: Run) -> Stage:
-        run, keep = self.runs[run.baselines], self.config.evaluation.keep_baselines and not self.layout.fold
-        spec = TASKS[run.model.task]
-        return self._add(
-            f"baselines/{run.name}",
-            run.model.baseline_settings()
-            | self._splits("train", "validation", *["test"] * keep)
-            | {"keep": keep},
-            [
-                "isopleth.model.split_predictions:make_baselines",
-                *spec.baselines.values(),
-                *self._predicting(run),
-            ],
-            [
-                *self._read_by(run),
-                *(self._fit(run, name) for name in spec.baselines_need),
-                *(self._own_baselines(run) if keep else ()),
-            ],
-            [
-                self.layout.baselines(run.name),
-                *(run.fitted(name) for name in spec.baselines if name not in spec.fits),
-            ],
-            self._files(run, but="train.warm_start"),
-            run=run,
-            keep=keep,
-        )
+    @property
+    def subject(self) -> str:
+        return self.name.partition("/")[2]
 
-    def _entry(self, run: Run) -> Scored:
-        shown = run.model.shown_input()
-        methods = {
-            kept if kept == "model" else f"checkpoint:{kept}": path
-            for kept, path in run.predictions().items()
-        }
-        if run.model.has_control():
-            methods["control"] = self.layout.prediction(f"{run.name}.control")
-        return Scored(
-            name=run.name + self.layout.fold,
-            task=run.model.task,
-            family=run.family,
-            seed=run.seed,
-            splits=run.splits,
-            truth=run.model.truth(),
-            store=self.layout.store(run.model.truth()),
-            statistics=self.config.layout.statistics(
-                run.model.truth()
-            ),  # the same in every fold, so that sums add
-            window=run.model.truth_window(),
-            shown_input=run.store(shown) if shown else None,
-            methods=methods,
-            model_dir=run.folder,
-            sources=self._kinds_behind(run.name),
-            climatology=run.fitted("climatology"),
-            adds_detail=run.model.ADDS_DETAIL,
-            train=run.model.train,
-            differs=run.differs,
-        )
+    @property
+    def makes_store(self) -> bool:
+        return RULES[self.rule].writes == "stores"
 
-    def _scoring(
-        self, name: str, run: Run, own: dict[str, Any], code: str, made: list[Stage], **arguments: Any
+    @property
+    def divisible(self) -> bool:
+        """Whether several jobs can share its period."""
+        if self.rule == "ingest":
+            return self.arguments["source"].kind == "grid"
+        return RULES[self.rule].divisible
+
+    @cached_property
+    def chain(self) -> dict[str, "Stage"]:
+        """Every stage that it depends on, each after those that it needs, and then itself."""
+        chain: dict[str, Stage] = {}
+        for need in self.needs:
+            chain |= need.chain
+        return chain | {self.name: self}
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The `files` of its whole chain."""
+        return sorted({key for stage in self.chain.values() for key in stage.files})
+
+    @cached_property
+    def settings_hash(self) -> str:
+        return digest(self.settings, {need.name: need.settings_hash for need in self.needs})
+
+
+@dataclass
+class Scope:
+    """The study, or one of its folds, to which stages are being added. Folds share the study's stores."""
+
+    config: Config
+    runs: Mapping[str, Run]
+    layout: Layout
+    splits: Splits
+    stages: dict[str, Stage] = field(default_factory=dict)  # each after those that it needs
+
+    def split_settings(self, *names: SplitName) -> dict[str, Any]:
+        """The settings of a stage that reads these splits."""
+        return {"splits": self.splits.model_dump(mode="json", include=set[str](names))}
+
+    def add(
+        self,
+        name: str,
+        *,
+        arguments: dict[str, Any],
+        settings: dict[str, Any],
+        needs: Iterable[Stage] = (),
+        outputs: Iterable[Path] = (),
+        code: Iterable[str] = (),
+        custom: Iterable[CustomPart] = (),
+        files: Iterable[str] = (),
+        function: str | None = None,
     ) -> Stage:
-        """A stage that predicts, and keeps only the sums."""
-        settings = self.config.evaluation
-        return self._add(
-            name,
-            own
-            | settings.model_dump(
-                mode="json", exclude={"bootstrap_samples", "block_hours", "quantiles", "keep_baselines"}
-            ),
-            [code, *(metric.path for metric in settings.metrics.values()), *self._predicting(run)],
-            [
-                *self._read_by(run),
-                *made,
-                self._fit(run, "climatology"),
-                self.stages[f"statistics/{run.model.truth()}"],
-            ],
-            [out := self.layout.tallies(name)],
-            run=run,
-            entry=self._entry(run),
+        """The stage of that name, which is added unless it is there.
+
+        `code` is what its function reaches other than by importing it. `custom` are the user's own parts that it
+        runs, whose code and files count too. `function` replaces the rule's.
+        """
+        rule = RULES[name.partition("/")[0]]
+        if rule.writes != "stores":
+            name += self.layout.fold
+        if name in self.stages:
+            return self.stages[name]
+
+        needs = list(dict.fromkeys(needs))
+        for need in needs:
+            assert RULES[need.rule].writes in rule.reads, f"RULES does not let {name} read {need.name}"
+        if "run" in arguments and not rule.uses_gpu:
+            arguments = arguments | {"run": _on_cpu(arguments["run"])}
+        function = function or rule.function
+        custom = list(custom)
+        self.stages[name] = Stage(
+            name=name,
+            function=function,
+            arguments=arguments,
             settings=settings,
-            out=out,
-            **arguments,
+            code=[function, *code, *(part.path for part in custom)],
+            files=list(dict.fromkeys([*files, *map(files_key, custom)])),
+            needs=needs,
+            outputs=list(outputs),
         )
-
-    def _score(self, run: Run, split: SplitName) -> Stage:
-        """Its baselines."""
-        run, code = self.runs[run.baselines], "isopleth.model.split_scores:score_baselines"
-        name = f"score/{run.name}" + f".on.{split}" * (split != "test")
-        made = [self._baselines(run), *self._own_baselines(run)]
-        return self._scoring(name, run, self._splits(split), code, made, split=split)
-
-    def _validate(self, run: Run) -> Stage:
-        train, code = run.model.train, "isopleth.training.checkpoint_scores:validate"
-        steps = (
-            train.model_dump(mode="json", include={"evaluate", "checkpoint_every"}) if _by_step(run) else {}
-        )
-        stage = self._scoring(
-            f"validate/{run.name}", run, run.model.prediction_settings() | steps, code, [self._train(run)]
-        )
-        stage.outputs[1:] = [run.folder / "steps"]
-        return stage
-
-    def scored(self, run: Run) -> tuple[Scored, list[Stage]]:
-        """What the evaluation reads of a run, and the stages that make that."""
-        needs = [
-            self._predict(self.runs[name]) for name in (run.name, f"{run.name}.control") if name in self.runs
-        ]
-        needs += [self._fit(run, "climatology"), self._score(run, "test")]
-        own = {"baselines": needs[-1]}
-        rivals = [other for other in self.runs.values() if other.base == run.base and not other.control]
-        if not self.layout.fold and (_by_step(run) or len(rivals) > 1):
-            own["validation"] = self._validate(run)
-            own |= {"validation_baselines": self._score(run, "validation")} if _by_step(run) else {}
-        entry = self._entry(run).model_copy(update={key: stage.outputs[0] for key, stage in own.items()})
-        return entry, [*needs, *own.values()]
-
-    def _kinds_behind(self, name: str) -> dict[str, str]:
-        """The kind of every source that a source or a model comes from."""
-        if name in self.runs:
-            return {
-                k: v
-                for other in self.runs[name].model.sources().values()
-                for k, v in self._kinds_behind(other).items()
-            }
-        made_from = parent(self.config.data[name])
-        return {name: self.config.data[name].kind} | (self._kinds_behind(made_from[1]) if made_from else {})
+        return self.stages[name]
 
 
-def _by_step(run: Run) -> bool:
-    return len(run.model.train.evaluate) > len(run.model.train.exports())
-
-
-class Graph(Downstream):
-    """Every stage of a study but those `without`, each after those that it needs. No file is looked at."""
-
-    def __init__(self, config: Config, without: Sequence[str] = ()) -> None:
-        super().__init__(config, config.runs(), {})
-        self.without, self.folds = (
-            without,
-            [Downstream(config, runs, self.stages) for runs in config.fold_runs() if runs],
-        )
-        for source in config.data:
-            self._source(source)
-        if config.models:
-            self._check()
-            self._report()
-        else:
-            self._data(config.data)
-
-    def _check(self) -> None:
-        """One look at every model's data. Trainings wait for it, but it makes none of them stale."""
-        found = [
-            (part, run)
-            for part in (self, *self.folds)
-            for run in part.runs.values()
-            if run.name == run.family
-        ]
-        runs, evaluation = [run for _, run in found], self.config.evaluation
-        self._add(
-            "check/all",
-            self._splits()
-            | {run.name: run.model.training_settings() for run in runs}
-            | {
-                f"{run.name} baselines": run.model.model_dump(include={"baselines"})
-                for run in runs
-                if run.model.baselines
-            }
-            | {"folds": self.config.folds}
-            | evaluation.model_dump(mode="json", include={"metrics"}),
-            [
-                code
-                for run in runs
-                for code in (TASKS[run.model.task].check, *self._reading(run), *own_code(run))
-            ]
-            + [metric.path for metric in evaluation.metrics.values()],
-            [stage for part, run in found for stage in part._data(run.model.sources().values())],
-            [],
-            [key for run in runs for key in self._files(run)],
-            runs=runs,
-            evaluation=evaluation,
-        )
-
-    def _experiment(self, run: Run, name: str) -> Stage:
-        experiment = run.model.experiments()[name]
-        intervals = self.config.evaluation.model_dump(include={"bootstrap_samples", "block_hours"})
-        stage = self._add(
-            f"experiment/{run.name}.{name}",
-            run.model.model_dump(mode="json", include={experiment.setting}) | self._splits() | intervals,
-            [experiment.entry],
-            [
-                self._predict(run),
-                self._baselines(run),
-                self._fit(run, "climatology"),
-                *map(self._source, experiment.sources),
-                *(
-                    self._train(self.runs[other])
-                    for other in [*experiment.models, *[f"{run.name}.control"] * experiment.control]
-                ),
-            ],
-            [self.layout.experiment(run.name, name)],
-            run=run,
-        )
-        stage.optional = not experiment.default
-        return stage
-
-    def _report(self) -> None:
-        """Add predictions, experiments, the evaluation and the report."""
-        needs, entries, always, optional = list[Stage](), [], dict[str, Stage](), dict[str, Stage]()
-        for run in (run for run in self.runs.values() if not run.control):
-            entry, stages = self.scored(run)
-            entries.append(entry)
-            needs += stages
-            if folds := [fold.scored(fold.runs[run.name]) for fold in self.folds if run.name in fold.runs]:
-                own: dict[str, Any] = dict.fromkeys(("name", "family"), f"{run.name}.folds")
-                entries.append(
-                    self._entry(run).model_copy(update=own | {"folds": [fold for fold, _ in folds]})
-                )
-                needs += [stage for _, stages in folds for stage in stages]
-            for name, experiment in run.model.experiments().items() if run.name == run.base else ():
-                if f"experiment/{(label := f'{run.name}.{name}')}" in self.without:
-                    continue
-                stage, out = self._experiment(run, name), self.layout.experiment(run.name, name)
-                (always if experiment.default else optional)[label] = stage
-                if experiment.scored and experiment.default:
-                    own = dict.fromkeys(("name", "family"), label) | {
-                        "methods": {"model": out / "model.zarr"},
-                        "others": out,
-                    }
-                    entries.append(self._entry(run).model_copy(update=own))
-
-        def results(stages: dict[str, Stage]) -> dict[str, Path]:
-            return {label: stage.outputs[0] / "result.json" for label, stage in stages.items()}
-
-        config, shared = self.config, {"entries": entries, "layout": self.layout}
-        evaluate = self._add(
-            "evaluate/all",
-            config.model_dump(mode="json", include={"evaluation", "seed", "splits"}),
-            [
-                "isopleth.verify.evaluate:evaluate",
-                *(metric.path for metric in config.evaluation.metrics.values()),
-            ],
-            [*needs, *always.values()],
-            [self.layout.metrics, self.layout.sums, self.layout.root / "scores.csv"],
-            **shared,
-            settings=config.evaluation,
-            seed=config.seed,
-            experiments=results(always),
-        )
-        self._add(
-            "report/all",
-            {},
-            ["isopleth.report.page:write_report"],
-            [evaluate, *optional.values()],
-            [self.layout.report, self.layout.figures, self.layout.root / COSTS],
-            **shared,
-            experiments=results(always | optional),
-        )
-        if tracked := [run for run in self.runs.values() if run.model.train.tracking]:
-            servers = {run.name: run.model.train.model_dump(include={"tracking"}) for run in tracked}
-            self._add(
-                "track/all", servers, ["isopleth.training.tracking:send_scores"], [evaluate], [], runs=tracked
-            )
+def _on_cpu(run: Run) -> Run:
+    compute = run.model.compute.model_copy(update={"device": "cpu"})
+    return run.model_copy(update={"model": run.model.model_copy(update={"compute": compute})})

@@ -4,6 +4,7 @@ import fcntl
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,11 +14,16 @@ from isopleth.config.load import load_config
 from isopleth.config.study import Config
 from isopleth.errors import IsoplethError, suggest
 from isopleth.model.tasks import TASKS
+from isopleth.workflow import REFUSAL_FILE
 from isopleth.workflow.downloads import fetch
 from isopleth.workflow.execute import Job
 from isopleth.workflow.forks import fork_server
 from isopleth.workflow.locks import claim_results, lock_results, wait_for
 from isopleth.workflow.plan import Plan
+from isopleth.workflow.trials import check_models
+from isopleth.workflow.work import train
+
+_RANK_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "MASTER_", "TORCHELASTIC_", "SLURM_")
 
 
 def _main_model(config: Config) -> str:
@@ -30,20 +36,15 @@ def _main_model(config: Config) -> str:
 
 
 def run_alone(plan: Path, stage: str) -> None:
-    """Run a stage in a process that does not take itself for one of this job's ranks."""
-    of_ranks = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "MASTER_", "TORCHELASTIC_", "SLURM_")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(of_ranks)}
-    command, refusal = [sys.executable, "-m", "isopleth", "stage", str(plan), stage], ""
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as job:
-        for line in job.stderr or ():
-            if refusal or line.startswith("Error: "):
-                refusal += line
-            else:
-                sys.stderr.write(line)
-    if job.returncode:
-        raise IsoplethError(
-            refusal.removeprefix("Error: ").strip() or f"The stage {stage} failed, as shown above."
-        )
+    """Run a stage in a process that does not take itself for one of this job's ranks, and raise its refusal here."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_RANK_VARIABLES)}
+    command = [sys.executable, "-m", "isopleth", "stage", str(plan), stage]
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8", prefix="isopleth-") as refusal:
+        environment[REFUSAL_FILE] = refusal.name
+        with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as job:
+            sys.stderr.writelines(job.stderr or ())  # a notebook shows only what passes through Python
+        if job.returncode:
+            raise IsoplethError(refusal.read() or f"The stage {stage} failed, as shown above.")
 
 
 @contextmanager
@@ -59,44 +60,49 @@ def prepared(
             fetch(config.downloads, config.data_dir)
             plan = Plan(config)
             *before, _ = plan.stages[stage].chain
-            if stale := [name for name in before if name in plan.why]:
+            stale = [name for name in before if name in plan.reasons]
+            if stale:
                 lock_results(root, building)
                 claim_results(plan, files, overrides or {})
-                written = plan.write()
+                plan_file = plan.write()
                 building.enter_context(fork_server())
                 for name in stale:
-                    run_alone(written, name)
+                    run_alone(plan_file, name)
             for name in before:
                 wait_for(root, name, reading, fcntl.LOCK_SH)
-        yield plan
+        with plan.files.custom.noting_writes(plan.stages[stage].inputs):
+            yield plan
 
 
-def train_by_hand(
-    file: Path,
+def train_standalone(
+    files: Sequence[Path],
     overrides: dict[str, Any],
     name: str | None,
     steps: int | None,
     forecast_steps: int | None,
     folder: Path | None,
 ) -> None:
-    config = load_config(file, overrides)
-    name, root = name or _main_model(config), config.layout.root
+    """`isopleth train`: train the model `name` into a `folder` that the workflow does not own."""
+    config = load_config(files, overrides)
+    name = name or _main_model(config)
     if name not in config.models:
         raise IsoplethError(f"--model: the config has no model '{name}'. {suggest(name, config.models)}")
-    changes: dict[str, Any] = {"train": {"steps": steps}} if steps else {}
+    changes: dict[str, Any] = {}
+    if steps:
+        changes["train"] = {"steps": steps}
     if forecast_steps is not None:
         if config.models[name].task != "assimilate":
             raise IsoplethError(f"--forecast-steps applies to assimilation, and {name} has another task.")
         changes["forecast_steps"] = forecast_steps
     config = config.changed({"models": {name: changes}})
-    folder = (folder or root / "by-hand" / name).absolute()
+    folder = (folder or config.layout.root / "by-hand" / name).absolute()
     if folder.resolve().parent == config.layout.model_dir(name).parent.resolve():
         raise IsoplethError(
             f"--output-dir: {folder.parent} is for the workflow's models. Choose another folder."
         )
 
-    with prepared(config, f"train/{name}", [file], overrides) as plan:
+    with prepared(config, f"train/{name}", files, overrides) as plan:
         training = plan.stages[f"train/{name}"]
-        Job.check([stage.arguments["run"] for stage in training.chain.values() if stage.rule == "train"])
+        check_models([stage.arguments["run"] for stage in training.chain.values() if stage.rule == "train"])
         run = training.arguments["run"].model_copy(update={"output_dir": folder})
-        Job(config, training.name, plan.code[training.name]).train(run)
+        train(Job(config, training.name, plan.code[training.name]), run)

@@ -9,23 +9,27 @@ from isopleth.config.run import Run, TrainJob
 from isopleth.config.train import Train
 from isopleth.digests import digest
 from isopleth.files import read_json
+from isopleth.workflow.custom_files import custom_parts, files_key
+from isopleth.workflow.graph import changed_settings
 from isopleth.workflow.inputs import Content
-from isopleth.workflow.receipts import Receipt, planned_in_format_1
-from isopleth.workflow.stages import Stage, changed_settings
+from isopleth.workflow.receipts import Receipt, migrated_receipt
+from isopleth.workflow.stages import Stage
+
+_IDENTITY = ("settings_hash", "data_hash")
 
 
 def _attempts(run: Run, started: Path) -> Iterator[Receipt]:
+    """The records that earlier starts of a training may have left, best first."""
     if started.is_file():
         yield Receipt.model_validate(read_json(started))
-    yield planned_in_format_1(run.layout.root, f"train/{run.name}")
+    yield migrated_receipt(run.layout.root, f"train/{run.name}")
     with suppress(FileNotFoundError, ValueError, KeyError):  # the results may have come without `workflow/`
-        past = read_json(run.layout.metrics)["provenance"]
-        inputs = {name: Content("", digest(sorted(files.values()))) for name, files in past["inputs"].items()}
-        yield Receipt(
-            config=past["config"],
-            inputs={f"data.{name}.files": content for name, content in inputs.items()},
-            identity={key: past["training"][run.name][key] for key in ("settings_hash", "data_hash")},
-        )
+        provenance = read_json(run.layout.metrics)["provenance"]
+        inputs = {}
+        for source, hashes in provenance["inputs"].items():
+            inputs[f"data.{source}.files"] = Content("", digest(sorted(hashes.values())))
+        identity = {key: provenance["training"][run.name][key] for key in _IDENTITY}
+        yield Receipt(config=provenance["config"], inputs=inputs, identity=identity)
 
 
 def last_attempt(stage: Stage, run: Run, inputs: dict[str, Content], started: Path) -> Receipt | None:
@@ -33,11 +37,15 @@ def last_attempt(stage: Stage, run: Run, inputs: dict[str, Content], started: Pa
     if not any(run.folder.glob("checkpoints/*/step-*")):
         return None
     resumable = {f"{stage.name} train.{key}" for key in Train.RESUMABLE}
+    runs = [step.arguments["run"] for step in stage.chain.values() if step.rule == "train"]
+    # Earlier releases did not record the files of users' parts.
+    unrecorded = {files_key(part): Content("", "") for part in custom_parts([other.model for other in runs])}
     for attempt in _attempts(run, started):
-        same = all(
-            key in attempt.inputs and attempt.inputs[key].bytes in ("", inputs[key].bytes) for key in inputs
+        recorded = unrecorded | attempt.inputs
+        same_inputs = all(
+            key in recorded and recorded[key].bytes in ("", inputs[key].bytes) for key in inputs
         )
-        if attempt.identity and same and set(changed_settings(attempt.config, stage)) <= resumable:
+        if attempt.identity and same_inputs and set(changed_settings(attempt.config, stage)) <= resumable:
             return attempt
     return None
 
@@ -45,20 +53,18 @@ def last_attempt(stage: Stage, run: Run, inputs: dict[str, Content], started: Pa
 def training_job(stage: Stage, run: Run, receipt: Receipt, started: Path) -> TrainJob:
     """`receipt` says what the training is made from. A copy with its hashes is left at `started`."""
     train = {key: value for key, value in stage.settings["train"].items() if key not in Train.RESUMABLE}
-    settings, accepted = stage.settings | {"train": train}, False
+    settings = stage.settings | {"train": train}
     identity = {
         "settings_hash": digest(settings),
         "data_hash": digest({need.name: need.settings_hash for need in stage.needs}, receipt.inputs),
     }
-    if attempt := last_attempt(stage, run, receipt.inputs, started):
-        identity = {key: attempt.identity[key] for key in identity}
+    accepted = False
+    attempt = last_attempt(stage, run, receipt.inputs, started)
+    if attempt:
+        identity = {key: attempt.identity[key] for key in _IDENTITY}
         accepted = attempt.accepted and attempt.code == receipt.code
     receipt.model_copy(update={"identity": identity, "accepted": accepted}).write(started)
-    job: dict[str, Any] = {
-        "run": run.model_dump(),
-        "settings": settings,
-        "code_hash": digest(receipt.code),
-        **identity,
-    }
+
+    job: dict[str, Any] = {"run": run.model_dump(), "settings": settings, "code_hash": digest(receipt.code)}
     job["run"]["model"]["train"]["resume_after_code_change"] |= accepted
-    return TrainJob.model_validate(job)
+    return TrainJob.model_validate(job | identity)

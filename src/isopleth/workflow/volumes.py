@@ -94,7 +94,7 @@ def volumes(plan: Plan, starting: Stage | None = None) -> dict[str, Volume]:
     """Of every source; or of those behind a stage that is `starting`, whose stores are made."""
     config, found = plan.config, dict[str, Volume]()
     stages, unmade = (starting.chain, [starting.name]) if starting else (plan.stages, [*plan.why])
-    for stage in (stage for stage in stages.values() if "source" in stage.arguments):
+    for stage in (stage for stage in stages.values() if stage.makes_store):
         source: Any = config.data[name := stage.name.partition("/")[2]]
         if stage.name not in unmade or stage.rule == "borrow":
             found[name] = stored(config, name)
@@ -105,7 +105,7 @@ def volumes(plan: Plan, starting: Stage | None = None) -> dict[str, Volume]:
         else:
             survey = survey_grids if source.kind == "grid" else survey_tables
             try:
-                extent = survey(source, *(plan.files.found(key) for key in stage.files))
+                extent = survey(source, *(plan.files.names(key) for key in stage.files))
             except IsoplethError as error:
                 raise IsoplethError(f"data.{name}: {error}") from None
             found[name] = Volume.of(extent, config, extent.reports)
