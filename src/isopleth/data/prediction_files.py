@@ -103,6 +103,59 @@ def _frame(first: Prediction, axis: TimeAxis, as_given: bool, members: int | Non
     return xr.Dataset(coords=coords)
 
 
+class _BlockWriter:
+    """Makes a file's arrays after the `first` block, and fills them."""
+
+    def __init__(
+        self, create: Callable[..., Any], frame: xr.Dataset, first: Prediction, times: np.ndarray
+    ) -> None:
+        self.create = create
+        self.times = times
+        self.outputs = [output for output in _SUFFIXES if getattr(first, output) is not None]
+        self.leading = [dim for dim in ("time", "lead_hours", "member") if dim in frame.dims]
+        self.counts = {
+            name: np.zeros(len(times), np.float32) for name in first.counts
+        }  # the most of any member
+        self.fields_written = 0
+        self.arrays = []
+        for name, index in by_variable(first.channels)[1].items():
+            levels = ["level"] if index.ndim else []
+            dims = (*self.leading, *levels, *first.domain.dims)
+            one_time = [1 if dim == "member" else frame.sizes[dim] for dim in dims[1:]]
+            times_a_chunk = int(np.clip(_CHUNK_BYTES // (4 * np.prod(one_time)), 1, len(times)))
+            for output in self.outputs:
+                attrs = _attrs(first.channels[index.max()], output, "spread" in self.outputs, frame)
+                array = create(name + _SUFFIXES[output], dims, (times_a_chunk, *one_time), attrs)
+                self.arrays.append((array, output, index))
+
+    def write(self, block: Prediction) -> None:
+        first_row = int(np.searchsorted(self.times, block.times[0]))
+        first_member = block.members[0] if block.members else 0
+        members = block.values.shape[2]
+        rows = slice(first_row, first_row + len(block.times))
+        spans = {
+            "time": rows,
+            "lead_hours": slice(None),
+            "member": slice(first_member, first_member + members),
+        }
+        labelled_axes = tuple(slice(None) if dim in self.leading else 0 for dim in spans)
+        for array, output, index in self.arrays:
+            values = np.take(getattr(block, output), index, 3)
+            values[:, :, :, index < 0] = np.nan
+            array[tuple(spans[dim] for dim in self.leading)] = values[labelled_axes]
+        for name, count in block.counts.items():
+            self.counts[name][rows] = np.maximum(self.counts[name][rows], count)
+        self.fields_written += len(block.times) * members
+
+    def write_counts(self) -> list[str]:
+        """Gives their names. That of the values left missing is written only if there are any."""
+        names = [name for name, count in self.counts.items() if name != LEFT_MISSING or count.any()]
+        for name in names:
+            attrs = {"long_name": name.replace("_", " ").capitalize(), "units": "1"}
+            self.create(name, ("time",), (len(self.times),), attrs)[:] = self.counts[name]
+        return names
+
+
 def write_predictions(
     path: Path,
     axis: TimeAxis,
@@ -119,47 +172,21 @@ def write_predictions(
     The file is Zarr if its name ends in `.zarr`, else NetCDF. `notes` is called once the blocks are done.
     `as_given` keeps the user's stamps even on sums. `coords` are more labels along `time` or `member`.
     """
-    blocks, times = (block.folded() for block in blocks), axis.times
+    blocks = (block.folded() for block in blocks)
     first = next(blocks)
     members = members or (len(first.members) if first.members else None)
     frame = _frame(first, axis, as_given, members).assign_attrs({"Conventions": "CF-1.8", **(attrs or {})})
     frame = frame.assign_coords(coords)
-    outputs = [output for output in _SUFFIXES if getattr(first, output) is not None]
-    leading = [dim for dim in ("time", "lead_hours", "member") if dim in frame.dims]
-    counts, written = {name: np.zeros(len(times), np.float32) for name in first.counts}, 0
+    open_arrays = _zarr_arrays if path.suffix == ".zarr" else _netcdf_arrays
     with atomic(path) as scratch:
-        with (_zarr_arrays if path.suffix == ".zarr" else _netcdf_arrays)(frame, scratch) as create:
-            arrays = []
-            for name, index in by_variable(first.channels)[1].items():
-                dims = (*leading, *["level"] * index.ndim, *first.domain.dims)
-                rest = [1 if dim == "member" else frame.sizes[dim] for dim in dims[1:]]
-                chunks = (int(np.clip(_CHUNK_BYTES // (4 * np.prod(rest)), 1, len(times))), *rest)
-                for output in outputs:
-                    described = _attrs(first.channels[index.max()], output, "spread" in outputs, frame)
-                    arrays.append((create(name + _SUFFIXES[output], dims, chunks, described), output, index))
+        with open_arrays(frame, scratch) as create:
+            writer = _BlockWriter(create, frame, first, axis.times)
             for block in chain([first], blocks):
-                start, member = int(np.searchsorted(times, block.times[0])), (block.members or (0,))[0]
-                spans = {
-                    "time": slice(start, start + len(block.times)),
-                    "lead_hours": slice(None),
-                    "member": slice(member, member + block.values.shape[2]),
-                }
-                labelled = tuple(slice(None) if dim in leading else 0 for dim in spans)
-                for array, output, index in arrays:
-                    values = np.take(getattr(block, output), index, 3)
-                    values[:, :, :, index < 0] = np.nan
-                    array[tuple(spans[dim] for dim in leading)] = values[labelled]
-                for name, count in block.counts.items():
-                    counts[name][spans["time"]] = np.maximum(
-                        counts[name][spans["time"]], count
-                    )  # of any member
-                written += len(block.times) * block.values.shape[2]
-            if written != len(times) * (members or 1):
-                raise ValueError(f"{path} got {written} of its {len(times) * (members or 1)} fields")
-            counts = {name: count for name, count in counts.items() if name != LEFT_MISSING or count.any()}
-            for name, count in counts.items():
-                described = {"long_name": name.replace("_", " ").capitalize(), "units": "1"}
-                create(name, ("time",), (len(times),), described)[:] = count
+                writer.write(block)
+            expected = len(axis.times) * (members or 1)
+            if writer.fields_written != expected:
+                raise ValueError(f"{path} got {writer.fields_written} of its {expected} fields")
+            counts = writer.write_counts()
         if path.suffix == ".zarr":
             header = {
                 "format": FORMAT,
@@ -169,8 +196,8 @@ def write_predictions(
                 "channels": channels_to_json(first.channels),
                 "lead_hours": first.lead_hours,
                 "members": members,
-                "outputs": outputs,
-                "counts": list(counts),
+                "outputs": writer.outputs,
+                "counts": counts,
                 "notes": notes(),
             }
             seal(scratch, json.loads(json.dumps(header, allow_nan=False)))
@@ -183,35 +210,45 @@ class PredictionStore:
         header = read_header(path, FORMAT)
         if header["kind"] != "predictions":
             raise IsoplethError(f"{path} holds data, where predictions are needed.")
-        self.path, self.notes = path, header["notes"]
-        self.domain, self.calendar = domain_from_json(header["grid"]), Calendar(header["calendar"])
+        self.path = path
+        self.notes = header["notes"]
+        self.domain = domain_from_json(header["grid"])
+        self.calendar = Calendar(header["calendar"])
         self.channels = channels_from_json(header["channels"])
         self.lead_hours = header["lead_hours"] and tuple(header["lead_hours"])
         self.members = tuple(range(header.get("members") or 0)) or None
         self.has_spread = "spread" in header["outputs"]
-        self.times = (
-            self._read("time_bounds")[:, 1] if (path / "time_bounds").is_dir() else self._read("time")
-        ).astype(np.int64)
+        if (path / "time_bounds").is_dir():
+            self.times = self._read("time_bounds")[:, 1].astype(np.int64)
+        else:
+            self.times = self._read("time").astype(np.int64)
         self.counts = {name: self._read(name) for name in header.get("counts", [])}
 
     def _read(self, name: str, rows: Any = ...) -> np.ndarray:
         return ArrayReader(self.path / name).read(rows)
 
+    def _fields(self, suffix: str, rows: np.ndarray) -> np.ndarray:
+        """(time, lead, member, channel, ...) of the variables whose names have that suffix."""
+        leading = (len(rows), len(self.lead_hours or [0]), len(self.members or [0]))
+        values = np.empty((*leading, len(self.channels), *self.domain.shape), np.float32)
+        for name, index in by_variable(self.channels)[1].items():
+            index = np.atleast_1d(index)
+            by_level = self._read(name + suffix, rows).reshape(*leading, len(index), *self.domain.shape)
+            values[:, :, :, index[index >= 0]] = by_level[:, :, :, index >= 0]
+        return values
+
     def read(self, times: np.ndarray) -> Prediction:
         rows = np.searchsorted(self.times, times).clip(max=len(self.times) - 1)
-        for absent in np.asarray(times)[self.times[rows] != times]:
-            raise IsoplethError(f"{self.path} has no prediction at {self.calendar.text(absent)}.")
-        leading = (len(rows), len(self.lead_hours or [0]), len(self.members or [0]))
-        shape = (1 + self.has_spread, *leading, len(self.channels), *self.domain.shape)
-        outputs = np.empty(shape, np.float32)
-        for values, suffix in zip(outputs, _SUFFIXES.values(), strict=False):
-            for name, index in by_variable(self.channels)[1].items():
-                field, index = self._read(name + suffix, rows), np.atleast_1d(index)
-                field = field.reshape(*leading, len(index), *self.domain.shape)
-                values[:, :, :, index[index >= 0]] = field[:, :, :, index >= 0]
+        absent = np.asarray(times)[self.times[rows] != times]
+        if len(absent):
+            raise IsoplethError(f"{self.path} has no prediction at {self.calendar.text(absent[0])}.")
         return Prediction(
-            *(self.domain, self.calendar, times, self.channels, outputs[0]),
-            spread=outputs[1] if self.has_spread else None,
+            self.domain,
+            self.calendar,
+            times,
+            self.channels,
+            self._fields(_SUFFIXES["values"], rows),
+            spread=self._fields(_SUFFIXES["spread"], rows) if self.has_spread else None,
             lead_hours=self.lead_hours,
             members=self.members,
             counts={name: count[rows] for name, count in self.counts.items()},

@@ -191,7 +191,7 @@ def score_tables(scores: Sequence[Record], lead: float) -> Iterator[Table]:
 def realism_table(checks: Sequence[Record]) -> Table:
     """It is open if any statistic is far from the observed one."""
     rows = []
-    for check in checks:
+    for check in sorted(checks, key=field_name):
         judgement = Cell("near") if check["realistic"] else Cell("far", kind="change worse shade2")
         units = "" if check["units"] == "1" else f" ({check['units']})"
         words = label("spread_ratio") if check["metric"] == "spread_ratio" else CHECKS[check["metric"]].words
