@@ -13,6 +13,7 @@ import isopleth
 from isopleth import IsoplethError
 from isopleth.config.study import Config
 from isopleth.downscaling.data import DownscalingData
+from isopleth.model.run_data import SPLITS
 
 DAYS = pd.date_range("2021-01-01T09", periods=120)
 HOURS = pd.date_range("2021-01-01", periods=24 * 122, freq="h")
@@ -98,6 +99,22 @@ def test_input_that_cannot_fill_the_days_is_refused(study):
         isopleth.downscale(study.layout.model("m"), SIX_HOURLY.isel(time=slice(None, None, 4)))
     with pytest.raises(IsoplethError, match=r"covers none of the intervals.*starts at 9 UTC"):
         isopleth.downscale(study.layout.model("m"), SIX_HOURLY.isel(time=slice(4)))
+
+
+def test_a_variable_meets_its_twin_under_another_name(tmp_path):
+    fine = (HOURLY[:60] - 220).assign_attrs(units="%")
+    fine.to_dataset(name="r2").to_netcdf(tmp_path / "fine.nc")
+    coarse = fine.coarsen(latitude=3, longitude=3).mean().assign_attrs(units="%").to_dataset(name="hurs")
+    coarse.to_netcdf(tmp_path / "coarse.nc")
+    days = {name: {"start": f"2021-01-0{k}", "end": f"2021-01-0{k}"} for k, name in enumerate(SPLITS, 1)}
+    data = {"coarse": {"files": "coarse.nc"}, "fine": {"files": "fine.nc"}}
+    model = {"task": "downscale", "input": "coarse", "target": "fine", "conserve": True}
+    model |= {"network": {"name": "stencil", "width": 4}, "train": {"steps": 2, "tensorboard": False}}
+    study = {"name": "s", "data_dir": tmp_path, "results_dir": tmp_path, "splits": days, "data": data}
+    config = Config.checked(study | {"models": {"m": model}})
+    build(config, "train", threads=1)
+    applied = isopleth.downscale(config.layout.model("m"), coarse).r2
+    np.testing.assert_allclose(applied.coarsen(latitude=3, longitude=3).mean(), coarse.hurs, atol=0.05)
 
 
 def test_a_missing_cell_blanks_only_what_lies_under_it_and_the_user_is_told(study, caplog):

@@ -15,7 +15,7 @@ from isopleth.data.regrid import Regridder, bilinear, conservative, positions, s
 from isopleth.data.resampled_store import ResampledStore
 from isopleth.data.series import in_parts, read_or_missing, shifted
 from isopleth.data.store import BLOCK_BYTES, Store
-from isopleth.data.variables import Channel
+from isopleth.data.variables import Channel, named_like
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, fill_gaps
 from isopleth.errors import IsoplethError
@@ -27,6 +27,15 @@ def regridder(source: Grid, target: Domain) -> Regridder:
     if isinstance(target, Grid) and spacing(source) < 0.75 * spacing(target):
         return conservative(source, target)
     return bilinear(source, target)
+
+
+def with_names_of(store: Store, others: Sequence[Channel]) -> Store:
+    """A store whose channels have the names that `others` give the same variables in the same units: `hurs` as `r2`."""
+    renamed = Store(store.path)
+    vars(renamed).update(times=store.times, stamp=store.stamp, bounds=store.bounds)
+    pairs = zip(store.channels, named_like(store.channels, others), strict=True)
+    renamed.channels = tuple(new if new in others else old for old, new in pairs)
+    return renamed
 
 
 def at_target_step(store: Store, alignment: Alignment | None, shift: int) -> tuple[Store, dict[int, Store]]:

@@ -1,6 +1,7 @@
 """A downscaler's run: a coarse store and a fine store or stations, matched in space and time."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +23,7 @@ from isopleth.data.store import Store
 from isopleth.data.variables import Channel, variables_of
 from isopleth.downscaling.adjustment import MOST_VALUES
 from isopleth.downscaling.card import DownscalingCard
-from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on
+from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on, with_names_of
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part, cut_to, nearest_factor
 from isopleth.downscaling.station_lattice import StationLattice
@@ -54,8 +55,8 @@ class DownscalingData(RunData):
         self.run = run
         self.config = config = run.model
         self.what = f"{run.key}, from '{config.input}' to '{config.target}'"
-        self.coarse = coarse = self.gridded("input")  # at its own step
-        inputs = self._select(coarse, config.input_variables, "input_variables")
+        stored = self.gridded("input")
+        stored_inputs = self._select(stored, config.input_variables, "input_variables")
         self.at_stations = config.target in run.data and run.data[config.target].kind in STATION_KINDS
         if self.at_stations:
             self.truth = open_series(run.store(config.target))  # type: ignore[assignment]
@@ -63,6 +64,9 @@ class DownscalingData(RunData):
         else:
             self.truth = self.gridded("target")
             self.channels = self.bounded(self._select(self.truth, config.variables, "variables"))
+        self.coarse = coarse = with_names_of(stored, self.channels)  # at its own step
+        self._stored_as = dict(zip(coarse.channels, stored.channels, strict=True))
+        inputs = tuple(coarse.channels[stored.channels.index(channel)] for channel in stored_inputs)
         sides = (config.input, coarse, inputs), (config.target, self.truth, self.channels)
         self.alignment = pair_in_time(*sides, self.what)
         self._check_units(inputs)
@@ -195,9 +199,12 @@ class DownscalingData(RunData):
 
     def statistics(self, source: str, channels: Sequence[Channel]) -> Statistics:
         """Totals of the input are measured as they are read, over the target's step."""
-        stored = super().statistics(source, channels)
+        if source != self.config.input:
+            return super().statistics(source, channels)
+        stored = super().statistics(source, [self._stored_as[channel] for channel in channels])
+        stored = replace(stored, names=np.array([channel.name for channel in channels]))
         summed = any(channel.method == "sum" for channel in channels)
-        if source == self.config.input and summed and self.coarse.step != self.feed.step:
+        if summed and self.coarse.step != self.feed.step:
             return self._resampled_statistics.select(channels)
         return stored
 
@@ -252,7 +259,10 @@ class DownscalingData(RunData):
         return DownscalingCard(
             channels=self.channels,
             grid=self.domain.to_json(),
-            inputs={"input": variables_of(feed.channels), "terrain": self.statics},
+            inputs={
+                "input": variables_of([self._stored_as[channel] for channel in feed.channels]),
+                "terrain": self.statics,
+            },
             input_channels=feed.channels,
             input_grid=feed.source.to_json(),
             input_origin=self.coarse.origin,

@@ -1,5 +1,6 @@
 """How the fine grid is divided into coarse cells, and how an input reaches those cells."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -36,9 +37,8 @@ class Lattice:
     @classmethod
     def under(cls, coarse: Grid, fine: Grid, factor: int) -> "Lattice":
         """The lattice whose blocks lie closest to the coarse cells: exactly on them, if the grids nest."""
-        row, column = (
-            int(np.floor((i[0, 0] + 0.5) * factor - 0.25)) % factor for i in positions(coarse, fine)
-        )
+        corner = np.array(positions(coarse, fine))[:, 0, 0]  # of the first fine cell, in coarse cells
+        row, column = (np.floor((corner + 0.5) * factor - 0.25).astype(int) % factor).tolist()
         return cls(fine, factor, (row, column))
 
     def reaching(self, coarse: Grid, most: int) -> "Lattice":
@@ -46,11 +46,10 @@ class Lattice:
         across = 0 if self.periodic else most
         widest = replace(self, reach=(most, most, across, across))
         covered = ~np.isnan(positions(coarse, widest.surrounded)[0])
-        top, bottom, left, right = (
-            int(side[:count].sum())
-            for line, count in ((covered.any(1), most), (covered.any(0), across))
-            for side in (line, line[::-1])
-        )
+        rows = covered.any(1)
+        columns = covered.any(0)
+        top, bottom = (int(side[:most].sum()) for side in (rows, rows[::-1]))
+        left, right = (int(side[:across].sum()) for side in (columns, columns[::-1]))
         return replace(self, reach=(top, bottom, left, right))
 
     @property
@@ -70,18 +69,16 @@ class Lattice:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """In blocks."""
-        rows, columns = (
-            -(-(n + k) // self.factor) for n, k in zip(self.grid.shape, self.offset, strict=True)
-        )
-        return rows, len(self.grid.x) // self.factor if self.periodic else columns
+        rows, columns = (math.ceil(cells / self.factor) for cells in np.add(self.grid.shape, self.offset))
+        if self.periodic:
+            columns = len(self.grid.x) // self.factor
+        return rows, columns
 
     @cached_property
     def canvas(self) -> Grid:
         """The grid, continued at the same spacing into the padding."""
-        rows, columns = (
-            n * self.factor - k - m for n, k, m in zip(self.shape, self.offset, self.grid.shape, strict=True)
-        )
-        return continued(self.grid, (self.offset[0], rows, self.offset[1], columns))
+        rows_after, columns_after = np.multiply(self.shape, self.factor) - self.offset - self.grid.shape
+        return continued(self.grid, (self.offset[0], rows_after, self.offset[1], columns_after))
 
     @cached_property
     def blocks(self) -> Grid:
@@ -98,11 +95,15 @@ class Lattice:
 
     def pad(self, fields: np.ndarray) -> np.ndarray:
         """(..., y, x) from the grid to the canvas. The padding repeats the edge."""
-        rows, columns = (np.arange(n) - k for n, k in zip(self.inside.shape, self.offset, strict=True))
+        rows, columns = (
+            np.arange(size) - offset for size, offset in zip(self.inside.shape, self.offset, strict=True)
+        )
         return fields.take(rows, -2, mode="clip").take(columns, -1, mode="wrap" if self.periodic else "clip")
 
     def unpad(self, fields: np.ndarray) -> np.ndarray:
-        rows, columns = (np.arange(n) + k for n, k in zip(self.grid.shape, self.offset, strict=True))
+        rows, columns = (
+            np.arange(size) + offset for size, offset in zip(self.grid.shape, self.offset, strict=True)
+        )
         return fields.take(rows, -2).take(columns, -1, mode="wrap")
 
     def core(self, fields: np.ndarray) -> np.ndarray:
@@ -117,7 +118,8 @@ class Lattice:
     def inside(self) -> np.ndarray:
         """False in the canvas's padding."""
         inside = np.zeros(np.multiply(self.shape, self.factor), bool)
-        (top, left), (rows, columns) = self.offset, self.grid.shape
+        top, left = self.offset
+        rows, columns = self.grid.shape
         inside[top : top + rows, slice(None) if self.periodic else slice(left, left + columns)] = True
         return inside
 
@@ -132,8 +134,8 @@ class Lattice:
         """A tile of blocks, or of the canvas if `fine`, with a margin. Beyond an edge it repeats or wraps."""
         unit = self.factor if fine else 1
         rows, columns = (
-            np.arange((k - margin) * unit, (k + n + margin) * unit)
-            for k, n in zip(origin, shape, strict=True)
+            np.arange((start - margin) * unit, (start + size + margin) * unit)
+            for start, size in zip(origin, shape, strict=True)
         )
         return fields.take(rows, -2, mode="clip").take(columns, -1, mode="wrap" if self.periodic else "clip")
 
@@ -151,8 +153,10 @@ class Lattice:
         )
 
     def _squares(self, fields: np.ndarray, top: np.ndarray, left: np.ndarray, side: int) -> np.ndarray:
-        (height, width), steps = fields.shape[-2:], np.arange(side)
-        rows, columns = (top[:, None] + steps).clip(0, height - 1), left[:, None] + steps
+        """Squares of the input, from the row and column of each one's corner: (time, square, channel, y, x)."""
+        height, width = fields.shape[-2:]
+        rows = (top[:, None] + np.arange(side)).clip(0, height - 1)
+        columns = left[:, None] + np.arange(side)
         columns = columns % width if self.wraps else columns.clip(0, width - 1)
         flat = fields.reshape(*fields.shape[:2], -1)
         return flat.take(rows[:, :, None] * width + columns[:, None], -1).swapaxes(1, 2)
@@ -187,8 +191,8 @@ def in_tiles(
     on the same cells in every tile.
     """
     factor = lattice.factor
-    side = -(-tile // factor) if tile else max(_BLOCKS_A_SIDE, 2 * halo)
-    side, halo = (-(-blocks // stride) * stride for blocks in (side, halo))
+    side = math.ceil(tile / factor) if tile else max(_BLOCKS_A_SIDE, 2 * halo)
+    side, halo = (math.ceil(blocks / stride) * stride for blocks in (side, halo))
 
     def fine(parts: tuple[slice, slice]) -> tuple[EllipsisType, slice, slice]:
         rows, columns = (slice(part.start * factor, part.stop * factor) for part in parts)
@@ -208,7 +212,8 @@ def in_tiles(
 
 def nearest_factor(coarse: Grid, fine: Grid) -> int:
     """The whole ratio of the grids' spacings. On a periodic grid it divides the columns, so that blocks wrap."""
-    ratio, columns = spacing(coarse) / spacing(fine), len(fine.x)
+    ratio = spacing(coarse) / spacing(fine)
+    columns = len(fine.x)
     choices = [k for k in range(1, int(ratio) + 2) if not fine.periodic or columns % k == 0]
     return min(choices, key=lambda k: abs(k - ratio))
 
@@ -222,29 +227,33 @@ def covered_part(coarse: Grid, fine: Grid, what: str) -> tuple[slice, slice]:
             f"{what}: the coarse grid ({coarse}) lies across the first meridian of the global fine grid. "
             "Cut the fine one to it, with `region`."
         )
-    top, bottom, left, right = 0, len(fine.y), 0, len(fine.x)
+    top = left = 0
+    bottom, right = fine.shape
     while bottom - top > 1 and right - left > 1:
         part = outside[top:bottom, left:right]
-        shares = [edge.mean() for edge in (part[0], part[-1], part[:, 0], part[:, -1])]
-        if not any(shares):
+        uncovered = [edge.mean() for edge in (part[0], part[-1], part[:, 0], part[:, -1])]
+        if not any(uncovered):
             return slice(top, bottom), slice(left, right)
-        worst = int(np.argmax(shares))
-        top, bottom = top + (worst == 0), bottom - (worst == 1)
-        left, right = left + (worst == 2), right - (worst == 3)
+        worst = int(np.argmax(uncovered))  # that edge is cut off
+        top += worst == 0
+        bottom -= worst == 1
+        left += worst == 2
+        right -= worst == 3
     raise IsoplethError(f"{what}: the coarse grid ({coarse}) does not cover the fine one ({fine}).")
 
 
 def cut_to(grid: Grid, cells: np.ndarray, more: int = 0) -> Grid:
     """The smallest crop that holds some cells, by their numbers, and `more` on each side. It may cross the seam."""
-    rows, columns = map(np.unique, np.divmod(cells, width := len(grid.x)))
+    width = len(grid.x)
+    rows, columns = map(np.unique, np.divmod(cells, width))
     part = slice(max(rows[0] - more, 0), rows[-1] + more + 1)
     if not grid.periodic:
         return grid.crop(part, slice(max(columns[0] - more, 0), columns[-1] + more + 1))
     gaps = np.diff(columns, prepend=columns[-1] - width)
     if gaps.max() <= 2 * more + 2:
         return grid.crop(part, slice(None))
-    kept = columns[gaps.argmax()] - more + np.arange(width - gaps.max() + 1 + 2 * more)
-    return Grid(grid.y[part], grid.x[kept % width] + 360 * (kept // width))
+    unwrapped = columns[gaps.argmax()] - more + np.arange(width - gaps.max() + 1 + 2 * more)
+    return Grid(grid.y[part], grid.x[unwrapped % width] + 360 * (unwrapped // width))
 
 
 def fill_gaps(fields: np.ndarray) -> np.ndarray:
@@ -254,7 +263,8 @@ def fill_gaps(fields: np.ndarray) -> np.ndarray:
         return fields
     from scipy.ndimage import distance_transform_edt
 
-    last, nearest = None, ()
+    last = None
+    nearest = ()
     for index in map(tuple, np.argwhere(missing.any((-2, -1)) & ~missing.all((-2, -1)))):
         if last is None or not np.array_equal(missing[index], last):  # mostly the same sea in every field
             last = missing[index]

@@ -15,7 +15,7 @@ from isopleth.data.series import at_times, shifted
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.downscaling.card import DownscalingCard
-from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on
+from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on, with_names_of
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part
 from isopleth.downscaling.training_domain import CardLayout, TrainingDomain, source_of
@@ -32,6 +32,7 @@ def feed_for(training_domain: TrainingDomain, store: Store, new: NewData) -> Coa
     card = training_domain.card
     layout = training_domain.layout
     ground = _new_terrain(card, new)
+    store = with_names_of(store, layout.inputs)
     _check_channels(layout.inputs, store)
     at_home = ground is None or card.tied_to_grid
     lattice = layout.lattice

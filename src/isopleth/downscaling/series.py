@@ -9,7 +9,7 @@ import numpy as np
 from isopleth.data.calendar import DAY
 from isopleth.data.series import shifted
 from isopleth.downscaling.base import DownscalingModel
-from isopleth.downscaling.coarse import CoarseFeed
+from isopleth.downscaling.coarse import CoarseFeed, with_names_of
 from isopleth.downscaling.new_data import feed_for
 from isopleth.downscaling.projection import ProjectionFeed
 from isopleth.errors import IsoplethError
@@ -53,6 +53,7 @@ class InputSeries:
         stores = {
             lead: self.new.main_input(self.role, card.needs("input"), member, lead) for lead in self.leads
         }
+        stores = {lead: with_names_of(store, card.input_channels) for lead, store in stores.items()}
         feeds = []
         for lead, store in stores.items():
             feed = feed_for(self.training_domain, store, self.new)
