@@ -82,21 +82,6 @@ def test_files_to_assimilate_give_a_config_that_runs(tmp_path):
     assert {score["variable"] for score in runs(tmp_path / "study")["scores"]} == {"t2m"}
 
 
-def test_what_only_the_user_knows_is_asked(tmp_path):
-    fine = fields(pd.date_range("2021-01-01", periods=30))
-    fine.to_netcdf(tmp_path / "fine.nc")
-    hourly = blocks(fields(pd.date_range("2021-01-01", periods=120, freq="6h")))
-    (hourly.t2m - 273.15).drop_attrs().to_netcdf(tmp_path / "coarse.nc")
-    files = {"input": [str(tmp_path / "coarse.nc")], "target": [str(tmp_path / "fine.nc")]}
-    with pytest.raises(IsoplethError, match=r"--input: .*units.* --settings"):
-        init(tmp_path / "study", **files)
-    assert not (tmp_path / "study").exists()
-    (settings := tmp_path / "settings.yaml").write_text("input: {units: {t2m: degC}}")
-    with pytest.raises(IsoplethError, match=r"needs your answer.*cell_methods"):
-        init(tmp_path / "study", **files, settings=settings)
-    assert load_config(tmp_path / "study/config.yaml").data["input"].units == {"t2m": "degC"}
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -4,11 +4,16 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from isopleth.config.grids import GridSource
 from isopleth.config.observations import StationSource
 from isopleth.data.domain import Domain
 from isopleth.data.report_store import ReportStore, write_reports
+from isopleth.data.series import Series
+from isopleth.data.splits import dated
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
@@ -21,15 +26,20 @@ class Extent(TimeAxis):
     static: tuple[Channel, ...] = ()
     reports: int = 0
 
+    def dates(self, times: np.ndarray) -> np.ndarray:
+        """Some of its times, as they count for a split."""
+        return dated(cast(Series, self), times)  # which reads no values
+
 
 def survey_grids(source: GridSource, files: Sequence[str]) -> Extent:
     """From the files' headers, and their first and last time."""
     from isopleth.ingest.gridded.inspection import examine
 
-    found = examine(source, files)
-    for fault in [*found.unreadable.values(), *found.problems]:
-        raise IsoplethError(fault)
-    if (plan := found.plan) is None:
+    inspection = examine(source, files)
+    if inspection.errors:
+        raise inspection.errors[0]
+    plan = inspection.plan
+    if plan is None:
         raise IsoplethError(f"{files[0]} holds no gridded field.")
     return Extent(**vars(plan.axis), domain=plan.grid, channels=(*plan.channels,), static=(*plan.static,))
 
@@ -44,9 +54,10 @@ def survey_tables(source: StationSource, files: Sequence[str], positions: Sequen
         )
         if not merged.count:
             raise IsoplethError(f"{files[0]} has no report of {', '.join(source.variables)}.")
-        write_reports(out := Path(folder) / "reports.zarr", merged.blocks())
-        found = of_reports(ReportStore(out))
-    return replace(found, channels=tuple(c for c in found.channels if c.variable in merged.present))
+        store = Path(folder) / "reports.zarr"
+        write_reports(store, merged.blocks())
+        extent = of_reports(ReportStore(store))
+    return replace(extent, channels=tuple(c for c in extent.channels if c.variable in merged.present))
 
 
 def of_reports(store: ReportStore) -> Extent:

@@ -1,17 +1,24 @@
-"""A network and a length of training that fit a record. Each case follows the shipped config that is most like it."""
+"""A method and a length of training that fit a record. Each case follows the shipped config that is most like it."""
 
 import math
 from typing import Any
+
+import numpy as np
 
 from isopleth.data.domain import Points
 from isopleth.ingest.survey import Extent
 
 LONG_RECORD = 2000  # times to train on. Fewer are soon learnt by heart
+TRAINING_FRACTION = 0.65  # of a record, about
 _CELLS_IN_BATCH = 2**19
 
 
+def training_samples(times: np.ndarray) -> int:
+    return math.ceil(TRAINING_FRACTION * len(times))
+
+
 def _length(samples: int, cells: int, batch: int, passes: float, most: int) -> dict[str, Any]:
-    """One time of a large grid teaches as much as many of a small one, so its batches are smaller."""
+    """Settings of `train`. One time of a large grid teaches as much as many of a small one: batches are smaller."""
     steps = min(max(passes * samples / batch, 200), most)
     steps = int(round(steps, 1 - int(math.log10(steps))))
     return {
@@ -21,10 +28,15 @@ def _length(samples: int, cells: int, batch: int, passes: float, most: int) -> d
     }
 
 
-def downscaler_settings(samples: int, coarse: Extent, fine: Extent) -> dict[str, Any]:
+def _needs_members(fine: Extent) -> bool:
+    """One smooth answer has too many wet days and too few extremes."""
+    return any(channel.rain or channel.method in ("minimum", "maximum") for channel in fine.channels)
+
+
+def _stencil(samples: int, fine: Extent, among_inputs: bool) -> dict[str, Any]:
+    """The stencil network, for targets that are all `among_inputs` or not."""
     cells = math.prod(fine.domain.shape)
-    among_inputs = {c.variable for c in fine.channels} <= {c.variable for c in coarse.channels}
-    if isinstance(fine.domain, Points) or not among_inputs:  # as iberia
+    if not among_inputs:  # as iberia
         network = {"width": 64, "radius": 1, "dropout": 0.2}
         train = _length(samples, cells, 16, 14, 4000) | {"weight_decay": 3}
     elif samples < LONG_RECORD:  # as uk
@@ -37,13 +49,54 @@ def downscaler_settings(samples: int, coarse: Extent, fine: Extent) -> dict[str,
     return {"network": {"name": "stencil"} | network, "train": train}
 
 
-def analysis_settings(samples: int, background: Extent, target: bool) -> dict[str, Any]:
+def _stencil_ensemble(samples: int, fine: Extent) -> dict[str, Any]:
+    train = _length(samples, math.prod(fine.domain.shape), 16, 14, 2000)
+    return {
+        "ensemble": True,
+        "network": {"name": "stencil", "width": 64, "radius": 1, "dropout": 0.2},
+        "train": train | {"betas": [0.9, 0.99], "weight_decay": 3},
+    }
+
+
+def downscaler_settings(samples: int, coarse: Extent, fine: Extent) -> dict[str, Any]:
+    """For a real pair of an input and a target."""
+    if _needs_members(fine) or isinstance(fine.domain, Points):
+        return _stencil_ensemble(samples, fine)
+    among_inputs = {channel.name for channel in fine.channels} <= {
+        channel.name for channel in coarse.channels
+    }
+    return _stencil(samples, fine, among_inputs)
+
+
+def block_mean_settings(samples: int, fine: Extent) -> dict[str, Any]:
+    """For an input that is the target's own block means, which the output then keeps."""
+    if not _needs_members(fine):
+        return {"conserve": True} | _stencil(samples, fine, among_inputs=True)
+    train = _length(samples, math.prod(fine.domain.shape), 16, 12, 2000)
+    settings = {  # as radar
+        "neighbours": [-1, 1],
+        "ensemble": True,
+        "conserve": True,
+        "network": {"name": "stencil", "width": 64, "own_weights": "none", "dropout": 0.1},
+        "train": train | {"learning_rate": 0.003, "betas": [0.9, 0.99], "weight_decay": 0.1},
+    }
+    if all(channel.rain for channel in fine.channels):
+        settings["start"] = "interpolation"
+    return settings
+
+
+def analysis_settings(samples: int, background: Extent, target: bool, images: bool) -> dict[str, Any]:
+    """For an analysis with a gridded `target` or without, and with `images` or gridded products or without."""
+    if not target:  # kriging sizes itself, by folds of stations
+        return {}
     cells = math.prod(background.domain.shape)
     common = {"betas": [0.9, 0.98], "weight_decay": 0.1, "schedule": "linear", "loss": "mse"}
-    if not target:  # as france
-        train = _length(samples, cells, 32, 10, 1500) | {"learning_rate": 0.006}
-        return {"network": {"name": "kriging"}, "control": False, "train": train | common}
-    # As stations. Each cell's own weights need a long record.
-    network = {"name": "covariance", "width": 16} | ({"cell_features": 0} if samples < LONG_RECORD else {})
+    if images:  # as the demo
+        train = _length(samples, cells, 8, 8, 3000) | {"optimizer": "muon", "learning_rate": 0.01}
+        width = 8 if samples < LONG_RECORD else 16
+        return {"network": {"name": "fuxi_da", "width": width}, "train": train | common}
+    network: dict[str, Any] = {"name": "covariance", "width": 16}  # as stations
+    if samples < LONG_RECORD:  # each cell's own weights need a long record
+        network["cell_features"] = 0
     train = _length(samples, cells, 8, 5, 3000) | {"optimizer": "muon", "learning_rate": 0.004}
     return {"network": network, "train": train | common}
