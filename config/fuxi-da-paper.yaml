@@ -1,5 +1,6 @@
 # FuXi-DA with its published settings: 70 channels, 8 frames of 15 observation channels, width 256, ten
-# forecast steps in the loss, and 6,000 steps. It is meant for four GPUs, and its data takes about 20 GB.
+# forecast steps in the loss, and 6,000 steps. It takes up to four GPUs, one for each sample of the
+# batch, and its data takes about 20 GB.
 #
 # The paper's data and forecast model are not public in this form, so generated ones stand in. For real work,
 # make `state` ERA5, `satellite` a source of kind `satellite`, and `forecast` your own exported model.
@@ -50,6 +51,9 @@ models:
       optimizer: adamw
       betas: [0.9, 0.999]
       weight_decay: 1.0e-5
+      decay_all: true
+      clip: null
+      export: latest
       learning_rate: 2.0e-3
       schedule: cosine
       warmup_steps: 500

@@ -1,5 +1,5 @@
 # GeoAN at its published size and schedule (Song et al. 2025): daily ERA5 at 0.25° to CLDAS at 0.0625°.
-# Supply the files, with daily means (sums for rain), and set the dates to theirs. It needs GPUs.
+# Supply the files, with daily means (sums for rain), and set the dates to theirs. It takes up to four GPUs.
 # The batch size and the tile are our choice.
 name: geoan-paper
 
@@ -40,10 +40,15 @@ models:
       tile: 320
       loss: l1
       optimizer: adamw
+      weight_decay: 0.01
+      decay_all: true
+      clip: null
+      deterministic: true
       learning_rate: 0.0001
+      validate_epochs: 1
       warmup_steps: 0
       schedule: multistep
       milestones: [20, 40, 60, 80, 90, 95]
       gamma: 0.5
       evaluate: [latest, rmse, psnr, ssim]
-    compute: {gpus: 1, memory_gb: 32}
+    compute: {gpus: 4, threads: 16, memory_gb: 64}

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shutil
+import subprocess
 import tempfile
 import time
 import weakref
@@ -17,6 +19,7 @@ from isopleth.files import try_lock
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 GRANTS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES")
+LEAST_FREE_MB = 1024  # a GPU with less has no room for a context and a model
 log = logging.getLogger(__name__)
 
 
@@ -26,6 +29,20 @@ def visible_gpus() -> list[str]:
         return []
     count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     return [gpu.strip() for gpu in listed.split(",")][:count] if listed else [str(i) for i in range(count)]
+
+
+def with_room(visible: Sequence[str]) -> list[str]:
+    """Those GPUs that other programs have not filled, the emptiest first. All of them, if none or it is not known."""
+    if len(visible) < 2 or not shutil.which("nvidia-smi"):
+        return list(visible)
+    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
+    free_mb = {}
+    for line in subprocess.run(query, capture_output=True, text=True).stdout.splitlines():
+        *names, free = line.split(", ")
+        if free.isdigit():
+            free_mb.update(dict.fromkeys(names, int(free)))
+    roomy = [gpu for gpu in visible if free_mb.get(gpu, LEAST_FREE_MB) >= LEAST_FREE_MB]
+    return sorted(roomy, key=lambda gpu: -free_mb.get(gpu, 0)) or list(visible)
 
 
 def starts(index: int, needed: bool) -> bool:
@@ -71,16 +88,33 @@ def claim(visible: Sequence[str], count: int, held: ExitStack, wait: Callable[[]
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default, a GPU rounds the inputs of fp32 convolutions to ten bits."""
-    kinds: tuple[Any, ...] = (torch.backends.cudnn, torch.backends.cuda.matmul)
-    before = [kind.allow_tf32 for kind in kinds]
-    for kind in kinds:
+    """By default, a GPU rounds the inputs of fp32 convolutions to ten bits. The caller's settings come back.
+
+    torch has two switches for this. Setting the older sets the newer too, but the older cannot be read once the caller
+    has set the newer alone.
+    """
+    cudnn: Any = torch.backends.cudnn
+    matmul: Any = torch.backends.cuda.matmul
+    precisions = [(kind, kind.fp32_precision) for kind in (cudnn.conv, cudnn.rnn, matmul)]
+    switches = [(cudnn, _allows_tf32(cudnn, default=True)), (matmul, _allows_tf32(matmul, default=False))]
+    for kind, _ in switches:
         kind.allow_tf32 = False
+    for kind, _ in precisions:
+        kind.fp32_precision = "ieee"
     try:
         yield
     finally:
-        for kind, allowed in zip(kinds, before, strict=True):
+        for kind, allowed in switches:
             kind.allow_tf32 = allowed
+        for kind, precision in precisions:
+            kind.fp32_precision = precision
+
+
+def _allows_tf32(kind: Any, default: bool) -> bool:
+    try:
+        return kind.allow_tf32
+    except RuntimeError:
+        return default
 
 
 class _Lease:
@@ -89,7 +123,11 @@ class _Lease:
     def __init__(self, needed: bool) -> None:
         self.device, held, visible = torch.device("cpu"), ExitStack(), visible_gpus()
         weakref.finalize(self, held.close)
-        claimed = claim(visible, 1, held, wait=lambda: needed) if visible else []
+        if needed and not visible:
+            raise IsoplethError(
+                "The device is `cuda`, but torch sees no GPU on this machine. Choose `cpu` or `auto`."
+            )
+        claimed = claim(with_room(visible), 1, held, wait=lambda: needed) if visible else []
         if claimed and starts(index := visible.index(claimed[0]), needed):
             self.device = torch.device("cuda", index)
             held.enter_context(without_tf32())

@@ -46,7 +46,7 @@ def nested(key, value):
         ("models.analysis.train.steps", "many", "models.analysis.train.steps: it should be a valid integer"),
         ("models.analysis.train.steps", 0, "models.analysis.train.steps: it should be greater than 0"),
         ("models.analysis.target", "stat", "models.analysis.target: 'stat' is no data source"),
-        ("models.analysis.compute.ranks", 3, "models.analysis: 3 ranks cannot share train.batch_size 4"),
+        ("models.analysis.compute.ranks", 5, "models.analysis: 5 ranks cannot share train.batch_size 4"),
         ("models.analysis.variants.wide.network.widht", 8, "variants.wide.network.widht is not a known key"),
         ("data.state.of", "state", "made from one another in a circle: state"),
         ("data.state.of", "stations", "data.state.of: 'stations' is no gridded source"),

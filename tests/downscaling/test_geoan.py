@@ -9,6 +9,7 @@ from studies import build
 from isopleth.config.load import load_config
 from isopleth.data.grid import Grid
 from isopleth.downscaling.lattice import Lattice, in_tiles
+from isopleth.downscaling.networks import geoan_attention
 from isopleth.downscaling.networks.geoan import GeoAN
 from isopleth.downscaling.networks.geoan_attention import WindowAttention
 
@@ -128,3 +129,12 @@ def test_one_step_with_the_paper_config(tmp_path):
     assert summary["iterations"] == 1
     assert summary["parameters"]["total"] > 127e6
     assert 0 < summary["final_loss"] < 10
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_attention_takes_more_windows_than_one_kernel_can(shift, monkeypatch):
+    attention = geoan_attention.WindowAttention((2, 2), 1, shift)
+    fields = torch.randn(3, 2, 6, 6, 4)
+    whole = attention(*fields)
+    monkeypatch.setattr(geoan_attention, "MOST_WINDOWS", 7)
+    torch.testing.assert_close(attention(*fields), whole)

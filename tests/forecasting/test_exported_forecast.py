@@ -1,6 +1,7 @@
 """A user's torch.export model in the loss, through every stage."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import torch
@@ -10,7 +11,10 @@ from studies import build
 import isopleth
 from isopleth.config.load import read_yaml
 from isopleth.config.study import Config
+from isopleth.data.variables import Channel
 from isopleth.files import read_json
+from isopleth.forecasting.exported import Exported
+from isopleth.model.scaling import Scaling
 from isopleth.workflow.plan import Plan
 
 
@@ -52,3 +56,17 @@ def test_it_shapes_the_training_and_forecasts_from_the_analyses(tmp_path):
     export(file, 0.25)
     stale = Plan(config).why
     assert "train/analysis" in stale and "train/forecast" not in stale
+
+
+def test_a_program_that_was_exported_on_a_gpu_runs_on_a_cpu(tmp_path):
+    export(tmp_path / "cpu.pt2", 0.25)
+    with zipfile.ZipFile(tmp_path / "cpu.pt2") as cpu, zipfile.ZipFile(tmp_path / "gpu.pt2", "w") as gpu:
+        for name in cpu.namelist():
+            gpu.writestr(
+                name, cpu.read(name).replace(b'"type": "cpu", "index": null', b'"type": "cuda", "index": 1')
+            )
+    assert b'"cuda"' in (tmp_path / "gpu.pt2").read_bytes()
+    channels = [Channel.of("msl"), Channel.of("t2m")]
+    model = Exported(tmp_path / "gpu.pt2", channels, 6 * 3600, Scaling(channels), None)
+    state = torch.rand(2, 2, 16, 16)
+    torch.testing.assert_close(model(state, torch.zeros(2, 4)), Eastward(0.25)(state))

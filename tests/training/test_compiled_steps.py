@@ -55,7 +55,7 @@ def test_a_long_run_that_cannot_be_compiled_says_why_and_trains_as_ever(
     def fail(*_):
         raise RuntimeError("no C++ compiler here")
 
-    monkeypatch.setattr(compiling, "LONG_RUN", 4)
+    monkeypatch.setattr(compiling, "LONG_RUN", {"cpu": 4})
     monkeypatch.setattr(torch, "compile", lambda *_, **__: fail)
     caplog.set_level(logging.INFO, "isopleth")
     launch(tiny_job(name, changes, "auto"), 1)

@@ -97,6 +97,53 @@ def test_inference_takes_a_gpu_beside_a_training_and_gives_it_back(working):
         assert gpus.to_free_gpu(Moved()).device == "cpu"
 
 
+@pytest.mark.parametrize(
+    ("settings", "ranks"),
+    [({"gpus": 2}, 2), ({"gpus": 8}, 3), ({"gpu_ids": [2, 0]}, 2), ({"gpus": 4, "gpu_ids": [1]}, 1)],
+)
+def test_a_workstation_uses_the_gpus_that_it_has(settings, ranks):
+    assert devices.local_ranks(Compute(**settings)) == ranks
+
+
+def test_training_keeps_to_the_chosen_gpus(working):
+    compute = Compute(gpu_ids=[2])
+    with devices.own_gpus(compute, 1):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == "2"
+        assert devices.choose_device(compute, Topology()) == torch.device("cuda", 0)
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
+    with pytest.raises(IsoplethError, match=r"gpu_ids names GPU 3, but .* has 3"):
+        devices.local_ranks(Compute(gpu_ids=[3]))
+
+
+def test_a_gpu_that_other_programs_have_filled_is_passed_over(working, tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\necho '0, GPU-a, 1023'; echo '1, GPU-b, 1024'; echo '2, GPU-c, 9000'"
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    gc.collect()
+    assert gpus.with_room(VISIBLE) == ["2", "1"]
+    assert gpus.with_room(["GPU-a", "GPU-b"]) == ["GPU-b"]
+    assert gpus.to_free_gpu(Moved()).device == "cuda:2"
+
+
+def test_cuda_is_refused_where_there_is_no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    gc.collect()
+    with pytest.raises(IsoplethError, match="sees no GPU"):
+        gpus.to_free_gpu(Moved(), "cuda")
+
+
+def test_a_callers_choice_of_tf32_is_put_aside_and_comes_back():
+    matmul = torch.backends.cuda.matmul
+    with gpus.without_tf32():  # so that this test leaves the settings as they were
+        matmul.fp32_precision = "tf32"
+        with gpus.without_tf32():
+            assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+        assert matmul.fp32_precision == "tf32"
+    assert torch.backends.cudnn.allow_tf32 and not matmul.allow_tf32
+
+
 def test_training_does_not_use_tf32():
     with arithmetic(Train(precision="fp32"), 1):
         assert not (torch.backends.cudnn.allow_tf32 or torch.backends.cuda.matmul.allow_tf32)

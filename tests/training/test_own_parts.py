@@ -42,7 +42,7 @@ def test_a_term_is_weighed_like_the_loss_and_never_sees_a_missing_target(tmp_pat
     run = TrainJob.model_validate_json(job.read_text()).run
     task = Toy(run)
     task.physical = lambda values: 10 * values + 273
-    add_own_terms(task, run.model.train.loss_terms)
+    add_own_terms(task, run.model.train)
     batch = task.batch("train", [0, 1], [5, 6])
     outputs = {"mean": batch.targets["mean"] + 1, "square": batch.targets["square"]}
     sums = dict(zip(task.loss.names, task.loss(outputs, batch).tolist(), strict=True))

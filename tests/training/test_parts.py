@@ -76,10 +76,10 @@ def test_settings_that_contradict_are_refused(section, settings, words):
         section(**settings)
 
 
-def test_ranks_share_a_batch_exactly_or_not_at_all():
+def test_stated_shares_divide_a_batch_exactly_or_not_at_all():
     assert Compute(shares=[2, 6]).split_batch(4, 2) == [1, 3]
     with pytest.raises(ValueError, match="multiple of 3"):
-        Compute().split_batch(16, 3)
+        Compute(shares=[1, 1, 1]).split_batch(16, 3)
     with pytest.raises(ValueError, match="lists 2 ranks, but the job has 3"):
         Compute(shares=[1, 1]).split_batch(6, 3)
     places = [

@@ -178,5 +178,5 @@ def test_a_checkpoint_of_a_newer_format_is_refused_and_kept(tmp_path, run):
 
 
 def test_a_batch_that_the_ranks_cannot_share_is_refused_once(tmp_path):
-    output = fail(write_job(tmp_path / "run", batch_size=5), 2)
-    assert output.count("2 ranks cannot share train.batch_size 5") == 1 and "Traceback" not in output
+    output = fail(write_job(tmp_path / "run", batch_size=1), 2)
+    assert output.count("2 ranks cannot share train.batch_size 1") == 1 and "Traceback" not in output

@@ -13,8 +13,9 @@ import torch
 from torch import nn
 
 from isopleth.config.run import TrainJob
-from isopleth.data.variables import Channel, channels_to_json
+from isopleth.data.variables import Channel
 from isopleth.model.batch import Batch
+from isopleth.model.card import Card
 from isopleth.model.losses import SPREAD, Loss, error_terms
 from isopleth.model.saved import SavedModel
 
@@ -25,7 +26,7 @@ SHAPE = (8, 9)
 
 class Model(SavedModel):
     def __init__(self, width=6):
-        super().__init__({"task": "forecast", "channels": channels_to_json(CHANNELS)})
+        super().__init__(Card(task="forecast", channels=CHANNELS, grid={}))
         self.embedding = nn.Parameter(torch.zeros(width, *SHAPE))
         self.first = nn.Conv2d(3, width, 3, padding=1).to(memory_format=torch.channels_last)
         self.norm = nn.GroupNorm(1, width)

@@ -36,12 +36,20 @@ def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str | int | dict) else value
 
 
+def _shipped_or_own(value: Any) -> str:
+    return "shipped" if isinstance(value, str) and ":" not in value else "own"
+
+
 Share = Annotated[float, Field(ge=0, lt=1)]
 Kept = Literal["latest", "loss", "rmse", "psnr", "ssim"]
 Command = Annotated[list[str], BeforeValidator(_words, json_schema_input_type=str | list[str])]
 Optimiser = Annotated[
     Annotated[Literal["adamw", "adam", "muon", "sgd"], Tag("shipped")] | Annotated[Own, Tag("own")],
-    Discriminator(lambda given: "shipped" if isinstance(given, str) and ":" not in given else "own"),
+    Discriminator(_shipped_or_own),
+]
+LossChoice = Annotated[
+    Annotated[Literal["l1", "mse", "huber"], Tag("shipped")] | Annotated[LossTerm, Tag("own")],
+    Discriminator(_shipped_or_own),
 ]
 Shape = tuple[PositiveInt, PositiveInt]
 Tile = Annotated[Shape | None, BeforeValidator(_square, json_schema_input_type=PositiveInt | Shape | None)]
@@ -143,7 +151,10 @@ class Train(Section):
     )
     gamma: float = Field(0.5, gt=0, le=1, description="What each milestone multiplies the rate by.")
 
-    loss: Literal["l1", "mse", "huber"] = Field("l1", description="The loss, area-weighted and masked.")
+    loss: LossChoice = Field(
+        "l1",
+        description="The loss, area-weighted and masked: one of these, or your own, written as a loss term is.",
+    )
     loss_terms: dict[Name, LossTerm] = Field({}, description="Terms of your own to add to it, by name.")
     huber_delta: PositiveFloat = Field(1.0, description="Where Huber turns linear, in normalised units.")
     variable_weights: dict[str, NonNegativeFloat] = Field(
@@ -170,10 +181,16 @@ class Train(Section):
     validate_every: PositiveInt | None = Field(
         None, description="Steps between validations. Default: a tenth of the run."
     )
+    validate_epochs: PositiveInt | None = Field(None, description="The same in epochs.")
     checkpoint_every: PositiveInt = Field(200, description="Steps between checkpoints.")
     export: Kept = Field(
         "loss",
         description="The weights that become the model: the latest, or the best by a validation score.",
+    )
+    best_by: str | None = Field(
+        None,
+        description="The one variable (`t`) or channel (`t850`) whose RMSE, PSNR and SSIM choose the best weights. "
+        "It makes `rmse` the default of `export`. Default: all of them.",
     )
     evaluate: EvaluatedList = Field(
         [],
@@ -197,8 +214,17 @@ class Train(Section):
     )
     notify_timeout: PositiveFloat = Field(30.0, description="Seconds after which that command is stopped.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _export_follows_best_by(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("best_by"):
+            return {"export": "rmse"} | given
+        return given
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.validate_every and self.validate_epochs:
+            raise ValueError("set `validate_every` or `validate_epochs`, not both")
         if self.warmup_steps is not None and self.warmup_ratio is not None:
             raise ValueError("set `warmup_steps` or `warmup_ratio`, not both")
         if self.tiles and self.tile is None:
@@ -228,7 +254,12 @@ class Train(Section):
 
     def own_code(self) -> list[str]:
         """The `module:name` of each part of the user's."""
-        return [part.path for part in (self.optimizer, *self.loss_terms.values()) if isinstance(part, Own)]
+        parts = (self.optimizer, self.loss, *self.loss_terms.values())
+        return [part.path for part in parts if isinstance(part, Own)]
+
+    def custom_losses(self) -> list[LossTerm]:
+        """The user's loss, if it replaces ours, and the terms that are added."""
+        return [part for part in (self.loss, *self.loss_terms.values()) if isinstance(part, LossTerm)]
 
     def steps_in(self, epochs: int, samples: int) -> int:
         """The steps that so many epochs take, with `samples` training times."""
@@ -246,7 +277,14 @@ class Compute(Section):
         "auto", description="`auto` takes GPUs if `gpus` is set or the machine has one, else CPUs."
     )
     nodes: PositiveInt = Field(1, description="Nodes of a Slurm job. A workstation is always one node.")
-    gpus: NonNegativeInt = Field(0, description="GPUs on each node, one rank each.")
+    gpus: NonNegativeInt = Field(
+        0,
+        description="GPUs on each node, one rank each. A workstation that has fewer uses those that it has.",
+    )
+    gpu_ids: list[NonNegativeInt] = Field(
+        [],
+        description="The GPUs that training may take on a workstation, by their numbers in CUDA. Default: any.",
+    )
     ranks: PositiveInt = Field(1, description="Ranks on each node when `gpus` is 0. They share the threads.")
     threads: PositiveInt = Field(
         2, description="CPU threads on each node; `--cores` caps it on a workstation."
@@ -258,7 +296,8 @@ class Compute(Section):
         description="Threads of each rank that prepare batches. Raise it if `data_wait` is high.",
     )
     shares: list[PositiveInt] = Field(
-        [], description="Each rank's part of the batch, in proportion, such as [1, 3]. Default: equal parts."
+        [],
+        description="Each rank's part of the batch, in proportion, such as [1, 3]. Default: as equal as can be.",
     )
     time_limit: PositiveInt = Field(
         240, description="Minutes asked of Slurm. A job that runs out saves, and the next attempt goes on."
@@ -269,14 +308,16 @@ class Compute(Section):
     def _consistent(self) -> Self:
         if self.gpus and self.device == "cpu":
             raise ValueError("`gpus` is set, but `device` is cpu")
+        if self.gpu_ids and (self.device == "cpu" or self.ranks > 1):
+            raise ValueError("`gpu_ids` is set, but `device` or `ranks` asks for CPUs")
         if self.ranks > 1 and (self.gpus or self.device == "cuda"):
             raise ValueError("`ranks` counts CPU ranks; with GPUs, set `gpus` alone")
         return self
 
     @property
     def gpus_per_node(self) -> int:
-        """The GPUs that must be there."""
-        return self.gpus or int(self.device == "cuda")
+        """The GPUs that are asked for."""
+        return self.gpus or len(self.gpu_ids) or int(self.device == "cuda")
 
     @property
     def ranks_per_node(self) -> int:
@@ -284,14 +325,20 @@ class Compute(Section):
 
     def split_batch(self, batch_size: int, world_size: int) -> list[int]:
         """The samples that each rank takes in a step. Raises ValueError if the ranks cannot share them."""
-        shares = self.shares or [1] * world_size
+        if batch_size < world_size:
+            raise ValueError(
+                f"{world_size} ranks cannot share train.batch_size {batch_size}; make it at least {world_size}"
+            )
+        if not self.shares:
+            each, left_over = divmod(batch_size, world_size)
+            return [each] * (world_size - left_over) + [each + 1] * left_over  # the first rank also writes
+        shares = self.shares
         if len(shares) != world_size:
             raise ValueError(f"compute.shares lists {len(shares)} ranks, but the job has {world_size}")
         if any(batch_size * share % sum(shares) for share in shares):
-            how = f"in the proportions {shares}" if self.shares else "equally"
             unit = sum(shares) // math.gcd(*shares)
             raise ValueError(
-                f"{world_size} ranks cannot share train.batch_size {batch_size} {how}; "
+                f"{world_size} ranks cannot share train.batch_size {batch_size} in the proportions {shares}; "
                 f"make it a multiple of {unit}, or change compute.shares"
             )
         return [batch_size * share // sum(shares) for share in shares]

@@ -3,10 +3,12 @@
 import json
 import logging
 import os
+import tempfile
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from unittest.mock import patch
 
 import torch
@@ -140,6 +142,28 @@ def check_exported(run: Run, truth: Store, channels: Sequence[Channel], tile: tu
     model.try_on(truth.grid.shape, "the domain")
 
 
+@contextmanager
+def _moved_to_cpu(path: Path) -> Iterator[IO[bytes]]:
+    """The archive with every device in it changed to the CPU, since torch would load a GPU's program only on a GPU."""
+
+    def on_cpu(entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.keys() == {"type", "index"}:
+            return {"type": "cpu", "index": None}
+        return entry
+
+    with tempfile.TemporaryFile() as copy:
+        with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as moved:
+            for name in archive.namelist():
+                content = archive.read(name)
+                if name.endswith(".json") and "/extra/" not in name:
+                    content = json.dumps(json.loads(content, object_hook=on_cpu)).encode()
+                elif "/sample_inputs/" in name:
+                    content = b""  # tensors on the exporter's device, which are not needed
+                moved.writestr(name, content)
+        copy.seek(0)
+        yield copy
+
+
 def _load(path: Path) -> tuple[torch.export.ExportedProgram, ForecastLabel | None]:
     if not zipfile.is_zipfile(path):
         raise IsoplethError(f"{path} is not a whole file from torch.export.save.")
@@ -156,7 +180,7 @@ def _load(path: Path) -> tuple[torch.export.ExportedProgram, ForecastLabel | Non
     torch_log = logging.getLogger("torch.export")
     torch_log.disabled = True  # it logs a traceback before it raises
     try:
-        with path.open("rb") as file, patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
+        with _moved_to_cpu(path) as file, patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"):
             program = torch.export.load(file, extra_files=extra)
     except Exception as error:  # torch raises many kinds for a file that is not its own
         raise IsoplethError(

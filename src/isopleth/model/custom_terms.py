@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from isopleth.config.custom import LossTerm
+from isopleth.config.train import Train
 from isopleth.custom import blaming_own, load_own
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
@@ -39,14 +40,27 @@ class OwnScore(nn.Module):
         return found.reshape(*shape, *[1] * (len(whole) - len(shape)))
 
 
-def add_own_terms(task: Task, terms: Mapping[str, LossTerm]) -> None:
-    def scored(score: OwnScore, physical: bool, outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
-        pair = predicted_mean(outputs).to(target.dtype), target
-        return score(*map(task.physical, pair) if physical else pair)
+def add_own_terms(task: Task, train: Train) -> None:
+    """Give the task's loss the user's `loss` and `loss_terms`."""
+    if isinstance(train.loss, LossTerm):
+        if "mean" not in task.loss.names:
+            raise IsoplethError(
+                f"train.loss: {train.loss.path} scores one answer, and this model learns a distribution by a loss of "
+                "its own. Add yours under train.loss_terms."
+            )
+        task.loss.replace("mean", _term(task, train.loss))
+    for name, settings in train.loss_terms.items():
+        task.loss.add(f"own/{name}", _term(task, settings))
 
-    for name, term in terms.items():
-        score = OwnScore(term, task.model.channels).requires_grad_(False).eval()
-        task.frozen = [*task.frozen, score]
-        task.loss.add(
-            f"own/{name}", Term(term.weight, "mean", partial(scored, score, term.physical), fills=True)
-        )
+
+def _term(task: Task, settings: LossTerm) -> Term:
+    module = OwnScore(settings, task.model.channels).requires_grad_(False).eval()
+    task.frozen = [*task.frozen, module]
+
+    def score(outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
+        prediction = predicted_mean(outputs).to(target.dtype)
+        if settings.physical:
+            return module(task.physical(prediction), task.physical(target))
+        return module(prediction, target)
+
+    return Term(settings.weight, "mean", score, fills=True)

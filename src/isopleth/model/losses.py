@@ -62,7 +62,11 @@ def predicted_mean(outputs: Mapping[str, Tensor]) -> Tensor:
 
 
 def error_terms(train: Train, factors: Mapping[str, float]) -> dict[str, Term]:
-    """For each name, the error that `train.loss` chooses, between the output and the target of that name."""
+    """For each name, the error that `train.loss` chooses, between the output and the target of that name.
+
+    A user's own loss later takes the place of the term `mean`. The other terms, of forecasts, are then L1.
+    """
+    error = LOSSES[train.loss if isinstance(train.loss, str) else "l1"]
 
     def term(name: str) -> Term:
         def score(outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
@@ -71,7 +75,7 @@ def error_terms(train: Train, factors: Mapping[str, float]) -> dict[str, Term]:
                     f"The network's output for '{name}' has shape {tuple(outputs[name].shape)}, "
                     f"but the target has {tuple(target.shape)}."
                 )
-            return LOSSES[train.loss](outputs[name].to(target.dtype), target, train.huber_delta)
+            return error(outputs[name].to(target.dtype), target, train.huber_delta)
 
         return Term(factors[name], name, score)
 
@@ -110,6 +114,12 @@ class Loss(nn.Module):
     def add(self, name: str, term: Term) -> None:
         self.names, self.terms = [*self.names, name], [*self.terms, term]
         self.factors = torch.cat([self.factors, self.factors.new_tensor([term.factor])])
+
+    def replace(self, name: str, term: Term) -> None:
+        """Put a term in the place of another, whose factor then multiplies its own."""
+        place = self.names.index(name)
+        self.terms[place] = term
+        self.factors[place] *= term.factor
 
     def counts(self, batch: Batch) -> np.ndarray:
         """Each term's denominator, from a batch that is still on the host."""

@@ -7,9 +7,11 @@ and only the user deletes a line.
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ from isopleth.data.tensors import Damaged, read_header, read_tensors, write_tens
 from isopleth.errors import IsoplethError
 from isopleth.files import remove
 
+MOST_PENDING = 3  # files that wait to be written: one step may keep weights, find new best ones, and save
 log = logging.getLogger(__name__)
 
 
@@ -108,8 +111,8 @@ def choose(root: Path, identity: Identity, total: int, any_code: bool) -> tuple[
     Call it with the run's lock held.
     """
     lines = {int(path.name): path for path in root.glob("*") if path.name.isdigit()}
-    for partial in root.glob("*/.*.partial"):
-        remove(partial)
+    for unfinished in root.glob("*/.*.partial"):
+        remove(unfinished)
     passed = {}
     for _, number in sorted(((steps[0].name, n) for n in lines if (steps := _steps(lines[n]))), reverse=True):
         path, header = _newest_whole(line := lines[number])
@@ -129,14 +132,42 @@ def choose(root: Path, identity: Identity, total: int, any_code: bool) -> tuple[
 
 
 class Checkpoints:
-    """One line of training. Only rank 0 writes."""
+    """One line of training. Only rank 0 writes.
 
-    def __init__(self, line: Path, identity: Identity) -> None:
-        self.line, self.identity = line, identity
+    In the `background`, tensors are copied to the host and a thread writes them while the steps go on. That is for
+    a GPU, which would idle. On a CPU it would only take a second copy of the model.
+    """
+
+    def __init__(self, line: Path, identity: Identity, background: bool = False) -> None:
+        self.line = line
+        self.identity = identity
+        self._writer = ThreadPoolExecutor(1, "checkpoints") if background else None
+        self._pending: list[Future[None]] = []
+
+    def _submit(self, write: Callable[[Mapping[str, Tensor]], None], tensors: Mapping[str, Tensor]) -> None:
+        if self._writer is None:
+            write(tensors)
+            return
+        self.wait(leaving=MOST_PENDING - 1)
+        copies = {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+        self._pending.append(self._writer.submit(write, copies))
+
+    def wait(self, leaving: int = 0) -> None:
+        """Until all is on the disk, but for the newest so many files. Raises what went wrong in writing."""
+        while len(self._pending) > leaving:
+            self._pending.pop(0).result()
 
     def save(self, progress: Progress, tensors: Mapping[str, Tensor]) -> None:
-        path = self.line / f"step-{progress.step:09}.safetensors"
-        _write(path, tensors, identity=asdict(self.identity), progress=asdict(progress))
+        self._submit(partial(self._save, asdict(progress)), tensors)
+
+    def _save(self, progress: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        for earlier in list(
+            self._pending
+        ):  # a checkpoint must not name best weights that failed to be written
+            if earlier.done():
+                earlier.result()
+        path = self.line / f"step-{progress['step']:09}.safetensors"
+        _write(path, tensors, identity=asdict(self.identity), progress=progress)
         steps = _steps(self.line)
         needed: set[Path] = set()
         for kept in steps[:2]:
@@ -148,10 +179,10 @@ class Checkpoints:
             old.unlink()
 
     def save_weights(self, step: int, state: Mapping[str, Tensor]) -> None:
-        _write(self._weights(step), state)
+        self._submit(partial(_write, self._weights(step)), state)
 
     def keep(self, step: int, state: Mapping[str, Tensor]) -> None:
-        _write(self.line / f"kept-{step:09}.safetensors", state)
+        self._submit(partial(_write, self.line / f"kept-{step:09}.safetensors"), state)
 
     def forget_after(self, step: int) -> None:
         """An attempt that was killed may have gone further, and by another schedule."""

@@ -15,14 +15,17 @@ from isopleth.training.batches import shapes
 from isopleth.training.signals import Stopped, StopRequest, on_stop_signal
 from isopleth.training.step import Trainer
 
-LONG_RUN = 5000  # passes; docs/speed.md says when compiling has paid for itself
+# Passes after which compiling has paid for itself. docs/speed.md gives the measurements on a CPU.
+LONG_RUN = {"cpu": 30_000, "cuda": 5000}
 log = logging.getLogger(__name__)
 
 
 def compile_steps(run: Run, trainer: Trainer, steps: int, stop: StopRequest) -> dict[str, Any]:
     """Compile as `train.compile` says, and give what the log should say of it."""
     train, started = run.model.train, time.perf_counter()
-    long = steps * train.accumulate >= LONG_RUN and run.model.network.gains_from_compiling
+    long = (
+        steps * train.accumulate >= LONG_RUN[trainer.device.type] and run.model.network.gains_from_compiling
+    )
     if not (long if train.compile == "auto" else train.compile):
         return {"compiled": False}
     varied = len({tuple(map(shapes, trainer.load(done).pieces)) for done in range(4)}) > 1

@@ -4,48 +4,75 @@ import os
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import torch
 
 from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
-from isopleth.gpus import claim, starts, visible_gpus
+from isopleth.gpus import claim, starts, visible_gpus, with_room
 from isopleth.training.signals import Stopped
 from isopleth.training.topology import Topology
+
+CHOSEN = (
+    "ISOPLETH_GPUS_CHOSEN"  # set once CUDA_VISIBLE_DEVICES lists the chosen GPUs, which have new numbers then
+)
+
+
+def allowed_gpus(compute: Compute) -> list[str]:
+    """The visible GPUs that `gpu_ids` allows. Under Slurm, the scheduler has chosen."""
+    visible = visible_gpus()
+    if not compute.gpu_ids or "SLURM_JOB_ID" in os.environ or CHOSEN in os.environ:
+        return visible
+    if max(compute.gpu_ids) >= len(visible):
+        raise IsoplethError(
+            f"compute.gpu_ids names GPU {max(compute.gpu_ids)}, but {socket.gethostname()} has {len(visible)}, "
+            "which are numbered from 0."
+        )
+    return [visible[number] for number in dict.fromkeys(compute.gpu_ids)]
+
+
+def local_ranks(compute: Compute) -> int:
+    """The ranks to start on a workstation: no more than it has GPUs with room, since the result is the same."""
+    if not compute.gpus_per_node or compute.shares:
+        return compute.ranks_per_node
+    return max(1, min(compute.gpus_per_node, len(with_room(allowed_gpus(compute)))))
 
 
 def wants_gpus(compute: Compute, local_size: int) -> bool:
     """Whether the `local_size` ranks of this machine each take a GPU. Refuses if too few are there."""
     if compute.device == "cpu" or compute.ranks > 1:
         return False
-    found = len(visible_gpus())
-    if compute.gpus_per_node and found < local_size:
+    present = len(allowed_gpus(compute))
+    if compute.gpus_per_node and present < local_size:
         key = "compute.gpus" if compute.gpus else "compute.device"
+        needed = "a GPU" if local_size == 1 else f"{local_size} GPUs"
         build = "" if torch.version.cuda or torch.version.hip else " (this build of torch has no GPU support)"
+        remedy = "Ask for fewer, or remove" if present else "Remove"
         raise IsoplethError(
-            f"{key} asks for {local_size} GPU{'s' * (local_size > 1)}, but {socket.gethostname()} has "
-            f"{found}{build}. Ask for fewer, or remove {key} to train on CPUs."
+            f"{key} asks for {needed}, but {socket.gethostname()} has {present}{build}. "
+            f"{remedy} {key} to train on CPUs."
         )
-    return found >= local_size
+    return present >= local_size
 
 
 @contextmanager
-def own_gpus(compute: Compute, stop: object = False) -> Iterator[None]:
-    """Within this block, only GPUs that no other job holds are visible. Enter it before CUDA starts."""
-    before, count = os.environ.get("CUDA_VISIBLE_DEVICES"), compute.ranks_per_node
-    with ExitStack() as held:
-        try:
-            if wants_gpus(compute, count):
-                if not (claimed := claim(visible_gpus(), count, held, wait=lambda: not stop)):
-                    raise Stopped("The training was asked to stop while it waited for a GPU.")
-                os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(claimed)
-                if count == 1 and not starts(0, needed=compute.gpus_per_node > 0):
-                    held.close()
-                    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-            yield
-        finally:
-            os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-            os.environ.update({} if before is None else {"CUDA_VISIBLE_DEVICES": before})
+def own_gpus(compute: Compute, count: int, stop: object = False) -> Iterator[None]:
+    """Within this block, only so many GPUs are visible, which no other job holds. Enter it before CUDA starts."""
+    with ExitStack() as held, patch.dict(os.environ):
+        if wants_gpus(compute, count):
+            candidates = with_room(allowed_gpus(compute))
+            if len(candidates) < count:
+                candidates = allowed_gpus(compute)
+            claimed = claim(candidates, count, held, wait=lambda: not stop)
+            if not claimed:
+                raise Stopped("The training was asked to stop while it waited for a GPU.")
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(claimed)
+            os.environ[CHOSEN] = "1"
+            if count == 1 and not starts(0, needed=compute.gpus_per_node > 0):
+                held.close()
+                os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+        yield
 
 
 def choose_device(compute: Compute, topology: Topology) -> torch.device:

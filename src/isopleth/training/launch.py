@@ -52,13 +52,18 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
         return
     if compute.nodes > 1:
         log.info("%s.compute.nodes counts only under Slurm; training on this machine alone.", job.run.key)
-    if compute.ranks_per_node == 1:
+    count = compute.ranks_per_node
+    if count > 1 and compute.gpus_per_node:
+        from isopleth.training.devices import local_ranks
+
+        count = local_ranks(compute)
+    if count == 1:
         _be_rank(job, Topology(), threads, prepare)
         return
     from isopleth.training.devices import own_gpus
 
-    with own_gpus(compute):
-        _torchrun(rank, compute.ranks_per_node)
+    with own_gpus(compute, count):
+        _torchrun(rank, count)
 
 
 def _be_rank(job: TrainJob, topology: Topology, threads: int | None, prepare: str) -> None:
@@ -70,8 +75,7 @@ def _be_rank(job: TrainJob, topology: Topology, threads: int | None, prepare: st
         from isopleth.training.devices import own_gpus
         from isopleth.training.worker import Worker
 
-        alone = topology.world_size == 1 and job.run.model.compute.ranks_per_node == 1
-        with own_gpus(job.run.model.compute, stop) if alone else nullcontext():
+        with own_gpus(job.run.model.compute, 1, stop) if topology.world_size == 1 else nullcontext():
             Worker(job, topology, share, stop, prepare).work()
 
 

@@ -12,17 +12,18 @@ from isopleth.config.custom import Own
 from isopleth.config.train import Train
 from isopleth.custom import blaming_own, load_own
 from isopleth.errors import IsoplethError
-from isopleth.training.muon import Muon
+from isopleth.training.muon import Iteration, Muon
 from isopleth.training.precision import Precision
+from isopleth.training.ranks import Ranks
 
 
 def parameter_kinds(model: nn.Module) -> dict[str, str]:
-    """Each parameter's kind: `embedding` (by module or by name), `bias or norm`, or `weight`."""
+    """Each parameter's kind: `embedding` (by module, or anywhere in its name), `bias or norm`, or `weight`."""
     kinds = {}
     for name, parameter in model.named_parameters():
         path, _, leaf = name.rpartition(".")
         owner = model.get_submodule(path)
-        if isinstance(owner, nn.Embedding) or "embedding" in leaf:
+        if isinstance(owner, nn.Embedding) or "embedding" in name.lower():
             kinds[name] = "embedding"
         elif parameter.ndim <= 1 or leaf.endswith("bias") or "Norm" in type(owner).__name__:
             kinds[name] = "bias or norm"
@@ -49,7 +50,9 @@ def count_parameters(model: nn.Module) -> dict[str, int]:
 class Optimizer:
     """Updates a model's trainable parameters. On a GPU, `step` never waits for the device."""
 
-    def __init__(self, model: nn.Module, train: Train, precision: Precision) -> None:
+    def __init__(
+        self, model: nn.Module, train: Train, precision: Precision, ranks: Ranks | None = None
+    ) -> None:
         self.train = train
         self.named = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         if not self.named:
@@ -79,7 +82,11 @@ class Optimizer:
             self.inner = torch.optim.SGD(groups, train.learning_rate, momentum=train.betas[0], foreach=True)
         elif train.optimizer == "muon":
             layers = [weight for name, weight in self.named.items() if kinds[name] == "weight"]
-            self.inner = Muon(layers, groups, train.learning_rate, train.betas, train.eps or precision.eps)
+            on_gpu_in_bf16 = self.weights[0].is_cuda and precision.name == "bf16"
+            iteration = Iteration(ranks, torch.bfloat16 if on_gpu_in_bf16 else None)
+            self.inner = Muon(
+                layers, iteration, groups, train.learning_rate, train.betas, train.eps or precision.eps
+            )
         else:
             adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[own]
             self.inner = adam(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from isopleth.config.train import Train
 
 DEFAULT_WARMUP_RATIO = 0.05
+VALIDATIONS = 10  # in a run, unless the config says how often
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Schedule:
     total: int
     warmup: int
     milestones: tuple[int, ...]
+    validate_every: int  # steps
 
     @classmethod
     def of(cls, train: Train, samples: int) -> "Schedule":
@@ -30,7 +32,10 @@ class Schedule:
         ratio = DEFAULT_WARMUP_RATIO if train.warmup_ratio is None else train.warmup_ratio
         warmup = math.ceil(round(ratio * total, 6)) if train.warmup_steps is None else train.warmup_steps
         milestones = [train.steps_in(at, samples) if train.epochs else at for at in train.milestones]
-        return cls(train, total, warmup, tuple(milestones))
+        validate_every = train.validate_every or math.ceil(total / VALIDATIONS)
+        if train.validate_epochs:
+            validate_every = train.steps_in(train.validate_epochs, samples)
+        return cls(train, total, warmup, tuple(milestones), validate_every)
 
     def rate(self, done: int) -> float:
         """The rate of the step that follows `done` steps."""

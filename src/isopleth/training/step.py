@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from isopleth.config.train import Train
+from isopleth.errors import IsoplethError, suggest
 from isopleth.model.batch import Batch
 from isopleth.model.custom_terms import add_own_terms
 from isopleth.model.losses import Loss
@@ -29,6 +30,7 @@ from isopleth.training.sampling import pieces, training_samples
 # Buffers never change, so DDP need not send them at each step. Newer releases of torch rename the option.
 _DDP_OPTIONS = inspect.signature(DistributedDataParallel).parameters
 SYNC_BUFFERS = "forward_sync_buffers" if "forward_sync_buffers" in _DDP_OPTIONS else "broadcast_buffers"
+BUCKET_MB = 25  # of gradients that are exchanged together
 log = logging.getLogger(__name__)
 
 
@@ -60,6 +62,20 @@ class Objective(nn.Module):
         return self.sums(batch)
 
 
+def _score_weights(train: Train, task: Task) -> np.ndarray:
+    """Each channel's weight in the validation scores that choose checkpoints."""
+    if train.best_by is None:
+        return task.loss.host_weights.numpy()
+    channels = task.model.channels
+    chosen = np.array([train.best_by in (channel.name, channel.variable) for channel in channels], float)
+    if not chosen.any():
+        hint = suggest(train.best_by, [channel.name for channel in channels])
+        raise IsoplethError(
+            f"train.best_by names '{train.best_by}', which the model does not predict. {hint}"
+        )
+    return chosen
+
+
 class Trainer:
     """Moves a task to the device, and takes steps on it. `shares` are the ranks' numbers of samples."""
 
@@ -69,13 +85,14 @@ class Trainer:
         self.task, self.precision, self.ranks, self.seed = task, precision, ranks, seed
         self.shares, self.device = shares, ranks.device
         self.size, self.places = task.size("train"), pieces(shares, ranks.rank, train.accumulate)
-        add_own_terms(task, train.loss_terms)
+        add_own_terms(task, train)
         self.loss = task.loss
+        self.score_weights = _score_weights(train, task)
         self.objective = Objective(task, self.loss, precision, self.device)
         for module in [self.objective, *task.frozen]:
             module.to(self.device, precision.weights)
         self.objective.train()
-        self.optimizer = Optimizer(task.model, train, precision)
+        self.optimizer = Optimizer(task.model, train, precision, ranks)
         self.forced, self.in_passes, self.exchanging = 1, False, False
         if self.can_split():
             sample = task.batch("train", *training_samples(seed, 0, 1, self.size))
@@ -91,7 +108,7 @@ class Trainer:
             # of additions, and so the bits, between a resumed run and an unbroken one.
             options: dict[str, Any] = {"find_unused_parameters": True, SYNC_BUFFERS: False}
             # A stated cap also holds for the first bucket, so a small model needs only one.
-            options |= {"gradient_as_bucket_view": True, "bucket_cap_mb": 25}
+            options |= {"gradient_as_bucket_view": True, "bucket_cap_mb": BUCKET_MB}
             self.parallel = DistributedDataParallel(self.objective, **options)
 
     def split(self, count: int) -> None:
@@ -114,12 +131,16 @@ class Trainer:
         )
 
     def rehearse(self, piece: Batch) -> None:
-        """A forward and a backward pass that leave no trace."""
+        """A forward and a backward pass that leave no trace.
+
+        They go through DDP, because the compiler cuts a graph at DDP's buckets only if it meets it there. Each bucket's
+        gradients are then exchanged while the backward pass goes on.
+        """
         buffers = [(buffer, buffer.clone()) for buffer in self.objective.buffers()]
         try:
-            torch.autograd.grad(
-                self.objective(send(piece, self.device)).sum(), self.optimizer.weights, allow_unused=True
-            )
+            with self.parallel.no_sync() if self.parallel else nullcontext():
+                sums = (self.parallel or self.objective)(send(piece, self.device))
+            torch.autograd.grad(sums.sum(), self.optimizer.weights, allow_unused=True)
         finally:
             for buffer, before in buffers:
                 buffer.copy_(before)

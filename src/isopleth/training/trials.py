@@ -36,7 +36,7 @@ def try_training_parts(train: Train, channels: Sequence[Channel], shape: Sequenc
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         samples = 2 if len(channels) != 2 else 3  # so that no axis passes for another
-        for term in train.loss_terms.values():
+        for term in train.custom_losses():
             pair = torch.rand(2, samples, len(channels), *(min(side, LARGEST_SIDE) for side in shape))
             _try_term(term, OwnScore(term, channels).eval(), *pair)
         if isinstance(train.optimizer, Own):

@@ -27,6 +27,7 @@ def validate(trainer: Trainer, stop: StopRequest, loaders: int) -> dict[str, Any
 
     RMSE is the root of the channels' mean squared errors averaged with their weights in the loss, in the
     targets' units. PSNR and SSIM are averaged over channels likewise, each on its range over training.
+    With `train.best_by`, these three are of that variable alone.
     """
     task, ranks, loss = trainer.task, trainer.ranks, trainer.loss
     size = task.size("validation")
@@ -62,7 +63,7 @@ def validate(trainer: Trainer, stop: StopRequest, loaders: int) -> dict[str, Any
     parts = torch.where(counts > 0, sums / counts, 0)
     squares, area, similarity, windows = ranks.sum(channels).numpy()
 
-    weights = loss.host_weights.numpy()
+    weights = trainer.score_weights
     mse = squares / np.where(area > 0, area, 1)
     scores = {
         "loss": float(parts @ loss.factors) if counts.any() else math.nan,

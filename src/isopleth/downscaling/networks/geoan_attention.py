@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 _LARGEST_SCALE = 100.0
 _POSITION_WIDTH = 32
+MOST_WINDOWS = (
+    65_535  # in one call: fused kernels launch a block for each, along an axis that CUDA limits to this
+)
 
 
 def _partition(x: Tensor, window: tuple[int, int], heads: int) -> Tensor:
@@ -22,6 +25,18 @@ def _merge(x: Tensor, window: tuple[int, int], shape: torch.Size) -> Tensor:
     (height, width), (samples, rows, columns, _) = window, shape
     x = x.reshape(samples, rows // height, columns // width, x.shape[1], height, width, x.shape[3])
     return x.permute(0, 1, 4, 2, 5, 3, 6).reshape(shape)
+
+
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+    """Attention within each of any number of windows. `bias` has a row for each window, or one for all."""
+    answers = []
+    for start in range(0, len(queries), MOST_WINDOWS):
+        part = slice(start, start + MOST_WINDOWS)
+        mask = bias if bias is None or len(bias) == 1 else bias[part]
+        answers.append(
+            F.scaled_dot_product_attention(queries[part], keys[part], values[part], mask, scale=1.0)
+        )
+    return answers[0] if len(answers) == 1 else torch.cat(answers)
 
 
 class _PositionBias(nn.Module):
@@ -75,7 +90,7 @@ class WindowAttention(nn.Module):
         queries = queries.to(values.dtype).expand_as(values)
         q, k, v = (_partition(x, self.window, self.heads) for x in (queries, keys.to(values.dtype), values))
         bias = None if bias is None else bias.to(values.dtype)
-        answers = F.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=1.0)
+        answers = _attend(q, k, v, bias)
         return _merge(answers, self.window, values.shape)[:, shift : shift + rows, shift : shift + columns]
 
 
