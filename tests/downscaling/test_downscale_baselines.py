@@ -15,7 +15,7 @@ from isopleth.data.calendar import HOUR, Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.variables import Channel
 from isopleth.downscaling.baselines.bias_correction import CellSeries, LapseRate, mean_errors, quantile_map
-from isopleth.downscaling.baselines.ridge_fitting import _problems
+from isopleth.downscaling.baselines.ridge_problems import least_squares_problems
 from isopleth.downscaling.data import DownscalingData
 
 CONFIGS = Path(__file__).parents[2] / "config"
@@ -68,7 +68,10 @@ def test_each_fine_cell_is_regressed_on_the_times_at_which_it_is_known():
     torch.manual_seed(0)
     features, residuals = torch.randn(60, 5).double(), torch.randn(60, 1, 4).double()
     residuals[::4, 0, 1] = residuals[:, 0, 3] = torch.nan
-    systems = [one.system() for _, one in _problems(np.arange(1), features[None], residuals[None], [40, 60])]
+    systems = [
+        one.system()
+        for _, one in least_squares_problems(np.arange(1), features[None], residuals[None], [40, 60])
+    ]
     solved = sum(torch.linalg.solve(gram + 0.1 * torch.eye(5), cross)[0] for gram, cross in systems)
     assert not solved[:, 3].any()
     for column, weights in enumerate(solved.T[:3]):

@@ -1,11 +1,22 @@
 """The downscale task's config."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from isopleth.config.base import Name, Strings
 from isopleth.config.model import CustomNetwork, ModelConfig, Network
+from isopleth.config.train import Train
+
+# What `method: quantiles` takes where `train` does not say. Its network adds the steps and the size of a batch.
+QUANTILE_TRAINING = {
+    "learning_rate": 3e-3,
+    "betas": (0.9, 0.99),
+    "weight_decay": 0.7,
+    "clip": None,
+    "ema": 0.99,
+    "log_every": 100,
+}
 
 
 class StencilNetwork(Network):
@@ -38,12 +49,38 @@ class StencilNetwork(Network):
         ) * self.width * cells + own, 7 * self.depth * self.width
 
 
+class MLPNetwork(Network):
+    """The network of `method: quantiles`, whose weights all places share."""
+
+    TARGET: ClassVar[str] = "isopleth.downscaling.networks.place_mlp:PlaceMLP"
+    places_a_sample: ClassVar[int] = 4
+    quantile_training: ClassVar[dict[str, int]] = {"steps": 2400, "batch_size": 128}
+
+    name: Literal["mlp"] = Field(
+        description="A perceptron that reads the input at a place and on two rings round it."
+    )
+    width: int = Field(128, ge=4, le=4096, description="Features of each layer.")
+    depth: int = Field(2, ge=0, le=16, description="Hidden layers.")
+    dropout: float = Field(0.1, ge=0, le=0.9, description="The fraction of features dropped in training.")
+    noise: float = Field(
+        0.3,
+        ge=0,
+        le=10,
+        description="The standard deviation of the noise on its inputs in training, which have 1.",
+    )
+
+    def bulk(self, cells: int, values: int) -> tuple[float, float]:
+        return 4 * self.width * (300 + self.depth * self.width), 0
+
+
 class GeoANNetwork(Network):
     """GeoAN (Song et al. 2025). A trained one can move to another domain with cells of the same size."""
 
     TARGET: ClassVar[str] = "isopleth.downscaling.networks.geoan:GeoAN"
     gains_from_compiling: ClassVar[bool] = True
     needs_terrain: ClassVar[bool] = True
+    places_a_sample: ClassVar[int] = 16  # with `method: quantiles`
+    quantile_training: ClassVar[dict[str, int]] = {"steps": 1600, "batch_size": 32}
 
     name: Literal["geoan"] = Field(description="Attention from terrain to weather.")
     width: int = Field(18, ge=3, le=4096, description="Channels of each stream; 108 in the paper.")
@@ -81,7 +118,16 @@ class GeoANNetwork(Network):
 
 
 Start = Literal["interpolation", "ridge", "plain_ridge"]
-DownscaleNetwork = Annotated[StencilNetwork | GeoANNetwork | CustomNetwork, Field(discriminator="name")]
+DownscaleNetwork = Annotated[
+    StencilNetwork | MLPNetwork | GeoANNetwork | CustomNetwork, Field(discriminator="name")
+]
+
+
+def _set_defaults(section: ModelConfig | Train, defaults: dict[str, Any]) -> None:
+    """Other defaults for a section. They still count as unset, so a variant of another method does not take them."""
+    vars(section).update(
+        {key: value for key, value in defaults.items() if key not in section.model_fields_set}
+    )
 
 
 class DownscaleConfig(ModelConfig):
@@ -134,13 +180,23 @@ class DownscaleConfig(ModelConfig):
         description="How many leading patterns (EOFs) of the whole input the ridge and the network read, beside each "
         "cell's neighbours. Default: 32 if a target is stations or is not among the inputs, else none.",
     )
+    method: Literal["correction", "quantiles"] = Field(
+        "correction",
+        description="How it learns. With `correction` a network corrects a first guess. With `quantiles` it gives each "
+        "place's distribution, from which members are drawn; that method has its own defaults for `train`.",
+    )
     ensemble: bool = Field(
-        False, description="Predict members, and train them on the CRPS in place of `train.loss`."
+        False,
+        description="Predict members, and train them on the CRPS in place of `train.loss`. "
+        "`method: quantiles` always does.",
     )
     members: int = Field(
         20, ge=2, le=1000, description="How many members an ensemble has in the test period."
     )
-    network: DownscaleNetwork = Field(StencilNetwork(name="stencil"), description="The network.")
+    network: DownscaleNetwork = Field(
+        StencilNetwork(name="stencil"),
+        description="The network. With `method: quantiles` the default is `mlp`.",
+    )
     start: Start | None = Field(
         None,
         description="The first guess that the network corrects. `ridge` is the baseline of that name. "
@@ -171,6 +227,34 @@ class DownscaleConfig(ModelConfig):
             )
         return self
 
+    @model_validator(mode="after")
+    def _fits_its_method(self) -> Self:
+        if self.method != "quantiles":
+            if isinstance(self.network, MLPNetwork):
+                raise ValueError("the network `mlp` needs `method: quantiles`")
+            return self
+        _set_defaults(self, {"network": MLPNetwork(name="mlp"), "ensemble": True, "refit": True})
+        if not isinstance(self.network, MLPNetwork | GeoANNetwork):
+            raise ValueError(
+                f"`method: quantiles` takes the network `mlp` or `geoan`, not `{self.network.name}`"
+            )
+        unused = {
+            "`ensemble: false`": not self.ensemble,
+            "`start`": self.start,
+            "`train.tile`": self.train.tile,
+            "`network.own_weights`": getattr(self.network, "own_weights", False),
+        }
+        for setting, is_set in unused.items():
+            if is_set:
+                raise ValueError(f"{setting} has no meaning with `method: quantiles`; leave it out")
+        defaults = QUANTILE_TRAINING | self.network.quantile_training
+        if self.train.epochs:
+            del defaults["steps"]
+        train = self.train.model_copy()
+        _set_defaults(train, defaults)
+        vars(self)["train"] = train
+        return self
+
     def truth(self) -> str:
         return self.target
 
@@ -179,7 +263,7 @@ class DownscaleConfig(ModelConfig):
         return named | ({"terrain": self.terrain} if self.terrain else {})
 
     def starts_from(self) -> list[str]:
-        return [self.first_guess]
+        return [] if self.method == "quantiles" else [self.first_guess]
 
     def shown_input(self) -> str:
         return self.input

@@ -86,6 +86,11 @@ class ModelConfig(Section):
 
     train: Train = Field(Train(), description="How it is trained.")
     compute: Compute = Field(Compute(), description="Where it is trained. A change here retrains nothing.")
+    refit: bool = Field(
+        False,
+        description="Once validation data has chosen the settings, let the model and the classical methods learn "
+        "from it too. On by default with `method: quantiles`; other methods train twice for it.",
+    )
     baselines: dict[Name, Own] = Field(
         {}, description="Classical methods of your own by name, which it must beat as well."
     )
@@ -98,6 +103,10 @@ class ModelConfig(Section):
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(
         {}, description="A variant for each combination of these values, such as {network.width: [32, 64]}."
     )
+
+    def blends(self) -> bool:
+        """Whether a stage of its own chooses between the trained network and the classical methods."""
+        return False
 
     def training_settings(self) -> dict[str, Any]:
         """All that shapes the trained weights."""

@@ -1,13 +1,18 @@
 """One training of one model, with all that its stages need to know."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from isopleth.config.base import Section
 from isopleth.config.layout import Layout
 from isopleth.config.sources import Source
-from isopleth.config.splits import Splits
+from isopleth.config.splits import MergedSplits, Splits
 from isopleth.config.tasks import AnyModel
+
+HOLDOUT = (
+    "holdout"  # with `refit`, the model and the folder of fits that have not learnt from validation data
+)
+NETWORK = "network"  # with `blend`, the model without a classical method
 
 
 class Run(Section):
@@ -25,6 +30,7 @@ class Run(Section):
     files: dict[str, Path] = {}  # `ModelConfig.files()`, and `train.warm_start`, resolved
     networks: dict[str, str] = {}  # by model of the config, the `module:Class` of its custom network
     output_dir: Path | None = None  # where a training by hand writes
+    holds_out: bool = False  # it reads the fits that a refit leaves for validation
 
     @property
     def key(self) -> str:
@@ -38,12 +44,34 @@ class Run(Section):
     def predictions(self) -> dict[str, Path]:
         """Where each exported set of weights puts its predictions: `model`, and those of `train.evaluate`."""
         further = () if self.control else self.model.train.exports()
+        if self.trained == NETWORK:
+            further = [*further, NETWORK]
         return {"model": self.layout.prediction(self.name)} | {
             kept: self.layout.prediction(f"{self.name}@{kept}") for kept in further
         }
 
     def fitted(self, name: str) -> Path:
-        return self.layout.fitted(self.baselines, name)
+        return self.layout.fitted(self.baselines, f"{HOLDOUT}/{name}" if self.holds_out else name)
+
+    def held_out(self) -> Self:
+        """The run before any refit, whose fits have not learnt from validation data."""
+        return self.model_copy(update={"holds_out": self.model.refit})
+
+    def refitted(self) -> Self:
+        """The run as its exported model learns: with `refit`, training has the times of validation too."""
+        if not self.model.refit:
+            return self
+        return self.model_copy(update={"splits": MergedSplits(**dict(self.splits)), "holds_out": False})
+
+    @property
+    def trained(self) -> str:
+        """The name of the model file that training ends with. A blend then makes `model` of it."""
+        return NETWORK if self.model.blends() and not self.control and self.output_dir is None else "model"
+
+    @property
+    def validated(self) -> str:
+        """The name of the model file that can be scored on validation data."""
+        return HOLDOUT if self.model.refit else self.trained
 
     def store(self, name: str) -> Path:
         """The store of a data source, or of the backgrounds that a forecast model has made."""

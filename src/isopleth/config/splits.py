@@ -4,7 +4,7 @@ import calendar
 import datetime
 import itertools
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -83,6 +83,8 @@ class Split(Period):
 
 
 class Splits(Section):
+    MERGED: ClassVar[bool] = False
+
     train: Split = Field(description="What models, statistics and baselines are fitted on.")
     validation: Split = Field(description="What checkpoints and baselines' settings are chosen on.")
     test: Split = Field(description="What is predicted and scored.")
@@ -103,3 +105,9 @@ class Splits(Section):
                         "an end date is included whole"
                     )
         return self
+
+
+class MergedSplits(Splits):
+    """The splits of a refit, in which `train` also holds the times of `validation`."""
+
+    MERGED: ClassVar[bool] = True

@@ -142,7 +142,7 @@ class Config(Section):
         for name, model in self.models.items():
             yield name, name, model, {}
             given = model.model_dump(exclude_unset=True, exclude={"variants", "sweep"})
-            given["network"] = given.get("network", {}) | {"name": model.network.name}
+            network = given.get("network", {}) | {"name": model.network.name}
             try:
                 grid = list(swept(model.sweep))
             except (ValueError, AttributeError, TypeError) as error:
@@ -167,7 +167,7 @@ class Config(Section):
                 if nested := {"variants", "sweep", "task"} & changes.keys():
                     raise ValueError(f"{key}: a variant cannot set `{nested.pop()}`")
                 taken.add(variant)
-                settings = merged(given, changes)
+                settings = merged(given | {"network": network} if "network" in changes else given, changes)
                 try:
                     varied = _MODEL.validate_python(settings)
                 except ValidationError as error:

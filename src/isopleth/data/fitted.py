@@ -14,6 +14,10 @@ class Fitted(BaseModel):
 
     model_config = ConfigDict(arbitrary_types_allowed=True, frozen=True)
 
+    def refit(self, data: Any) -> Self:
+        """With the same settings, fitted again to `data`, whose training split has the times of validation too."""
+        return self
+
     def save(self, path: Path, **card: Any) -> None:
         arrays: dict[str, np.ndarray] = {}
 
@@ -33,7 +37,11 @@ class Fitted(BaseModel):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        header, arrays = read_tensors(path)
+        return cls.restored(*read_tensors(path))
+
+    @classmethod
+    def restored(cls, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Self:
+        """From what `save` wrote."""
 
         def join(value: Any) -> Any:
             match value:

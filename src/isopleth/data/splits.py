@@ -30,14 +30,19 @@ def dated(source: Series, times: np.ndarray) -> np.ndarray:
 
 def in_split(source: Series, times: np.ndarray, splits: Splits, name: SplitName) -> np.ndarray:
     """True at those of a source's times that lie in a split and are not excluded from it."""
-    split, calendar, times = getattr(splits, name), source.calendar, dated(source, times)
-    inside = _within(times, split, calendar)
+    split = getattr(splits, name)
+    dates = dated(source, times)
+    inside = _within(dates, split, source.calendar)
     for excluded in split.exclude:
-        inside &= ~_within(times, excluded, calendar)
+        inside &= ~_within(dates, excluded, source.calendar)
+    if splits.MERGED and name == "train":
+        inside |= in_split(source, times, splits, "validation")
     return inside
 
 
 def in_other_split(source: Series, times: np.ndarray, splits: Splits, name: SplitName) -> np.ndarray:
+    if splits.MERGED and name != "test":
+        return in_split(source, times, splits, "test")
     first, second = (in_split(source, times, splits, other) for other in get_args(SplitName) if other != name)
     return first | second
 

@@ -20,6 +20,7 @@ from isopleth.downscaling.methods.tiles import Problem, Tiles
 from isopleth.downscaling.methods.wrappers import wrap
 from isopleth.downscaling.networks.conservation import area_shares
 from isopleth.downscaling.networks.members import REMEMBERED_STEPS
+from isopleth.downscaling.networks.noise import period_of
 from isopleth.downscaling.training_domain import CardLayout, TrainingDomain
 from isopleth.model.method import Method, RandomGenerator
 from isopleth.model.predictor import Inputs
@@ -32,6 +33,12 @@ def build_method(problem: Problem) -> Method[Tiles]:
     if problem.card.ensemble:
         return NoiseEnsemble(problem)
     return Regression(problem)
+
+
+def member_streams(inputs: Inputs, step: int | None, steps: int) -> Tensor:
+    """A `RandomGenerator`'s keys (time, step, member): of each time, and of those before it, `steps` in all."""
+    times = [inputs.calendar.shift(inputs.times, step or 1, -count) for count in range(steps)]
+    return torch.from_numpy(member_keys(inputs.seed, inputs.members or [0], np.stack(times, 1)))
 
 
 class Downscaler(DownscalingModel):
@@ -148,7 +155,9 @@ class Downscaler(DownscalingModel):
         fields = inputs.extra.get("unchanged", inputs.fields)
         whole = self.guess.whole_field(fields)
         changed = self.guess.whole_field(inputs.fields) if "unchanged" in inputs.extra else None
-        random = self._random(inputs)
+        random = RandomGenerator(
+            member_streams(inputs, self.card.step, REMEMBERED_STEPS).to(self.error.device)
+        )
 
         def placed(array: np.ndarray) -> Tensor:
             return torch.from_numpy(array).to(self.error)
@@ -169,7 +178,7 @@ class Downscaler(DownscalingModel):
             return self(tiles, random).float().cpu().numpy()
 
         if isinstance(self.method, NoiseEnsemble):
-            self.method.generator.period = lattice.inside.shape[1] * lattice.periodic
+            self.method.generator.period = period_of(lattice)
         values = in_tiles(
             lattice, predict_tile, self.tile, self._stated("halo", 0), self._stated("stride", 1)
         )
@@ -186,10 +195,3 @@ class Downscaler(DownscalingModel):
         offset = tuple(inputs.extra["offset"].tolist())
         reach = tuple(inputs.extra["reach"].tolist())
         return Lattice(inputs.grid, self.lattice.factor, offset, reach)
-
-    def _random(self, inputs: Inputs) -> RandomGenerator:
-        """For each member, at each time and at the steps before it."""
-        step = self.card.step or 1
-        times = [inputs.calendar.shift(inputs.times, step, -count) for count in range(REMEMBERED_STEPS)]
-        keys = member_keys(inputs.seed, inputs.members or [0], np.stack(times, 1))
-        return RandomGenerator(torch.from_numpy(keys).to(self.error.device))

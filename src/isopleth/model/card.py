@@ -16,6 +16,9 @@ def _as_channels(entries: Any) -> tuple[Channel, ...]:
 
 Channels = Annotated[tuple[Channel, ...], PlainValidator(_as_channels), PlainSerializer(channels_to_json)]
 Json = dict[str, Any]
+CLASSICAL = (
+    "classical"  # under which a model file has a blend's baselines: in its header, and among its arrays
+)
 
 
 class Timing(BaseModel):
@@ -25,6 +28,24 @@ class Timing(BaseModel):
     stamped: bool  # whether its intervals were known
     months: list[int]  # 1 to 12
     hours: list[int]  # UTC
+
+
+class Choice(BaseModel):
+    """What a model gives for one channel: its network, a classical method, or a blend of the two."""
+
+    baseline: str | None = None
+    network_weight: float = 1.0
+    metric: str
+    scores: dict[
+        str, float
+    ] = {}  # out of sample: of the `network`, of each baseline, and of the chosen `model`
+
+    def __str__(self) -> str:
+        if self.baseline is None:
+            return "the network"
+        if not self.network_weight:
+            return self.baseline
+        return f"{self.network_weight:.0%} the network and {1 - self.network_weight:.0%} {self.baseline}"
 
 
 class Card(BaseModel):
@@ -43,6 +64,7 @@ class Card(BaseModel):
     timing: Timing | None = None
     reading: Json = {}  # by role, the settings with which training's files were read
     paired_by_label: bool = False  # training paired the times that its stores show, and not their intervals
+    choice: dict[str, Choice] = {}  # by channel, if the network was weighed against classical methods
     provenance: Json = {}  # the seed, the step and the hashes of its training
     format: int | None = None  # of the file that it was read from
 

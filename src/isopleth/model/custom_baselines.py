@@ -59,7 +59,11 @@ class OwnBaseline:
     def load(cls, data: RunData, name: str) -> Self:
         load_own(path := data.run.model.baselines[name].path, "baseline")
         with blaming_own(path, "baseline"):
-            return cls(data, path, pickle.loads(Pickled.load(data.run.fitted(name)).state.tobytes()))
+            return cls(
+                data,
+                path,
+                pickle.loads(Pickled.load(data.run.layout.fitted(data.run.baselines, name)).state.tobytes()),
+            )
 
     def pickled(self) -> Pickled:
         with blaming_own(self.path, "baseline"):

@@ -15,11 +15,21 @@ def open_data(run: Run) -> RunData:
 
 
 def fit(data: RunData, name: str) -> None:
-    """Fit and save one of the task's fits or baselines. One that does not apply leaves no file."""
-    spec, path = TASKS[data.run.model.task], data.run.fitted(name)
-    remove(path)
-    if fitted := resolve_name({**spec.baselines, **spec.fits}[name]).fit(data):
-        fitted.save(path, task=data.run.model.task, method=name)
+    """Fit and save one of the task's fits or baselines. One that does not apply leaves no file.
+
+    With `refit` it is saved twice: as it was tuned, and after it has learnt from validation data too.
+    """
+    run = data.run
+    spec = TASKS[run.model.task]
+    kind = resolve_name({**spec.baselines, **spec.fits}[name])
+    tuned = kind.fit(data.held_out)
+    if tuned is None:
+        remove(run.held_out().fitted(name))
+        remove(run.fitted(name))
+        return
+    tuned.save(run.held_out().fitted(name), task=run.model.task, method=name)
+    if run.model.refit:
+        tuned.refit(data.refitted).save(run.fitted(name), task=run.model.task, method=name)
 
 
 def load_fit(run: Run, name: str) -> Fitted:

@@ -49,6 +49,18 @@ class RunData:
         return cls(run)  # type: ignore[call-arg]
 
     @cached_property
+    def held_out(self) -> Self:
+        """The same data, for fits that must not have learnt from validation data."""
+        if not self.run.model.refit:
+            return self
+        return type(self)(self.run.held_out())  # type: ignore[call-arg]
+
+    @cached_property
+    def refitted(self) -> Self:
+        """The same data, in which with `refit` the training split has the times of validation too."""
+        return type(self)(self.run.refitted())  # type: ignore[call-arg]
+
+    @cached_property
     def domain(self) -> Domain:
         """Of the truth, as far as it is predicted."""
         return self.grid if isinstance(self.truth, Store) else self.truth.domain

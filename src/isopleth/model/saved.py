@@ -23,7 +23,7 @@ from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.files import sha256
 from isopleth.ingest.given import NewData
-from isopleth.model.card import Card
+from isopleth.model.card import CLASSICAL, Card
 from isopleth.model.physical import make_possible
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.tasks import TASKS, TaskSpec
@@ -104,8 +104,9 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def read_card(path: Path, header: dict[str, Any]) -> Card:
     """The card of a trained model, from its file's header."""
+    card = {key: value for key, value in header.items() if key != CLASSICAL}
     try:
-        return _task_of(path, header).load("card").model_validate(header)
+        return _task_of(path, header).load("card").model_validate(card)
     except ValidationError as error:
         fault = error.errors()[0]
         key = ".".join(map(str, fault["loc"]))
@@ -124,16 +125,26 @@ def load_model(path: Path, network: str | None = None) -> SavedModel:
     """A trained model, frozen. A file never chooses code to run: a custom `network` is the caller's to name."""
     header, state = read_model(path)
     if "fitted" in header:
-        model = _classical(path, header)
+        model = _classical(path, header, state)
     else:
-        card = read_card(path, header)
-        model = _trained(path, card, state, network)
+        classical = {
+            name: _classical(path, described, _taken(state, f"{CLASSICAL}/{name}/"))
+            for name, described in header.get(CLASSICAL, {}).items()
+        }
+        model = _trained(path, read_card(path, header), state, network)
+        if classical:
+            model = _task_of(path, header).load("blended")(model, classical)
     model.path = path
     model.sha256 = sha256(path)
     return model.eval().requires_grad_(False)
 
 
-def _classical(path: Path, header: dict[str, Any]) -> SavedModel:
+def _taken(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors of one of a blend's baselines, as its own file names them. They leave `state`."""
+    return {f"/{key.removeprefix(prefix)}": state.pop(key) for key in list(state) if key.startswith(prefix)}
+
+
+def _classical(path: Path, header: dict[str, Any], state: dict[str, Tensor]) -> SavedModel:
     """The file names its method, which is looked up in the task's table."""
     spec = _task_of(path, header)
     name = str(header.get("method"))
@@ -141,7 +152,8 @@ def _classical(path: Path, header: dict[str, Any]) -> SavedModel:
         raise IsoplethError(
             f"{path} holds the fit '{name}', which is no model. Only a downscaler's baselines are."
         )
-    return spec.load("classical")(resolve_name(spec.baselines[name]).load(path), header)
+    arrays = {key: tensor.numpy() for key, tensor in state.items()}
+    return spec.load("classical")(resolve_name(spec.baselines[name]).restored(header, arrays), header)
 
 
 def _trained(path: Path, card: Card, state: dict[str, Tensor], network: str | None) -> SavedModel:

@@ -49,7 +49,8 @@ def score_baselines(
     run: Run, entry: Scored, settings: Evaluation, split: SplitName, out: Path, shares: Shares = ALONE
 ) -> None:
     def work(folder: Path, share: PeriodShare) -> None:
-        data, names = open_data(run), sorted(TASKS[run.model.task].baselines)
+        data = open_data(run.held_out() if split == "validation" else run)
+        names = sorted(TASKS[run.model.task].baselines)
         methods: dict[str, Callable[[], Predictor]] = {
             name: partial(load_baseline, data, name) for name in names if run.fitted(name).exists()
         }

@@ -22,8 +22,13 @@ class TaskSpec:
     baselines_need: tuple[str, ...]
     onward: str | None = None  # run -> None, or a `Predictor` of forecasts from the predictions
     classical: str | None = None  # (a loaded baseline, its file's header) -> a `SavedModel`, if it can be one
+    blended: str | None = (
+        None  # (a `SavedModel`, its classical methods by name) -> the `SavedModel` of their blend
+    )
 
-    def load(self, part: Literal["data", "check", "training", "card", "model", "classical"]) -> Any:
+    def load(
+        self, part: Literal["data", "check", "training", "card", "model", "classical", "blended"]
+    ) -> Any:
         return resolve_name(getattr(self, part))
 
 
@@ -53,9 +58,9 @@ TASKS = {
     "downscale": TaskSpec(
         data="isopleth.downscaling.data:DownscalingData",
         check="isopleth.downscaling.check:check",
-        training="isopleth.downscaling.samples:Downscaling",
+        training="isopleth.downscaling.kinds:training_task",
         card="isopleth.downscaling.card:DownscalingCard",
-        model="isopleth.downscaling.model:Downscaler",
+        model="isopleth.downscaling.kinds:model_of",
         fits=CLIMATOLOGY
         | {
             "interpolation": "isopleth.downscaling.baselines.ridge:SmoothInterpolation",
@@ -73,8 +78,10 @@ TASKS = {
             "regression": "isopleth.downscaling.baselines.noisy_regression:NoisyRegression",
             "mixture": "isopleth.downscaling.baselines.noisy_regression:Mixture",
             "cascade": "isopleth.downscaling.baselines.classical_ensembles:Cascade",
+            "linear_quantiles": "isopleth.downscaling.baselines.linear_quantiles:LinearQuantiles",
         },
         classical="isopleth.downscaling.base:ClassicalDownscaler",
+        blended="isopleth.downscaling.blend:BlendedDownscaler",
         baselines_need=("ridge",),
     ),
     "forecast": TaskSpec(

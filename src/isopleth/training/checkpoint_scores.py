@@ -18,6 +18,7 @@ from isopleth.model.split_scores import tally_methods
 from isopleth.model.tasks import TASKS
 from isopleth.shares import ALONE, PeriodShare, Shares
 from isopleth.training import checkpoints
+from isopleth.training.refit import LearnsInFolds
 from isopleth.verify.tally import KEPT, NOTES, join_tallies
 
 
@@ -38,12 +39,14 @@ def exported(run: Run, steps: Iterable[int], folder: Path) -> Iterator[tuple[int
     """Model files of those of the steps that were kept, each calibrated as the run's own model is."""
     files, task = kept_files(run), None
     for step in (step for step in steps if step in files):
-        task = task or TASKS[run.model.task].load("training")(run)
+        task = task or TASKS[run.model.task].load("training")(run.held_out())
         state = checkpoints.read(files[step])[1]
         if files[step].name.startswith("step"):
             state = {key.removeprefix("model/"): x for key, x in state.items() if key.startswith("model/")}
         task.model.eval()
         state = task.calibrate(state) if hasattr(task, "calibrate") else state
+        if run.model.refit and isinstance(task, LearnsInFolds):
+            state = task.without_validation(state)
         task.model.export(path := folder / f"step{step}.safetensors", state, seed=run.seed, step=step)
         yield step, path
 
@@ -56,7 +59,7 @@ def validate(run: Run, entry: Scored, settings: Evaluation, out: Path, shares: S
         data, summary = open_data(run), read_json(run.folder / "summary.json")
         steps = run.model.train.evaluated_steps(summary["iterations"])
         files = {f"checkpoint:{step}": path for step, path in exported(run, steps, folder / "steps")}
-        for method, path in ({"model": run.layout.model(run.name)} | files).items():
+        for method, path in ({"model": run.layout.model(run.name, run.validated)} | files).items():
             model = partial(open_model, path, run.model.network.custom, run.model.compute.device)
             tally_methods(
                 data, {method: model}, entry, settings, "validation", folder / method.replace(":", "."), share

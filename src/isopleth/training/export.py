@@ -7,18 +7,22 @@ from typing import Any, get_args
 
 from torch import Tensor
 
-from isopleth.config.run import TrainJob
+from isopleth.config.run import HOLDOUT, NETWORK, Run, TrainJob
 from isopleth.config.train import Kept
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic, remove, write_json
 from isopleth.training.loop import Loop
+from isopleth.training.refit import LearnsInFolds, calibration_of
 
 FORMAT = 1
 log = logging.getLogger(__name__)
 
 
-def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
-    """Write the results and return the summary. `setup` is what the log's `start` record says."""
+def export(job: TrainJob, loop: Loop, setup: dict[str, Any], refit: Loop | None = None) -> dict[str, Any]:
+    """Write the results and return the summary.
+
+    `setup` is what the log's `start` record says, and `refit` is any second training, with the validation split too.
+    """
     from isopleth.training.curves import plot_curves  # matplotlib takes half a second, on rank 0 alone
 
     run, train, progress = job.run, loop.train, loop.progress
@@ -50,17 +54,15 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
 
     loop.optimizer.inner.state.clear()  # room for the copies of the weights
     exported: dict[str, dict[str, Any]] = {}
-    states: dict[int, dict[str, Tensor]] = {}
     for file, kept in [*((kept, kept) for kept in train.exports()), ("model", train.export)]:
-        step = progress.best[kept]["step"] if kept in progress.best else progress.step
-        exported[file] = {"checkpoint": kept, "step": step}
-        if step not in states:
-            states.clear()
-            states[step] = _finished_state(loop, step)
-        loop.model.export(run.folder / f"{file}.safetensors", states[step], **provenance, **exported[file])
+        exported[file] = {"checkpoint": kept, "step": loop.step_of(kept)}
+    for kept in train.exports():
+        state = _calibrated(loop, _state_at(loop, loop.step_of(kept)))
+        loop.model.export(run.folder / f"{kept}.safetensors", state, **provenance, **exported[kept])
+    _export_model(run, loop, refit, provenance | exported["model"])
 
     remove(run.folder / "steps")  # which the stage `validate` fills
-    for unlisted in set(get_args(Kept)) - set(train.exports()):
+    for unlisted in {*get_args(Kept), HOLDOUT, NETWORK} - {*train.exports(), run.validated, run.trained}:
         remove(run.folder / f"{unlisted}.safetensors")
 
     summary = {
@@ -74,6 +76,7 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
         "data_wait": round(loop.waited / loop.stepping, 4) if loop.stepping else None,
         "best": progress.best,
         "exported": exported,
+        "refit": run.model.refit,
         "warm_start": progress.warm_start,
         **provenance,
     }
@@ -89,13 +92,32 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any]) -> dict[str, Any]:
     return summary
 
 
-def _finished_state(loop: Loop, step: int) -> dict[str, Tensor]:
-    """The weights of a step, after the task's `calibrate(state) -> state`, if it has one."""
+def _export_model(run: Run, loop: Loop, refit: Loop | None, provenance: dict[str, Any]) -> None:
+    """The model that training ends with; and after a refit, the one that has not learnt from validation data."""
+    task = loop.trainer.task
+    trained = _state_at(loop, provenance["step"])
+    state = _calibrated(loop, trained)
+    model = loop.model
+    if run.model.refit:
+        holdout = task.without_validation(state) if isinstance(task, LearnsInFolds) else state
+        model.export(run.folder / f"{HOLDOUT}.safetensors", holdout, **provenance)
+        provenance = provenance | {"refit": True}
+    if refit is not None:
+        model = refit.model
+        state = _state_at(refit, refit.total) | calibration_of(trained, state)
+    model.export(run.folder / f"{run.trained}.safetensors", state, **provenance)
+
+
+def _state_at(loop: Loop, step: int) -> dict[str, Tensor]:
+    """The weights of the last step, or of one that was the best by some score."""
     if step < loop.progress.step:
-        state = loop.checkpoints.weights(step)
-    else:
-        with loop.optimizer.averaged():
-            state = {name: value.to("cpu", copy=True) for name, value in loop.model.state_dict().items()}
+        return loop.checkpoints.weights(step)
+    with loop.optimizer.averaged():
+        return {name: value.to("cpu", copy=True) for name, value in loop.model.state_dict().items()}
+
+
+def _calibrated(loop: Loop, state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A state after the task's `calibrate(state) -> state`, if it has one."""
     calibrate = getattr(loop.trainer.task, "calibrate", None)
     loop.model.eval()
     return calibrate(state) if calibrate else state

@@ -36,13 +36,21 @@ class Loop:
     """A run in progress. Creating it picks up the checkpoint that the run may resume, if there is one."""
 
     def __init__(
-        self, job: TrainJob, trainer: Trainer, stop: StopRequest, notifier: Notifier, opened: ExitStack
+        self,
+        job: TrainJob,
+        trainer: Trainer,
+        stop: StopRequest,
+        notifier: Notifier,
+        opened: ExitStack,
+        last_step: int | None = None,
     ) -> None:
+        """`last_step` ends the run before its schedule does."""
         self.name, self.train, folder = job.run.name, job.run.model.train, job.run.folder
         self.trainer, self.ranks, self.stop, self.notifier = trainer, trainer.ranks, stop, notifier
         self.model, self.optimizer = trainer.task.model, trainer.optimizer
         self.schedule = Schedule.of(self.train, trainer.size)
-        self.total, self.loaders = self.schedule.total, job.run.model.compute.loaders
+        self.total = self.schedule.total if last_step is None else last_step
+        self.loaders = job.run.model.compute.loaders
         self.validate_every = self.train.validate_every or math.ceil(self.total / VALIDATIONS)
         self.progress, self.meter = Progress(), Meter(trainer)
         self.waited = self.stepping = 0.0  # seconds of this attempt spent waiting for data, and in steps
@@ -63,11 +71,16 @@ class Loop:
     def _steps_to_keep(self) -> set[int]:
         size = sum(value.nbytes for value in self.model.state_dict().values())
         room, every = min(MOST_KEPT, KEPT_BYTES // size), self.train.checkpoint_every
-        apart = every * math.ceil(self.total / every / max(room, 1))
+        apart = every * math.ceil(self.schedule.total / every / max(room, 1))
         unasked = [*range(apart, self.total, apart), self.total] if room else []
         return {
             step for step in (*unasked, *self.train.evaluated_steps(self.total)) if step > self.progress.step
         }
+
+    def step_of(self, kept: str) -> int:
+        """The step whose weights are the `latest`, or the best by a score."""
+        best = self.progress.best
+        return best[kept]["step"] if kept in best else self.progress.step
 
     def _resume(self, path: Path) -> bytes:
         header, tensors = checkpoints.read(path)

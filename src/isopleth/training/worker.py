@@ -28,6 +28,7 @@ from isopleth.training.notify import Notifier
 from isopleth.training.optimizer import count_parameters
 from isopleth.training.precision import arithmetic, choose_precision
 from isopleth.training.ranks import Ranks
+from isopleth.training.refit import LearnsInFolds, refit_job
 from isopleth.training.signals import Stopped, StopRequest
 from isopleth.training.step import Trainer
 from isopleth.training.topology import Topology
@@ -99,12 +100,19 @@ class Worker:
         except ValueError as error:
             raise IsoplethError(f"{run.key}: {error}.") from None
         precision = choose_precision(self.train.precision, ranks.device)
-        torch.manual_seed(run.seed % 2**64)
-        task = pkgutil.resolve_name(self.prepare)(run)
-        report = warm_start(task.model, run.files["train.warm_start"]) if self.train.warm_start else None
-        trainer = self.trainer = Trainer(task, self.train, precision, ranks, shares, run.seed)
-        loop = Loop(self.job, trainer, self.stop, self.notifier, opened)
-        loop.progress.warm_start = report
+
+        def new_loop(job: TrainJob, notifier: Notifier, last_step: int | None = None) -> Loop:
+            torch.manual_seed(run.seed % 2**64)
+            task = pkgutil.resolve_name(self.prepare)(job.run)
+            report = warm_start(task.model, run.files["train.warm_start"]) if self.train.warm_start else None
+            self.trainer = Trainer(task, self.train, precision, ranks, shares, run.seed)
+            loop = Loop(job, self.trainer, self.stop, notifier, opened, last_step)
+            loop.progress.warm_start = report
+            return loop
+
+        loop = new_loop(self.job.model_copy(update={"run": run.held_out()}), self.notifier)
+        trainer = loop.trainer
+        task = trainer.task
         setup: dict[str, Any] = {
             "world_size": ranks.world_size,
             "hosts": ranks.hosts,
@@ -120,8 +128,16 @@ class Worker:
         if ranks.first:
             self._begin(loop, setup)
         loop.run()
+        refit = None
+        if run.model.refit and not isinstance(task, LearnsInFolds):
+            job = refit_job(self.job, loop.total)
+            job.run.folder.mkdir(exist_ok=True)
+            refit = new_loop(job, Notifier([], self.train.notify_timeout), loop.step_of(self.train.export))
+            log.info("Training again for %d steps, with the validation split too.", refit.total)
+            compile_steps(job.run, refit.trainer, refit.total, self.stop)
+            refit.run()
         if ranks.first:
-            summary = export(self.job, loop, setup)
+            summary = export(self.job, loop, setup, refit)
             self.notifier.send("finish", step=loop.total, summary=summary)
 
     def _begin(self, loop: Loop, setup: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from isopleth.config.splits import SplitName
 from isopleth.data.calendar import Calendar
 from isopleth.data.domain import Points
 from isopleth.data.regrid import Regridder, bilinear, conservative
@@ -87,11 +88,13 @@ Choice = Callable[[CellSeries], Any]  # fits a correction, whose arrays end in t
 class Bilinear(ClassicalMethod):
     """From the input's own grid, for the targets that are inputs too. A subclass offers corrections."""
 
-    corrections: Sequence[Any] = []
+    corrections: Sequence[Any] = []  # by channel
+    chosen: list[int] = []  # by channel, which of its `choices` was best on validation
 
     @classmethod
     def targets(cls, data: DownscalingData) -> list[Channel]:
-        return [channel for channel in data.channels if channel.name in [c.name for c in data.feed.channels]]
+        inputs = {channel.name for channel in data.feed.channels}
+        return [channel for channel in data.channels if channel.name in inputs]
 
     @classmethod
     def choices(cls, train: CellSeries, channel: Channel, data: DownscalingData) -> list[Choice]:
@@ -99,48 +102,59 @@ class Bilinear(ClassicalMethod):
 
     @classmethod
     def fit(cls, data: DownscalingData) -> Self | None:
-        if not (channels := tuple(cls.targets(data))):
+        channels = tuple(cls.targets(data))
+        if not channels:
             return None
         method = cls(channels=channels, training_domain=data.training_domain)
         if cls is Bilinear:
             return method
-        values, seen = (
-            data.training_domain.seen.size,
-            data.training_domain.seen[places(channels, data.channels)],
-        )
-        train, check = (
-            method._samples(data, some_of(times, max(most // values, 64)))
-            for times, most in (
-                (data.times("train"), SAMPLED_VALUES),
-                (data.times("validation"), SAMPLED_VALUES // 4),
-            )
-        )
-        found = []
-        for channel, known, fitted_on, tuned_on in zip(channels, seen, train, check, strict=True):
-            some = some_of(
-                np.flatnonzero(known | ~known.any()), max(_CHOICE_VALUES // len(fitted_on.times), 1024)
-            )
-            sample, errors = fitted_on.at(some), partial(cls._error, tuned_on.at(some), channel, data)
-            best = min(cls.choices(sample, channel, data), key=lambda choice: errors(choice(sample)))
-            parts = [best(fitted_on.at(cells)) for cells in in_parts(fitted_on.cells, 1, CELLS_AT_ONCE)]
+        training = method._samples(data, "train", SAMPLED_VALUES)
+        validation = method._samples(data, "validation", SAMPLED_VALUES // 4)
+        chosen = [cls._best(data, *case) for case in zip(channels, training, validation, strict=True)]
+        return method._with_corrections(data, training, chosen)
+
+    def refit(self, data: DownscalingData) -> Self:
+        method = type(self)(channels=self.channels, training_domain=data.training_domain)
+        if not self.chosen:
+            return method
+        return method._with_corrections(data, method._samples(data, "train", SAMPLED_VALUES), self.chosen)
+
+    @classmethod
+    def _best(cls, data: DownscalingData, channel: Channel, train: CellSeries, validation: CellSeries) -> int:
+        """The number of the choice with the least squared error on validation."""
+        cells = _deciding_cells(data, channel, train)
+        train = train.at(cells)
+        validation = validation.at(cells)
+        errors = []
+        for choice in cls.choices(train, channel, data):
+            fields = choice(train)(validation.interpolated, validation.calendar, validation.times)
+            squares = (fields.clip(*channel.range) - validation.truth) ** 2
+            errors.append(np.nansum(squares * data.domain.weights.ravel()[cells]))
+        return int(np.argmin(errors))
+
+    def _with_corrections(self, data: DownscalingData, training: list[CellSeries], chosen: list[int]) -> Self:
+        """The chosen corrections, fitted in all cells."""
+        corrections = []
+        for channel, train, number in zip(self.channels, training, chosen, strict=True):
+            choice = self.choices(train.at(_deciding_cells(data, channel, train)), channel, data)[number]
+            parts = [choice(train.at(cells)) for cells in in_parts(train.cells, 1, CELLS_AT_ONCE)]
             arrays = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
-            found.append(
-                replace(parts[0], **{k: np.concatenate([vars(x)[k] for x in parts], -1) for k in arrays})
-            )
-        return method.model_copy(update={"corrections": found})
+            joined = {name: np.concatenate([getattr(part, name) for part in parts], -1) for name in arrays}
+            corrections.append(replace(parts[0], **joined))
+        return self.model_copy(update={"corrections": corrections, "chosen": chosen})
 
-    @staticmethod
-    def _error(check: CellSeries, channel: Channel, data: DownscalingData, correction: Any) -> float:
-        fields = correction(check.interpolated, check.calendar, check.times).clip(*channel.range)
-        return np.nansum((fields - check.truth) ** 2 * data.domain.weights.ravel()[check.cells])
-
-    def _samples(self, data: DownscalingData, times: np.ndarray) -> list[CellSeries]:
-        own, folder = places(self.channels, data.channels), data.run.layout.root
-        blocks = (x[:, own].reshape(len(x), len(own), -1) for _, x in data.truth_blocks(times))
-        fields, truth = self.series(data.feed, times, folder), spilled(blocks, len(times), folder)
+    def _samples(self, data: DownscalingData, split: SplitName, values: int) -> list[CellSeries]:
+        """By channel, at times of a split that hold about so many values."""
+        times = some_of(data.times(split), max(values // data.training_domain.seen.size, 64))
+        channels = places(self.channels, data.channels)
+        folder = data.run.layout.root
+        blocks = (x[:, channels].reshape(len(x), len(channels), -1) for _, x in data.truth_blocks(times))
+        fields = self.series(data.feed, times, folder)
+        truth = spilled(blocks, len(times), folder)
         cells = np.arange(truth.shape[2])
         return [
-            CellSeries(data.feed.calendar, times, fields[:, k], truth[:, k], cells) for k in range(len(own))
+            CellSeries(data.feed.calendar, times, fields[:, k], truth[:, k], cells)
+            for k in range(len(channels))
         ]
 
     def series(self, feed: CoarseFeed, times: np.ndarray, folder: Path | None) -> np.ndarray:
@@ -173,6 +187,13 @@ class Bilinear(ClassicalMethod):
         return fields.reshape(*fields.shape[:2], *self._regrid.shape)
 
 
+def _deciding_cells(data: DownscalingData, channel: Channel, train: CellSeries) -> np.ndarray:
+    """The cells on which a channel's choice is made."""
+    seen = data.training_domain.seen[data.channels.index(channel)]
+    candidates = np.flatnonzero(seen) if seen.any() else train.cells
+    return some_of(candidates, max(_CHOICE_VALUES // len(train.times), 1024))
+
+
 def affordable(each: int, data: DownscalingData) -> bool:
     """Whether a choice may keep so many values for each cell."""
     return each <= 8 or each * data.training_domain.seen.size <= _KEPT_VALUES
@@ -191,20 +212,25 @@ class LapseRate(Bilinear):
     @classmethod
     def choices(cls, train: CellSeries, channel: Channel, data: DownscalingData) -> list[Choice]:
         """The coarse terrain is the input's own, or else the fine one's means."""
-        height, coarse = data.feed.terrain[data.statics.index("orog")], data.feed.store
-        seen = (
-            coarse.static["orog"] if "orog" in coarse.static else conservative(data.grid, coarse.grid)(height)
+        height = data.feed.terrain[data.statics.index("orog")]
+        coarse = data.feed.store
+        coarse_height = coarse.static.get("orog")
+        if coarse_height is None:
+            coarse_height = conservative(data.grid, coarse.grid)(height)
+        rise = (
+            np.nan_to_num(height - bilinear(coarse.grid, data.domain)(coarse_height))
+            .ravel()
+            .astype(np.float32)
         )
-        rise = np.nan_to_num(height - bilinear(coarse.grid, data.domain)(seen)).ravel().astype(np.float32)
         error = _mean(train.truth - train.interpolated, np.nan)
-        fitted = np.nansum(error * rise[train.cells]) / (
-            (np.isfinite(error) * rise[train.cells] ** 2).sum() or 1
-        )
+        squares = (np.isfinite(error) * rise[train.cells] ** 2).sum()
+        fitted = np.nansum(error * rise[train.cells]) / (squares or 1)
+        standard = STANDARD_LAPSE_RATE if channel.units == "K" else 0.0
 
         def at_rate(rate: float, samples: CellSeries) -> Offsets:
             return Offsets((1, 1), float(rate) * rise[None, samples.cells])
 
-        return [partial(at_rate, rate) for rate in (fitted, STANDARD_LAPSE_RATE * (channel.units == "K"))]
+        return [partial(at_rate, rate) for rate in (fitted, standard)]
 
 
 class PixelBias(Bilinear):
@@ -223,9 +249,10 @@ class PixelBias(Bilinear):
 
 
 def mean_errors(bins: tuple[int, int], train: CellSeries) -> Offsets:
-    errors, own = train.truth - train.interpolated, bin_of(bins, train.calendar, train.times)
+    errors = train.truth - train.interpolated
+    numbers = bin_of(bins, train.calendar, train.times)
     overall = _mean(errors)
-    return Offsets(bins, np.stack([_mean(errors[own == k], overall) for k in range(bins[0] * bins[1])]))
+    return Offsets(bins, np.stack([_mean(errors[numbers == k], overall) for k in range(bins[0] * bins[1])]))
 
 
 class QuantileMapping(Bilinear):

@@ -1,7 +1,7 @@
 """The ridge with noise, Bernoulli–gamma for rain; and its mixture with analogues."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
@@ -10,24 +10,32 @@ from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling.baselines.classical_ensembles import (
     Analogues,
     ClassicalEnsemble,
+    best_on_validation,
     guesses,
-    remembered,
+    training_cases,
 )
 from isopleth.downscaling.data import DownscalingData
 from isopleth.model.predictor import Inputs
 
 _WET = 0.02  # of the rain's standard deviation
 _VALUES_AT_ONCE = 2**19
+_RAIN_PENALTIES = {
+    0.9: 3.0,
+    1.0: 30.0,
+    1.1: 300.0,
+}  # by the setting, which for other channels scales the errors
 
 
 def _features(guess: np.ndarray, amounts: np.ndarray, usual: float) -> np.ndarray:
     """(cell, time, feature), from the ridge's guess (time, cell), standardised and in mm."""
     root = np.sqrt(amounts / usual)
-    return (
-        np.stack([np.ones_like(root), guess.clip(-4, 4), root, np.log(root**2 + 0.05)], -1)
-        .swapaxes(0, 1)
-        .astype(float)
-    )
+    features = np.stack([np.ones_like(root), guess.clip(-4, 4), root, np.log(root**2 + 0.05)], -1)
+    return features.swapaxes(0, 1).astype(float)
+
+
+def _linear(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(cell, time), from features (cell, time, feature) and weights (cell, feature)."""
+    return (x @ weights[..., None])[..., 0].clip(-20, 20)
 
 
 def _glm(
@@ -36,15 +44,33 @@ def _glm(
     """For each cell a logistic or a log-link gamma regression, drawn towards `prior`, by Fisher scoring."""
     weights = np.tile(prior, (len(x), 1))
     for _ in range(12):
-        linear = (x @ weights[..., None])[..., 0].clip(-20, 20)
-        mean = special.expit(linear) if logistic else np.exp(linear)
-        slope, curve = (y - mean, mean * (1 - mean)) if logistic else (y / mean - 1, 1.0)
-        information = (x * (used * curve)[..., None]).mT @ x + penalty * np.eye(len(prior))
-        step = np.linalg.solve(
-            information, x.mT @ (used * slope)[..., None] - penalty * (weights - prior)[..., None]
-        )
-        weights += step[..., 0] / np.abs(x @ step).max(1).clip(min=2) * 2
+        if logistic:
+            mean = special.expit(_linear(x, weights))
+            slope = y - mean
+            curvature = mean * (1 - mean)
+        else:
+            slope = y / np.exp(_linear(x, weights)) - 1
+            curvature = 1.0
+        information = (x * (used * curvature)[..., None]).mT @ x + penalty * np.eye(len(prior))
+        gradient = x.mT @ (used * slope)[..., None] - penalty * (weights - prior)[..., None]
+        step = np.linalg.solve(information, gradient)
+        weights += (
+            step[..., 0] / np.abs(x @ step).max(1).clip(min=2) * 2
+        )  # no prediction moves by more than 2
     return weights
+
+
+def _bernoulli_gamma(
+    x: np.ndarray, y: np.ndarray, priors: list[np.ndarray], penalty: float
+) -> list[np.ndarray]:
+    """The arrays of a `BernoulliGamma`, from features (cell, time, feature) and rain (cell, time) in its unit."""
+    known = np.isfinite(y)
+    wet = y > _WET
+    y = np.nan_to_num(y)
+    chance = _glm(x, wet.astype(float), known, priors[0], penalty, logistic=True)
+    amount = _glm(x, y, wet, priors[1], penalty, logistic=False)
+    misfit = wet * (y / np.exp(_linear(x, amount)) - 1) ** 2
+    return [chance, amount, (wet.sum(1) + 5) / (misfit.sum(1) + 5), y.max(1)]
 
 
 @dataclass(frozen=True)
@@ -59,40 +85,34 @@ class BernoulliGamma:
 
     @classmethod
     def of(cls, guess: np.ndarray, amounts: np.ndarray, truth: np.ndarray, penalty: float) -> Self:
+        """From (time, cell). Each cell's regressions are drawn towards those of a sample of all cells together."""
         usual = float(np.nanstd(truth) or 1)
 
-        def fitted(cells: np.ndarray, priors: list[np.ndarray], pooled: bool) -> list[np.ndarray]:
-            x, y = _features(guess[:, cells], amounts[:, cells], usual), truth[:, cells].T / usual
-            if pooled:
-                x, y = x.reshape(1, -1, x.shape[2]), y.reshape(1, -1)
-            known, wet, y = np.isfinite(y), y > _WET, np.nan_to_num(y)
-            chance, amount = (
-                _glm(x, 1.0 * wet, known, priors[0], penalty, True),
-                _glm(x, y, wet, priors[1], penalty, False),
-            )
-            misfit = wet * (y / np.exp((x @ amount[..., None])[..., 0].clip(-20, 20)) - 1) ** 2
-            return [chance, amount, (wet.sum(1) + 5) / (misfit.sum(1) + 5), y.max(1)]
+        def cases(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return _features(guess[:, cells], amounts[:, cells], usual), truth[:, cells].T / usual
 
         seen = np.flatnonzero(np.isfinite(truth).any(0))
-        priors = [
-            x[0]
-            for x in fitted(some_of(seen, _VALUES_AT_ONCE // 4 // len(truth) + 1), [np.zeros(4)] * 2, True)
+        x, y = cases(some_of(seen, _VALUES_AT_ONCE // 4 // len(truth) + 1))
+        pooled = _bernoulli_gamma(x.reshape(1, -1, x.shape[2]), y.reshape(1, -1), [np.zeros(4)] * 2, penalty)
+        priors = [pooled[0][0], pooled[1][0]]
+        count = truth.shape[1]
+        arrays = [
+            np.tile(priors[0], (count, 1)),
+            np.tile(priors[1], (count, 1)),
+            np.ones(count),
+            np.zeros(count),
         ]
-        parts = [
-            fitted(cells, priors, False)
-            for cells in in_parts(np.arange(truth.shape[1]), len(truth), _VALUES_AT_ONCE)
-        ]
-        return cls(usual, *(np.concatenate(arrays).astype(np.float32) for arrays in zip(*parts, strict=True)))
+        for cells in in_parts(seen, len(truth), _VALUES_AT_ONCE):
+            for array, fitted in zip(arrays, _bernoulli_gamma(*cases(cells), priors, penalty), strict=True):
+                array[cells] = fitted
+        return cls(usual, *(array.astype(np.float32) for array in arrays))
 
     def _parameters(self, guess: np.ndarray, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chance, and the gamma's scale in mm: (time, cell)."""
         x = _features(guess, amounts, self.usual)
-        chance, amount = (
-            np.einsum("ctf,cf->tc", x, weights).clip(-20, 20) for weights in (self.chance, self.amount)
-        )
-        return special.expit(chance), np.minimum(
-            np.exp(amount), self.most.clip(_WET)
-        ) * self.usual / self.shape
+        chance = special.expit(_linear(x, self.chance).T)
+        mean = np.minimum(np.exp(_linear(x, self.amount).T), self.most.clip(_WET))
+        return chance, mean * self.usual / self.shape
 
     def levels(self, guess: np.ndarray, amounts: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """Where each truth lies in its distribution, made uniform in each cell. Dry cells of one time lie alike."""
@@ -100,24 +120,23 @@ class BernoulliGamma:
         for rows in in_parts(np.arange(len(truth)), truth.shape[1], _VALUES_AT_ONCE):
             chance, scale = self._parameters(guess[rows], amounts[rows])
             drawn = np.random.default_rng(rows[0]).random((len(rows), 1))
-            found, wet = (
-                np.where(np.isnan(truth[rows]), drawn, (1 - chance) * drawn),
-                truth[rows] > _WET * self.usual,
-            )
+            probabilities = np.where(np.isnan(truth[rows]), drawn, (1 - chance) * drawn)
+            wet = truth[rows] > _WET * self.usual
             shape = np.broadcast_to(self.shape, wet.shape)[wet]
-            found[wet] = 1 - chance[wet] * special.gammaincc(shape, truth[rows][wet] / scale[wet])
-            levels[rows] = found
-        np.put_along_axis(levels, levels.argsort(0), (np.arange(len(levels))[:, None] + 0.5) / len(levels), 0)
+            probabilities[wet] = 1 - chance[wet] * special.gammaincc(shape, truth[rows][wet] / scale[wet])
+            levels[rows] = probabilities
+        uniform = (np.arange(len(levels))[:, None] + 0.5) / len(levels)
+        np.put_along_axis(levels, levels.argsort(0), uniform, 0)
         return levels
 
     def at(self, levels: np.ndarray, guess: np.ndarray, amounts: np.ndarray) -> np.ndarray:
         """The rain at `levels` (time, member, cell)."""
-        chance, scale = (x[:, None] for x in self._parameters(guess, amounts))
-        above, rain = (1 - levels) / chance, np.zeros_like(levels)
-        rain[above < 1] = special.gammainccinv(
-            np.broadcast_to(self.shape, above.shape)[above < 1], above[above < 1]
-        )
-        return np.minimum(rain * scale.astype(np.float32), 1.5 * self.usual * self.most)
+        chance, scale = self._parameters(guess, amounts)
+        above = (1 - levels) / chance[:, None]
+        wet = (above < 1) & (self.most > 0)
+        rain = np.zeros_like(levels)
+        rain[wet] = special.gammainccinv(np.broadcast_to(self.shape, above.shape)[wet], above[wet])
+        return np.minimum(rain * scale[:, None].astype(np.float32), 1.5 * self.usual * self.most)
 
 
 class NoisyRegression(ClassicalEnsemble):
@@ -130,36 +149,43 @@ class NoisyRegression(ClassicalEnsemble):
     rain: list[BernoulliGamma | None]
 
     @classmethod
+    def _of(cls, common: dict[str, Any], cases: np.ndarray, settings: list[float]) -> Self:
+        guess, amounts, truth = cases
+        errors = np.nan_to_num(truth - amounts)
+        laws: list[BernoulliGamma | None] = [None] * len(settings)
+        for k, channel in enumerate(common["channels"]):
+            if channel.rain:
+                law = BernoulliGamma.of(guess[:, k], amounts[:, k], truth[:, k], _RAIN_PENALTIES[settings[k]])
+                errors[:, k] = law.levels(guess[:, k], amounts[:, k], truth[:, k])
+                laws[k] = law
+        return cls(**common | {"settings": settings}, errors=errors, rain=laws)
+
+    @classmethod
     def fit(cls, data: DownscalingData) -> Self | None:
         if not data.config.ensemble:
             return None
-        base, (guess, amounts, truth), candidates = cls.base(data), remembered(data), []
-        errors = np.nan_to_num(truth - amounts)
-        for penalty, scale in ((3.0, 0.9), (30.0, 1.0), (300.0, 1.1)):
-            rain = [
-                BernoulliGamma.of(guess[:, k], amounts[:, k], truth[:, k], penalty) if channel.rain else None
-                for k, channel in enumerate(data.channels)
-            ]
-            errors = errors.copy() if any(rain) else errors
-            for k, law in enumerate(rain):
-                if law:
-                    errors[:, k] = law.levels(guess[:, k], amounts[:, k], truth[:, k])
-            candidates.append(cls(**base, errors=errors, rain=rain).with_setting(scale))
-        best = [candidates[k] for k in candidates[0].scores(data, candidates).argmin(0)]
-        chosen = {
-            name: [getattr(one, name)[k] for k, one in enumerate(best)] for name in ("settings", "rain")
-        }
-        return cls(**base | chosen, errors=np.stack([one.errors[:, k] for k, one in enumerate(best)], 1))
+        common = cls.common_fields(data)
+        cases = training_cases(data)
+        candidates = [cls._of(common, cases, [setting] * len(data.channels)) for setting in _RAIN_PENALTIES]
+        best = [candidates[number] for number in best_on_validation(data, candidates)]
+        return cls(
+            **common | {"settings": [method.settings[k] for k, method in enumerate(best)]},
+            errors=np.stack([method.errors[:, k] for k, method in enumerate(best)], 1),
+            rain=[method.rain[k] for k, method in enumerate(best)],
+        )
+
+    def refit(self, data: DownscalingData) -> Self:
+        return self._of(self.common_fields(data), training_cases(data), self.settings)
 
     def fields(self, inputs: Inputs) -> np.ndarray:
         guess, amounts = guesses(self.ridge, inputs)
         members = self.errors[self.keys(inputs, 3) * len(self.errors) >> 31]
         for k, (scale, law) in enumerate(zip(self.settings, self.rain, strict=True)):
-            drawn = members[:, :, k]
-            drawn[:] = (
-                law.at(drawn, guess[:, k], amounts[:, k]) if law else amounts[:, None, k] + scale * drawn
-            )
-        return self.finished(members, inputs)
+            if law:
+                members[:, :, k] = law.at(members[:, :, k], guess[:, k], amounts[:, k])
+            else:
+                members[:, :, k] = amounts[:, None, k] + scale * members[:, :, k]
+        return self.on_domain(members, inputs)
 
 
 class Mixture(ClassicalEnsemble):
@@ -169,18 +195,19 @@ class Mixture(ClassicalEnsemble):
     regression: NoisyRegression
 
     @classmethod
+    def untuned(cls, data: DownscalingData) -> Self:
+        analogues = Analogues.load(data.run.fitted("analogues"))
+        regression = NoisyRegression.load(data.run.fitted("regression"))
+        return cls(**cls.common_fields(data), analogues=analogues, regression=regression)
+
+    @classmethod
     def fit(cls, data: DownscalingData) -> Self | None:
         if not data.config.ensemble:
             return None
-        parts = {"analogues": Analogues, "regression": NoisyRegression}
-        loaded = {name: kind.load(data.run.fitted(name)) for name, kind in parts.items()}  # type: ignore[attr-defined]
-        return cls(**cls.base(data), **loaded).tuned(data, (0.25, 0.5, 0.75))
+        return cls.untuned(data).tuned(data, (0.25, 0.5, 0.75))
 
     def fields(self, inputs: Inputs) -> np.ndarray:
         analogues = self.analogues.fields(inputs)
-        chosen = self.keys(inputs, 4)[..., None] < np.multiply(self.settings, 2**31)
-        return np.where(
-            chosen.reshape(*chosen.shape, *[1] * (analogues.ndim - 3)),
-            analogues,
-            self.regression.fields(inputs),
-        )
+        is_analogue = self.keys(inputs, 4)[..., None] < np.multiply(self.settings, 2**31)
+        is_analogue = is_analogue.reshape(*is_analogue.shape, *[1] * (analogues.ndim - 3))
+        return np.where(is_analogue, analogues, self.regression.fields(inputs))

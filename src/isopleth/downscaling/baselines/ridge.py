@@ -10,7 +10,7 @@ from torch import Tensor
 
 from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling.baselines.base import ClassicalMethod
-from isopleth.downscaling.baselines.ridge_fitting import fit_guess
+from isopleth.downscaling.baselines.ridge_fitting import TraitWeights, fit_guess
 from isopleth.downscaling.data import VALUES_AT_ONCE, DownscalingData
 from isopleth.downscaling.lattice import Tile, in_tiles
 from isopleth.downscaling.networks.conservation import MEMBERS_TRACE, conserve_fields
@@ -24,7 +24,7 @@ _FOLDED_WEIGHTS = 2**24  # a larger regression is fitted once, on all of trainin
 
 
 def first_guess(layout: CardLayout, start: str, patterns: int) -> FirstGuess:
-    """Not yet fitted."""
+    """A first guess that is not yet fitted."""
     design = Design(start, layout.steps, patterns, *layout.cycles, lean=layout.card.prunes_features)
     return FirstGuess(layout.inputs, layout.channels, layout.lattice, design)
 
@@ -40,47 +40,55 @@ class Ridge(ClassicalMethod):
 
     patterns: int
     state: dict[str, np.ndarray]  # of the `FirstGuess`
-    conserved: list[bool]
+    conserved: list[bool]  # by channel
     fold_starts: np.ndarray
     held_out: dict[str, np.ndarray]  # parts of `state`, for each fold
+    trait_weights: TraitWeights = {}  # what validation chose of the penalties
 
     @classmethod
-    def fit(cls, data: DownscalingData) -> Self:
-        config, training_domain = data.config, data.training_domain
+    def _fitted(cls, data: DownscalingData, tuned: TraitWeights | None = None) -> Self:
+        """With all rain regressed as log1p, and all conserved that can be."""
+        config = data.config
         patterns = data.patterns if cls.START != "interpolation" or config.patterns else 0
-        guess = first_guess(training_domain.layout, cls.START, patterns)
+        guess = first_guess(data.training_domain.layout, cls.START, patterns)
         small = guess.regression is not None and guess.regression.weights.numel() <= _FOLDED_WEIGHTS
         folded = small and config.ensemble and len(data.times("train")) >= FOLDS
-        fold_starts, held_out = fit_guess(guess, data, FOLDS if folded else 1)
-        method = cls(
+        fit = fit_guess(guess, data, FOLDS if folded else 1, tuned)
+        return cls(
             channels=data.channels,
-            training_domain=training_domain,
+            training_domain=data.training_domain,
             patterns=patterns,
             state={name: value.numpy() for name, value in guess.state_dict().items()},
             conserved=(guess.shared.flatten() & config.conserve).tolist(),
-            fold_starts=fold_starts,
-            held_out=held_out,
+            **fit._asdict(),
         )
-        if guess.linear:  # rain keeps the regression with the smaller error in mm
-            logged = method._errors(data)
-            method.state["in_mm"][:] = guess.target.rain.numpy()
-            method.state["in_mm"][:, 0, 0] &= method._errors(data) < logged
-        if config.conserve:
-            conserving = method._errors(data)
-            plain = method.model_copy(update={"conserved": [False] * len(data.channels)})._errors(data)
-            method.conserved[:] = (conserving < plain).tolist()
+
+    @classmethod
+    def fit(cls, data: DownscalingData) -> Self:
+        method = cls._fitted(data)
+        if method.guess.linear:  # rain keeps the regression with the smaller error in mm
+            logarithmic_errors = method._errors(data)
+            method.state["in_mm"][:] = method.guess.target.rain.numpy()
+            method.state["in_mm"][:, 0, 0] &= method._errors(data) < logarithmic_errors
+        if data.config.conserve:
+            free = method.model_copy(update={"conserved": [False] * len(data.channels)})
+            method.conserved[:] = (method._errors(data) < free._errors(data)).tolist()
+        return method
+
+    def refit(self, data: DownscalingData) -> Self:
+        method = self._fitted(data, self.trait_weights)
+        method.state["in_mm"][:] = self.state["in_mm"]
+        method.conserved[:] = self.conserved
         return method
 
     def _errors(self, data: DownscalingData) -> np.ndarray:
         """Each channel's sum of squared errors on validation."""
-        errors, values = np.zeros(len(self.channels)), self.training_domain.seen.size
-        for times in in_parts(
-            some_of(data.times("validation"), max(64, 2**22 // values)), values, VALUES_AT_ONCE
-        ):
-            squares = (
-                self.fields(data.feed.inputs(times)) - data.read_truth(times)
-            ) ** 2 * data.domain.weights
-            errors += np.nansum(squares.reshape(len(times), len(errors), -1), (0, 2))
+        errors = np.zeros(len(self.channels))
+        values = self.training_domain.seen.size
+        sample = some_of(data.times("validation"), max(64, 2**22 // values))
+        for times in in_parts(sample, values, VALUES_AT_ONCE):
+            squares = (self.fields(data.feed.inputs(times)) - data.read_truth(times)) ** 2
+            errors += np.nansum((squares * data.domain.weights).reshape(len(times), len(errors), -1), (0, 2))
         return errors
 
     def _built(self, state: Mapping[str, np.ndarray]) -> FirstGuess:
@@ -99,62 +107,65 @@ class Ridge(ClassicalMethod):
         if not self.state["in_mm"].any():
             return self
         fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return type(self)(**fields | {"state": self.state | {"in_mm": np.zeros_like(self.state["in_mm"])}})
+        fields["state"] = self.state | {"in_mm": np.zeros_like(self.state["in_mm"])}
+        return type(self)(**fields)
 
     @cached_property
-    def _without(self) -> list[FirstGuess]:
-        folds = range(len(self.fold_starts) + 1)
-        return [self._built(self.state | {name: x[k] for name, x in self.held_out.items()}) for k in folds]
+    def _without_each_fold(self) -> list[FirstGuess]:
+        return [
+            self._built(self.state | {name: weights[fold] for name, weights in self.held_out.items()})
+            for fold in range(len(self.fold_starts) + 1)
+        ]
 
     def standard(self, tiles: Mapping[str, Tensor], training: np.ndarray | None = None) -> Tensor:
-        """The guess. At the times of `training` it comes from the fit that left them out, if there is one."""
+        """The standardised guess. At the times of `training` it comes from the fit that left them out, if any did."""
         if training is None or not len(self.fold_starts):
             return self.guess(tiles)
-        folds, parts = np.searchsorted(self.fold_starts, training, "right"), []
+        folds = np.searchsorted(self.fold_starts, training, "right")
+        parts = []
         for fold in np.unique(folds):
             rows = torch.from_numpy(folds == fold)
-            parts.append(
-                self._without[fold]({k: x[rows] if len(x) == len(rows) else x for k, x in tiles.items()})
-            )
+            of_fold = {name: x[rows] if len(x) == len(rows) else x for name, x in tiles.items()}
+            parts.append(self._without_each_fold[fold](of_fold))
         return torch.cat(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
     def canvas(self, inputs: Inputs, training: bool = False) -> np.ndarray:
         """The standardised guess on the whole canvas."""
-        layout, whole = self.training_domain.layout, self.guess.whole_field(inputs.fields)
-        lattice, time = layout.lattice, layout.time(inputs.calendar, inputs.times, layout.lattice.longitude)
+        layout = self.training_domain.layout
+        lattice = layout.lattice
+        whole_field = self.guess.whole_field(inputs.fields)
+        time = layout.time(inputs.calendar, inputs.times, lattice.longitude)
 
         def predict_tile(origin: Tile, shape: Tile) -> np.ndarray:
-            coarse = lattice.around(inputs.fields, origin, shape, self.guess.margin)
-            arrays = {
-                "coarse": coarse,
-                "time": lattice.cut(time, origin, shape),
-                "corners": np.array([origin]),
+            tiles = {
+                "coarse": torch.from_numpy(lattice.around(inputs.fields, origin, shape, self.guess.margin)),
+                "time": torch.from_numpy(lattice.cut(time, origin, shape)),
+                "corners": torch.tensor([origin]),
             }
-            tiles = {name: torch.from_numpy(array) for name, array in arrays.items()}
-            return self.standard(tiles | whole, inputs.times if training else None).numpy()
+            return self.standard(tiles | whole_field, inputs.times if training else None).numpy()
 
         return in_tiles(lattice, predict_tile)
 
-    def kept(self, fields: np.ndarray, inputs: Inputs, channels: np.ndarray) -> np.ndarray:
-        """Fields, or members (time, member, channel, y, x), with the input's block means in some channels."""
+    def with_block_means(self, fields: np.ndarray, inputs: Inputs, channels: np.ndarray) -> np.ndarray:
+        """Fields, or members (time, member, channel, y, x), with the input's block means in a mask of channels."""
         if not channels.any():
             return fields
         lattice = self.training_domain.layout.lattice
         coarse = lattice.core(inputs.fields[:, self.guess.twins.numpy()])
         known = self.training_domain.seen & channels[:, None, None]
+        rain = self.guess.target.rain
         if fields.ndim > coarse.ndim:
-            return conserve_fields(
-                lattice, fields, coarse[:, None], known, self.guess.target.rain, MEMBERS_TRACE
-            )
-        return conserve_fields(lattice, fields, coarse, known, self.guess.target.rain)
+            return conserve_fields(lattice, fields, coarse[:, None], known, rain, MEMBERS_TRACE)
+        return conserve_fields(lattice, fields, coarse, known, rain)
 
     def fields(self, inputs: Inputs) -> np.ndarray:
-        fields = self.guess.target.restore(torch.from_numpy(self.canvas(inputs))).numpy()
-        return self.kept(self.training_domain.layout.lattice.unpad(fields), inputs, np.array(self.conserved))
+        on_canvas = self.guess.target.restore(torch.from_numpy(self.canvas(inputs))).numpy()
+        fields = self.training_domain.layout.lattice.unpad(on_canvas)
+        return self.with_block_means(fields, inputs, np.array(self.conserved))
 
 
 class PlainRidge(Ridge):
-    """Without products with the time."""
+    """The ridge without products with the time."""
 
     START = "plain_ridge"
 

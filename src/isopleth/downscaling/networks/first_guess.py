@@ -72,9 +72,11 @@ class FirstGuess(nn.Module):
             self.regression = LocalRegression(
                 len(inputs), twins, self.factor, self.domain[0] * self.domain[1], design
             )
-        self.patterns = (
-            Patterns(len(inputs), lattice.surrounded.shape, design) if design.patterns and outer else None
-        )
+        self.patterns = None
+        if design.patterns and outer:
+            self.patterns = Patterns(
+                len(inputs), lattice.surrounded.shape, design.patterns, len(design.steps)
+            )
         self.margin = max(_SMOOTH_RADIUS, self.regression.radius if self.regression else 0)
         self.register_buffer("twins", torch.tensor(twins).clamp(min=0), persistent=False)
         self.register_buffer("shared", (torch.tensor(twins) >= 0)[:, None, None], persistent=False)

@@ -73,14 +73,49 @@ class _Block(nn.Module):
         self.attention = CrossAttention(2 * width, window, heads)
 
     def forward(self, weather: Tensor, terrain: Tensor) -> tuple[Tensor, Tensor]:
-        air, ground = self.weather.down(_fold(weather, 2)), self.terrain.down(_fold(terrain, 2))
+        air = self.weather.down(_fold(weather, 2))
+        ground = self.terrain.down(_fold(terrain, 2))
         air = air + self.attention(self.weather.norm(air), self.terrain.norm(ground))
-        return weather + self.weather.finish(air), terrain if self.last else terrain + self.terrain.finish(
-            ground
+        weather = weather + self.weather.finish(air)
+        if self.last:
+            return weather, terrain
+        return weather, terrain + self.terrain.finish(ground)
+
+
+def _even(x: Tensor) -> Tensor:
+    """With a row and a column of zeros added where their number is odd."""
+    return F.pad(x, (0, 0, 0, x.shape[2] % 2, 0, x.shape[1] % 2))
+
+
+class GeoANBody(nn.Module):
+    """The two stems and the blocks, which give `width` features in each coarse cell."""
+
+    def __init__(
+        self, inputs: int, statics: int, width: int, windows: Sequence[int], heads: int, expansion: int
+    ) -> None:
+        super().__init__()
+        self.weather = _stem(inputs, width)
+        self.terrain = _stem(statics, width)
+        self.blocks = nn.ModuleList(
+            _Block(width, window, heads, expansion, last=k == len(windows))
+            for k, window in enumerate(windows, 1)
         )
+        self.norm = nn.LayerNorm(width)
+
+    def attend(self, stem: Tensor, ground: Tensor) -> Tensor:
+        """The features, from what the two stems give."""
+        weather = stem
+        for block in self.blocks:
+            weather, ground = block(weather, ground)
+        return self.norm(weather) + stem
+
+    def encode(self, weather: Tensor, terrain: Tensor) -> Tensor:
+        """The features, from fields (sample, y, x, channel). One sample of terrain serves for all."""
+        features = self.attend(self.weather(_even(weather)), self.terrain(_even(terrain)))
+        return features[:, : weather.shape[1], : weather.shape[2]]
 
 
-class GeoAN(nn.Module):
+class GeoAN(GeoANBody):
     """A correction to the first guess, on a domain of any size. Only `own_weights` belong to one grid."""
 
     def __init__(
@@ -100,18 +135,15 @@ class GeoAN(nn.Module):
         patterns: int = 0,
         **_: Any,
     ) -> None:
-        super().__init__()
-        self.factor, self.outputs, self.tied_to_grid = factor, layers * outputs, own_weights
+        super().__init__(
+            inputs + 4 + outputs * factor**2, statics * factor**2, width, windows, heads, expansion
+        )
+        self.factor = factor
+        self.outputs = layers * outputs
+        self.tied_to_grid = own_weights
         # In coarse cells: the period of the windows' lattice, and how far a cell's result can see.
         self.stride = 4 * math.lcm(*windows)
         self.halo = min(3 + sum(4 * window + 3 for window in windows), LARGEST_HALO)
-        self.weather = _stem(inputs + 4 + outputs * factor**2, width)
-        self.terrain = _stem(statics * factor**2, width)
-        self.blocks = nn.ModuleList(
-            _Block(width, window, heads, expansion, last=k == len(windows))
-            for k, window in enumerate(windows, 1)
-        )
-        self.norm = nn.LayerNorm(width)
         self.head = _Conv(width, self.outputs * factor**2)
         self.slopes = nn.Linear(width, self.outputs * statics)
         with torch.no_grad():  # small, so that training starts near the first guess
@@ -137,24 +169,22 @@ class GeoAN(nn.Module):
         if terrain.stride(0) == 0:  # the samples share it, so its stream runs once
             terrain = terrain[:1]
         coarse, detail, terrain, time = (x.permute(0, 2, 3, 1) for x in (coarse, detail, terrain, time))
-        even = (0, 0, 0, columns % 2, 0, rows % 2)
-        stem = self.weather(F.pad(torch.cat([coarse, time, _fold(detail, self.factor)], -1), even))
+        stem = self.weather(_even(torch.cat([coarse, time, _fold(detail, self.factor)], -1)))
         relief = _fold(terrain, self.factor)
-        ground, own = self.terrain(F.pad(relief, even)), place if self.tied_to_grid else None
+        ground = self.terrain(_even(relief))
         if self.patterns:
             stem = stem + self.patterns(patterns)[:, None, None]
-        if own:
-            for_weather, for_ground = F.pad(own.field(self.embedding).permute(0, 2, 3, 1), even).chunk(2, -1)
-            stem, ground = stem + for_weather, ground + for_ground
-        weather = stem
-        for block in self.blocks:
-            weather, ground = block(weather, ground)
-        features = (self.norm(weather) + stem)[:, :rows, :columns]
+        per_cell = place if self.tied_to_grid else None
+        if per_cell:
+            for_weather, for_ground = _even(per_cell.field(self.embedding).permute(0, 2, 3, 1)).chunk(2, -1)
+            stem = stem + for_weather
+            ground = ground + for_ground
+        features = self.attend(stem, ground)[:, :rows, :columns]
         # The weather also sets a slope against each fine static field, as a lapse rate is one against height.
         slopes = self.slopes(features).unflatten(-1, (-1, self.outputs))
         sloped = (relief.unflatten(-1, (self.factor**2, -1)) @ slopes).flatten(-2)
         fine = _unfold(self.head(features) + sloped, self.factor).permute(0, 3, 1, 2)
-        if not own:
+        if not per_cell:
             return fine
-        cells = own.join(features.flatten(1, 2).transpose(0, 1)) @ own.own(self.own_out)
-        return fine + from_cells(own.part(cells), own.tile, self.factor)
+        cells = per_cell.join(features.flatten(1, 2).transpose(0, 1)) @ per_cell.own(self.own_out)
+        return fine + from_cells(per_cell.part(cells), per_cell.tile, self.factor)

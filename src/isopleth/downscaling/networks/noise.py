@@ -10,6 +10,7 @@ from isopleth.downscaling.lattice import Lattice
 
 SCALES = 5  # white noise, and then knots ever further apart
 _SPACINGS = (2, 6, 18, 54)  # in fine cells, or in the usual distance between neighbouring stations
+TABLE_ROWS = 4093  # a prime
 _BITS = 0x7FFFFFFF
 
 
@@ -18,6 +19,17 @@ def mix(keys: Tensor) -> Tensor:
     for multiplier in (0x2C1B3C6D, 0x297A2D39):
         keys = ((keys ^ (keys >> 15)) & _BITS) * multiplier
     return (keys >> 16) & _BITS
+
+
+def period_of(lattice: Lattice) -> int:
+    """After how many fine columns a lattice repeats; 0 if it does not."""
+    return lattice.inside.shape[1] if lattice.periodic else 0
+
+
+def table_rows(seeds: Tensor, uses: int, cells: int) -> Tensor:
+    """(use, cell, sample): rows of a fixed table of random numbers, which follow from each sample's seed."""
+    slots = torch.arange(uses * cells, device=seeds.device).view(uses, cells, 1)
+    return mix(mix(seeds) + slots) % TABLE_ROWS
 
 
 class GridNoise(nn.Module):

@@ -12,10 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from isopleth.downscaling.networks.cells import CellIndex, distances, from_cells, stencils, to_cells
-from isopleth.downscaling.networks.noise import mix
+from isopleth.downscaling.networks.noise import TABLE_ROWS, mix, table_rows
 
 _MOST_OWN = 2**24  # weights, unless they are asked for
-_MASKS = 4093  # a prime
 _DATE_BLUR = 2 * math.pi * 25 / 365  # in training the date is off by up to 25 days, so it cannot name a storm
 
 
@@ -26,7 +25,7 @@ class _Dropout(nn.Module):
 
     def __init__(self, width: int, share: float) -> None:
         super().__init__()
-        draws = torch.rand(_MASKS, width, generator=torch.Generator().manual_seed(0))
+        draws = torch.rand(TABLE_ROWS, width, generator=torch.Generator().manual_seed(0))
         self.register_buffer("masks", (draws >= share) / (1 - share), persistent=False)
 
     def forward(self, x: Tensor, rows: Tensor | None) -> Tensor:
@@ -129,8 +128,7 @@ class StencilNet(nn.Module):
         uses = len(self.layers) + 1
         if seeds is None:
             return [None] * uses
-        slots = torch.arange(uses * cells, device=seeds.device).view(uses, cells, 1)
-        return list((mix(mix(seeds) + slots) % _MASKS).flatten(1))
+        return list(table_rows(seeds, uses, cells).flatten(1))
 
     @staticmethod
     def _harmonics(time: Tensor, seeds: Tensor | None) -> Tensor:

@@ -1,0 +1,1 @@
+"""The method that learns each place's distribution, with weights that all places share."""

@@ -1,0 +1,173 @@
+"""Never worse than the classical method: for each channel the network, a baseline, or a blend of the two.
+
+The choice is made on validation data, by a network and baselines that have not learnt from it.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from isopleth.config.run import NETWORK, Run
+from isopleth.data.draws import member_keys
+from isopleth.data.prediction import Prediction
+from isopleth.data.series import some_of
+from isopleth.data.tensors import read_tensors, write_tensors
+from isopleth.files import write_json
+from isopleth.model.card import CLASSICAL, Choice
+from isopleth.model.fitting import load_baselines, open_data
+from isopleth.model.loaded import trained_model
+from isopleth.model.period import blocks_of
+from isopleth.model.predictor import Inputs, Predictor
+from isopleth.model.run_data import RunData
+
+log = logging.getLogger(__name__)
+
+CHOICE_FILE = "choice.json"
+_CHOICE_VALUES = 2**20  # of the truth that the choice is made on
+_FEWEST_TIMES = 32
+_MEMBERS = 8
+_BLENDS = (0.75, 0.5, 0.25)  # the network's weights that are tried
+_WORTHWHILE = 0.99  # a blend must score below this fraction of the better of its two methods
+_STRETCH = 32  # steps for which a member of a blend stays with one method
+
+
+def blended(
+    network: Prediction,
+    classical: Mapping[str, Prediction],
+    choice: Mapping[str, Choice],
+    inputs: Inputs,
+    step: int,
+) -> np.ndarray:
+    """The values of a blend: a weighted mean, or for an ensemble whole fields of one method or the other."""
+    values = network.values.copy()
+    for index, channel in enumerate(network.channels):
+        chosen = choice[channel.name]
+        if chosen.baseline is None:
+            continue
+        other = classical[chosen.baseline]
+        theirs = other.values[:, :, :, other.channels.index(channel)]
+        weight = np.array(chosen.network_weight, np.float32)
+        if network.members:
+            weight = _draws(inputs, step) < weight
+            weight = weight.reshape(len(weight), 1, -1, *[1] * len(network.domain.shape))
+        ours = values[:, :, :, index]
+        values[:, :, :, index] = np.where(np.isnan(theirs), ours, weight * ours + (1 - weight) * theirs)
+    return values
+
+
+def _draws(inputs: Inputs, step: int) -> np.ndarray:
+    """(time, member) numbers from 0 to 1. Each lasts for a stretch, and members' stretches end at different times."""
+    assert inputs.members
+    columns = [
+        member_keys(inputs.seed, [member], (inputs.times // step + 13 * member) // _STRETCH, use=5)
+        for member in inputs.members
+    ]
+    return np.hstack(columns) / 2**31
+
+
+def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Between forecasts (time, member, ...): the squared difference, or for ensembles half the energy distance.
+
+    From the truth, as an ensemble of one, that is the fair CRPS.
+    """
+    if one.shape[1] == 1:
+        return (one[:, 0] - other[:, 0]) ** 2
+
+    def mean_apart(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Members of one number may share their draws, so each meets the next."""
+        return np.abs(first - np.roll(second, 1, 1)).mean(1)
+
+    return mean_apart(one, other) - (mean_apart(one, one) + mean_apart(other, other)) / 2
+
+
+@dataclass
+class _Sums:
+    """Weighted sums for one channel and one baseline, over the values that both methods and the truth have."""
+
+    weight: float = 0.0
+    network: float = 0.0
+    baseline: float = 0.0
+    between: float = 0.0
+
+    def add(self, network: np.ndarray, baseline: np.ndarray, truth: np.ndarray, areas: np.ndarray) -> None:
+        distances = _distance(network, truth), _distance(baseline, truth), _distance(network, baseline)
+        weights = areas * np.isfinite(distances).all(0)
+        sums = [float(np.nansum(distance * weights)) for distance in distances]
+        self.weight += float(weights.sum())
+        self.network += sums[0]
+        self.baseline += sums[1]
+        self.between += sums[2]
+
+    def score(self, weight: float, ensemble: bool) -> float:
+        """The CRPS or the RMSE of the blend that gives the network that weight. Both follow exactly from the sums."""
+        total = weight * self.network + (1 - weight) * self.baseline - weight * (1 - weight) * self.between
+        mean = max(total, 0.0) / self.weight
+        return mean if ensemble else mean**0.5
+
+
+def _best(sums: Mapping[str, _Sums], ensemble: bool) -> Choice:
+    """For one channel, from its sums by baseline."""
+    metric = "crps" if ensemble else "rmse"
+    sums = {name: totals for name, totals in sums.items() if totals.weight}
+    if not sums:
+        return Choice(metric=metric)
+    fullest = max(sums.values(), key=lambda totals: totals.weight)
+    scores = {NETWORK: fullest.score(1, ensemble)}
+    scores |= {name: totals.score(0, ensemble) for name, totals in sums.items()}
+    alone = min(scores, key=scores.__getitem__)
+    blends = {
+        (name, weight): totals.score(weight, ensemble) for name, totals in sums.items() for weight in _BLENDS
+    }
+    (baseline, weight), score = min(blends.items(), key=lambda entry: entry[1])
+    if score < _WORTHWHILE * scores[alone]:
+        return Choice(
+            baseline=baseline, network_weight=weight, metric=metric, scores=scores | {"model": score}
+        )
+    scores["model"] = scores[alone]
+    if alone == NETWORK:
+        return Choice(metric=metric, scores=scores)
+    return Choice(baseline=alone, network_weight=0, metric=metric, scores=scores)
+
+
+def choose(data: RunData, network: Predictor, baselines: Mapping[str, Predictor]) -> dict[str, Choice]:
+    """By channel. An ensemble is blended only with ensembles, and one answer with single answers."""
+    areas = data.domain.weights
+    times = some_of(data.times("validation"), max(_CHOICE_VALUES // areas.size, _FEWEST_TIMES))
+    sums: dict[str, dict[str, _Sums]] = {channel.name: {} for channel in data.channels}
+    rivals = dict(baselines)
+    for part in blocks_of(data.feed, times):
+        inputs = data.feed.inputs(part)
+        if inputs.members:
+            inputs = replace(inputs, members=tuple(range(_MEMBERS)))
+        truth = np.concatenate([fields for _, fields in data.truth_blocks(part)])[:, None]
+        ours = network.predict(inputs)
+        for name, baseline in list(rivals.items()):
+            theirs = baseline.predict(inputs)
+            if theirs.members != ours.members:
+                del rivals[name]
+                continue
+            for column, channel in enumerate(theirs.channels):
+                index = data.channels.index(channel)
+                totals = sums[channel.name].setdefault(name, _Sums())
+                totals.add(
+                    ours.values[:, 0, :, index], theirs.values[:, 0, :, column], truth[:, :, index], areas
+                )
+    return {name: _best(by_baseline, bool(ours.members)) for name, by_baseline in sums.items()}
+
+
+def export_blend(run: Run) -> None:
+    """The stage that makes a run's model: its network's file, with the choice and the baselines that it needs."""
+    data = open_data(run.held_out())
+    choice = choose(data, trained_model(run, run.validated), load_baselines(data))
+    header, arrays = read_tensors(run.layout.model(run.name, NETWORK))
+    header["choice"] = {name: chosen.model_dump() for name, chosen in choice.items()}
+    for name in sorted({chosen.baseline for chosen in choice.values() if chosen.baseline}):
+        described, fitted = read_tensors(run.fitted(name))
+        header.setdefault(CLASSICAL, {})[name] = described
+        arrays |= {f"{CLASSICAL}/{name}{key}": array for key, array in fitted.items()}
+    write_tensors(run.layout.model(run.name), header, arrays)
+    write_json(run.folder / CHOICE_FILE, header["choice"])
+    for name, chosen in choice.items():
+        log.info("%s: %s.", name, chosen)
