@@ -8,7 +8,7 @@ import numpy as np
 from isopleth.assimilation.observations.stations import StationReports
 from isopleth.ingest.given import NewData
 from isopleth.model.fitting import fit, fit_baselines, open_data
-from isopleth.model.tasks import TASKS
+from isopleth.model.tasks import TASKS, fitted_for_blend
 
 
 def _data_with(run, names):
@@ -25,7 +25,7 @@ def prepare(run):
 
 
 def baselines(run):
-    return fit_baselines(_data_with(run, TASKS[run.model.task].baselines_need))
+    return fit_baselines(_data_with(run, [*TASKS[run.model.task].baselines_need, *fitted_for_blend(run)]))
 
 
 def check(run, *others):

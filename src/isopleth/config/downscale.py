@@ -203,6 +203,11 @@ class DownscaleConfig(ModelConfig):
         "`plain_ridge` leaves out its products with the time, which a network learns better from years of data. "
         "Both tie the model to its grid. Default: `ridge` for the stencil network, else `interpolation`.",
     )
+    blend: bool = Field(
+        False,
+        description="For each variable, export whichever is best on validation data: the network, a classical method "
+        "or a blend of the two. On by default with `method: quantiles`.",
+    )
     conserve: bool = Field(
         False,
         description="Make the output's area mean over each coarse cell equal the input, "
@@ -233,7 +238,9 @@ class DownscaleConfig(ModelConfig):
             if isinstance(self.network, MLPNetwork):
                 raise ValueError("the network `mlp` needs `method: quantiles`")
             return self
-        _set_defaults(self, {"network": MLPNetwork(name="mlp"), "ensemble": True, "refit": True})
+        _set_defaults(
+            self, {"network": MLPNetwork(name="mlp"), "ensemble": True, "refit": True, "blend": True}
+        )
         if not isinstance(self.network, MLPNetwork | GeoANNetwork):
             raise ValueError(
                 f"`method: quantiles` takes the network `mlp` or `geoan`, not `{self.network.name}`"
@@ -264,6 +271,9 @@ class DownscaleConfig(ModelConfig):
 
     def starts_from(self) -> list[str]:
         return [] if self.method == "quantiles" else [self.first_guess]
+
+    def blends(self) -> bool:
+        return self.blend
 
     def shown_input(self) -> str:
         return self.input

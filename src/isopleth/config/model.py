@@ -105,7 +105,7 @@ class ModelConfig(Section):
     )
 
     def blends(self) -> bool:
-        """Whether a stage of its own chooses between the trained network and the classical methods."""
+        """Whether its model is chosen among the trained network and the classical methods."""
         return False
 
     def training_settings(self) -> dict[str, Any]:

@@ -44,7 +44,7 @@ class Run(Section):
     def predictions(self) -> dict[str, Path]:
         """Where each exported set of weights puts its predictions: `model`, and those of `train.evaluate`."""
         further = () if self.control else self.model.train.exports()
-        if self.trained == NETWORK:
+        if self.model.blends():
             further = [*further, NETWORK]
         return {"model": self.layout.prediction(self.name)} | {
             kept: self.layout.prediction(f"{self.name}@{kept}") for kept in further
@@ -64,14 +64,9 @@ class Run(Section):
         return self.model_copy(update={"splits": MergedSplits(**dict(self.splits)), "holds_out": False})
 
     @property
-    def trained(self) -> str:
-        """The name of the model file that training ends with. A blend then makes `model` of it."""
-        return NETWORK if self.model.blends() and not self.control and self.output_dir is None else "model"
-
-    @property
     def validated(self) -> str:
         """The name of the model file that can be scored on validation data."""
-        return HOLDOUT if self.model.refit else self.trained
+        return HOLDOUT if self.model.refit else "model"
 
     def store(self, name: str) -> Path:
         """The store of a data source, or of the backgrounds that a forecast model has made."""

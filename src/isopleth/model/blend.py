@@ -9,18 +9,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from isopleth.config.run import NETWORK, Run
+from isopleth.config.run import HOLDOUT, NETWORK, Run
 from isopleth.data.draws import member_keys
 from isopleth.data.prediction import Prediction
 from isopleth.data.series import some_of
 from isopleth.data.tensors import read_tensors, write_tensors
 from isopleth.files import write_json
 from isopleth.model.card import CLASSICAL, Choice
-from isopleth.model.fitting import load_baselines, open_data
-from isopleth.model.loaded import trained_model
+from isopleth.model.fitting import load_baseline, open_data
+from isopleth.model.loaded import open_model
 from isopleth.model.period import blocks_of
 from isopleth.model.predictor import Inputs, Predictor
 from isopleth.model.run_data import RunData
+from isopleth.model.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +51,10 @@ def blended(
         theirs = other.values[:, :, :, other.channels.index(channel)]
         weight = np.array(chosen.network_weight, np.float32)
         if network.members:
-            weight = _draws(inputs, step) < weight
-            weight = weight.reshape(len(weight), 1, -1, *[1] * len(network.domain.shape))
+            from_network = _draws(inputs, step) < weight
+            weight = from_network.reshape(len(values), 1, -1, *[1] * len(network.domain.shape)).astype(
+                np.float32
+            )
         ours = values[:, :, :, index]
         values[:, :, :, index] = np.where(np.isnan(theirs), ours, weight * ours + (1 - weight) * theirs)
     return values
@@ -158,16 +161,19 @@ def choose(data: RunData, network: Predictor, baselines: Mapping[str, Predictor]
 
 
 def export_blend(run: Run) -> None:
-    """The stage that makes a run's model: its network's file, with the choice and the baselines that it needs."""
+    """Make a run's model: its network's file, with the choice and the baselines that it needs."""
     data = open_data(run.held_out())
-    choice = choose(data, trained_model(run, run.validated), load_baselines(data))
-    header, arrays = read_tensors(run.layout.model(run.name, NETWORK))
+    names = [name for name in TASKS[run.model.task].rivals if data.run.fitted(name).exists()]
+    tried = run.folder / f"{HOLDOUT if run.model.refit else NETWORK}.safetensors"
+    network = open_model(tried, run.model.network.custom, run.model.compute.device)
+    choice = choose(data, network, {name: load_baseline(data, name) for name in names})
+    header, arrays = read_tensors(run.folder / f"{NETWORK}.safetensors")
     header["choice"] = {name: chosen.model_dump() for name, chosen in choice.items()}
     for name in sorted({chosen.baseline for chosen in choice.values() if chosen.baseline}):
         described, fitted = read_tensors(run.fitted(name))
         header.setdefault(CLASSICAL, {})[name] = described
         arrays |= {f"{CLASSICAL}/{name}{key}": array for key, array in fitted.items()}
-    write_tensors(run.layout.model(run.name), header, arrays)
+    write_tensors(run.folder / "model.safetensors", header, arrays)
     write_json(run.folder / CHOICE_FILE, header["choice"])
     for name, chosen in choice.items():
         log.info("%s: %s.", name, chosen)

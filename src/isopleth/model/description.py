@@ -72,6 +72,10 @@ def _made(card: Card) -> Iterator[str]:
     if checkpoint in ("loss", "rmse", "psnr", "ssim"):
         weights += f", the best by validation {checkpoint}"
     yield f"{weights}, from seed {card.provenance['seed']}. Format {card.format}."
+    if card.provenance.get("refit"):
+        yield "It has learnt from the validation split too."
+    for name, choice in card.choice.items():
+        yield f"{name} is from {choice}, which was best on validation data."
 
 
 def _scores(path: Path) -> list[str]:

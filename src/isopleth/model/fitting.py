@@ -7,7 +7,7 @@ from isopleth.data.fitted import Fitted
 from isopleth.files import remove
 from isopleth.model.baseline import Baseline
 from isopleth.model.run_data import RunData
-from isopleth.model.tasks import TASKS
+from isopleth.model.tasks import RIVALS, TASKS, fitted_for_blend
 
 
 def open_data(run: Run) -> RunData:
@@ -37,13 +37,17 @@ def load_fit(run: Run, name: str) -> Fitted:
 
 
 def fit_alone(run: Run, name: str) -> None:
-    fit(open_data(run), name)
+    """The stage of one fit, or that of all the `RIVALS`."""
+    data = open_data(run)
+    for fitted in fitted_for_blend(run) if name == RIVALS else [name]:
+        fit(data, fitted)
 
 
 def fit_baselines(data: RunData) -> dict[str, Baseline]:
+    """All the baselines, of which it fits those that no earlier stage has."""
     spec = TASKS[data.run.model.task]
     for name in spec.baselines:
-        if name not in spec.fits:
+        if name not in (*spec.fits, *fitted_for_blend(data.run)):
             fit(data, name)
     return load_baselines(data)
 

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from isopleth.config.run import Run
+
+RIVALS = "rivals"  # the stage that fits the baselines of a blend
 CLIMATOLOGY = {"climatology": "isopleth.forecasting.baselines:ClimateForecast"}
 
 
@@ -20,11 +23,17 @@ class TaskSpec:
     fits: Mapping[str, str]  # `Fitted` classes that more than one stage reads, so each has a stage of its own
     baselines: Mapping[str, str]  # `Baseline` classes; each may load the fits below, and those before it
     baselines_need: tuple[str, ...]
+    reads_test_input: tuple[str, ...] = ()  # baselines that depend on the test period, which no training may
     onward: str | None = None  # run -> None, or a `Predictor` of forecasts from the predictions
     classical: str | None = None  # (a loaded baseline, its file's header) -> a `SavedModel`, if it can be one
     blended: str | None = (
         None  # (a `SavedModel`, its classical methods by name) -> the `SavedModel` of their blend
     )
+
+    @property
+    def rivals(self) -> list[str]:
+        """The baselines that a network may be blended with."""
+        return [name for name in self.baselines if name not in self.reads_test_input]
 
     def load(
         self, part: Literal["data", "check", "training", "card", "model", "classical", "blended"]
@@ -83,6 +92,7 @@ TASKS = {
         classical="isopleth.downscaling.base:ClassicalDownscaler",
         blended="isopleth.downscaling.blend:BlendedDownscaler",
         baselines_need=("ridge",),
+        reads_test_input=("quantile_delta_mapping",),
     ),
     "forecast": TaskSpec(
         data="isopleth.forecasting.data:ForecastData",
@@ -95,3 +105,11 @@ TASKS = {
         baselines_need=("climatology",),
     ),
 }
+
+
+def fitted_for_blend(run: Run) -> list[str]:
+    """The baselines that are fitted together before a run trains, for its blend."""
+    spec = TASKS[run.model.task]
+    if not run.model.blends():
+        return []
+    return [name for name in spec.rivals if name not in spec.fits]

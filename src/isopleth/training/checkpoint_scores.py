@@ -43,11 +43,11 @@ def exported(run: Run, steps: Iterable[int], folder: Path) -> Iterator[tuple[int
         state = checkpoints.read(files[step])[1]
         if files[step].name.startswith("step"):
             state = {key.removeprefix("model/"): x for key, x in state.items() if key.startswith("model/")}
-        task.model.eval()
+        model = task.model.eval()
         state = task.calibrate(state) if hasattr(task, "calibrate") else state
         if run.model.refit and isinstance(task, LearnsInFolds):
             state = task.without_validation(state)
-        task.model.export(path := folder / f"step{step}.safetensors", state, seed=run.seed, step=step)
+        model.export(path := folder / f"step{step}.safetensors", state, seed=run.seed, step=step)
         yield step, path
 
 

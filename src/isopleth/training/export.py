@@ -11,6 +11,7 @@ from isopleth.config.run import HOLDOUT, NETWORK, Run, TrainJob
 from isopleth.config.train import Kept
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic, remove, write_json
+from isopleth.model.blend import CHOICE_FILE, export_blend
 from isopleth.training.loop import Loop
 from isopleth.training.refit import LearnsInFolds, calibration_of
 
@@ -62,7 +63,13 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any], refit: Loop | None 
     _export_model(run, loop, refit, provenance | exported["model"])
 
     remove(run.folder / "steps")  # which the stage `validate` fills
-    for unlisted in {*get_args(Kept), HOLDOUT, NETWORK} - {*train.exports(), run.validated, run.trained}:
+    if not run.model.blends():
+        remove(run.folder / CHOICE_FILE)
+    for unlisted in {*get_args(Kept), HOLDOUT, NETWORK} - {
+        *train.exports(),
+        *run.predictions(),
+        run.validated,
+    }:
         remove(run.folder / f"{unlisted}.safetensors")
 
     summary = {
@@ -105,7 +112,11 @@ def _export_model(run: Run, loop: Loop, refit: Loop | None, provenance: dict[str
     if refit is not None:
         model = refit.model
         state = _state_at(refit, refit.total) | calibration_of(trained, state)
-    model.export(run.folder / f"{run.trained}.safetensors", state, **provenance)
+    if run.model.blends():
+        model.export(run.folder / f"{NETWORK}.safetensors", state, **provenance)
+        export_blend(run)
+    else:
+        model.export(run.folder / "model.safetensors", state, **provenance)
 
 
 def _state_at(loop: Loop, step: int) -> dict[str, Tensor]:

@@ -38,6 +38,9 @@ class Samples(Dataset[Sample]):
 
     def __init__(self, run: Run, split: SplitName) -> None:
         self._split: TrainingSplit = "train" if split == "train" else "validation"
+        run = run.held_out()
+        if split != "train":  # or a task that learns in folds would validate on training's times too
+            run = run.model_copy(update={"model": run.model.model_copy(update={"refit": False})})
         if split == "test":  # a task knows no test period, so that training cannot read it
             splits = run.splits.model_copy(
                 update={"validation": run.splits.test, "test": run.splits.validation}
@@ -118,6 +121,10 @@ class Samples(Dataset[Sample]):
         if self._split == "train" or self._run.model.train.tile:
             raise IsoplethError("These samples are shuffled, or are tiles. Write those of the split 'test'.")
 
+        if getattr(self._run.model, "method", None) == "quantiles":
+            raise IsoplethError(
+                "With `method: quantiles` a sample is a few scattered places, and no field to write."
+            )
         if not getattr(self._run.model, "target", True):
             raise IsoplethError(
                 "Without a `target`, samples are departures at stations, and no fields to write."

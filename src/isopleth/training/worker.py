@@ -17,7 +17,7 @@ from isopleth.allocator import keep_freed_memory
 from isopleth.config.private import portable
 from isopleth.config.run import TrainJob
 from isopleth.errors import IsoplethError
-from isopleth.files import atomic, remove, try_lock
+from isopleth.files import atomic, try_lock
 from isopleth.training.compiling import compile_steps
 from isopleth.training.devices import choose_device
 from isopleth.training.export import export
@@ -142,8 +142,6 @@ class Worker:
 
     def _begin(self, loop: Loop, setup: dict[str, Any]) -> None:
         run, counts = self.run, setup["parameters"]
-        if loop.progress.step < loop.total:
-            remove(run.folder / "summary.json")  # it marks a finished run
         resolved = run.model_dump(mode="json", include={"name", "seed", "control", "model", "splits", "data"})
         with atomic(run.folder / "config.yaml") as scratch:
             scratch.write_text(

@@ -1,12 +1,13 @@
 """The stages that check, fit and train."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from isopleth.assimilation.observations.table import OBSERVATION_TYPES, ObservationType, type_of
-from isopleth.config.run import Run
+from isopleth.config.run import HOLDOUT, NETWORK, Run
 from isopleth.errors import IsoplethError
-from isopleth.model.tasks import TASKS
+from isopleth.model.tasks import RIVALS, TASKS, fitted_for_blend
 from isopleth.workflow.custom_files import custom_parts
 from isopleth.workflow.data_stages import area_files, stores_and_statistics
 from isopleth.workflow.inputs import areas_file
@@ -85,8 +86,31 @@ def fit(scope: Scope, run: Run, name: str) -> Stage:
         settings=run.model.fit_settings() | scope.split_settings("train", "validation"),
         code=[TASKS[run.model.task].fits[name], *reading_code(run)],
         needs=[*model_inputs(scope, run), *(fit(scope, run, other) for other in run.model.fit_needs(name))],
-        outputs=[run.fitted(name)],
+        outputs=_fitted_files(run, [name]),
     )
+
+
+def _fitted_files(run: Run, names: Sequence[str]) -> list[Path]:
+    """With `refit`, each has a second file, from before it learnt from validation data."""
+    return list(dict.fromkeys(one.fitted(name) for name in names for one in (run, run.held_out())))
+
+
+def rivals(scope: Scope, run: Run) -> list[Stage]:
+    """The `fit` of the baselines that a run's network may be blended with, if it has a blend."""
+    run = scope.runs[run.baselines]
+    task = TASKS[run.model.task]
+    names = fitted_for_blend(run)
+    if not names:
+        return []
+    stage = scope.add(
+        f"fit/{run.name}.{RIVALS}",
+        arguments={"run": run, "name": RIVALS},
+        settings=run.model.fit_settings() | scope.split_settings("train", "validation"),
+        code=[*(task.baselines[name] for name in names), *reading_code(run)],
+        needs=[*model_inputs(scope, run), *(fit(scope, run, name) for name in task.baselines_need)],
+        outputs=_fitted_files(run, names),
+    )
+    return [stage]
 
 
 def custom_baselines(scope: Scope, run: Run) -> list[Stage]:
@@ -94,7 +118,7 @@ def custom_baselines(scope: Scope, run: Run) -> list[Stage]:
     task = TASKS[run.model.task]
     stages = []
     for name, baseline in run.model.baselines.items():
-        if name in ("model", "control", *task.baselines, *task.fits):
+        if name in ("model", "control", RIVALS, NETWORK, *task.baselines, *task.fits):
             raise IsoplethError(f"{run.key}.baselines: '{name}' is built in. Give yours another name.")
         settings = run.model.baseline_settings() | scope.split_settings("train", "validation")
         stage = scope.add(
@@ -117,10 +141,12 @@ def baselines(scope: Scope, run: Run) -> Stage:
     task = TASKS[run.model.task]
     keep = scope.config.evaluation.keep_baselines and not scope.layout.fold
     needs = [*model_inputs(scope, run), *(fit(scope, run, name) for name in task.baselines_need)]
+    needs += rivals(scope, run)
     if keep:
         needs += custom_baselines(scope, run)
     settings = run.model.baseline_settings() | scope.split_settings("train", "validation", "test")
-    fitted = [run.fitted(name) for name in task.baselines if name not in task.fits]
+    earlier = {*task.fits, *fitted_for_blend(run)}
+    fitted = _fitted_files(run, [name for name in task.baselines if name not in earlier])
     return scope.add(
         f"baselines/{run.name}",
         arguments={"run": run, "keep": keep},
@@ -140,9 +166,12 @@ def train(scope: Scope, run: Run) -> Stage:
     settings: dict[str, Any] = run.model.training_settings() | scope.split_settings("train", "validation")
     encoders = [kind.encoder for kind in _observation_types(run)]
     code = ["isopleth.training.worker", TASKS[run.model.task].training, run.model.network.target]
-    models = [
-        scope.layout.model(run.name, checkpoint) for checkpoint in ("model", *run.model.train.exports())
-    ]
+    models = ["model", *run.model.train.exports()]
+    if run.model.refit:
+        models.append(HOLDOUT)
+    if run.model.blends():
+        models.append(NETWORK)
+    starts = [fit(scope, run, start) for start in run.model.starts_from()]
     return scope.add(
         name,
         arguments={"run": run},
@@ -150,8 +179,8 @@ def train(scope: Scope, run: Run) -> Stage:
         code=[*code, *reading_code(run), *encoders],
         custom=custom_parts([section for key, section in run.model if key != "baselines"]),
         files=_model_files(run),
-        needs=[*model_inputs(scope, run), *(fit(scope, run, start) for start in run.model.starts_from())],
-        outputs=[*models, run.folder / "summary.json"],
+        needs=[*model_inputs(scope, run), *starts, *rivals(scope, run)],
+        outputs=[*(scope.layout.model(run.name, model) for model in models), run.folder / "summary.json"],
     )
 
 

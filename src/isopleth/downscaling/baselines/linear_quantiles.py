@@ -83,7 +83,7 @@ def _best_state(task: QuantileSamples) -> dict[str, Tensor]:
 def _descend(task: QuantileSamples, penalty: float) -> None:
     model = task.model.train()
     optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
-    weights = model.method.network.layers[0].weight
+    weights = model.method.network.first.weight
     random = np.random.default_rng(0)
     for step in range(_STEPS):
         optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / _STEPS)

@@ -109,7 +109,11 @@ class GeoANBody(nn.Module):
             weather, ground = block(weather, ground)
         return self.norm(weather) + stem
 
-    def encode(self, weather: Tensor, terrain: Tensor) -> Tensor:
+
+class GeoANEncoder(GeoANBody):
+    """GeoAN without its head, for a method that has its own."""
+
+    def forward(self, weather: Tensor, terrain: Tensor) -> Tensor:
         """The features, from fields (sample, y, x, channel). One sample of terrain serves for all."""
         features = self.attend(self.weather(_even(weather)), self.terrain(_even(terrain)))
         return features[:, : weather.shape[1], : weather.shape[2]]

@@ -51,8 +51,10 @@ class PlaceMLP(nn.Module):
         self.shared = shared
         sizes = [inputs, *[width] * depth, outputs]
         self.bodies = nn.ModuleList(bodies)
-        self.layers = nn.ModuleList(_Linear(folds, *pair) for pair in pairwise(sizes))
-        self.layers[-1].weight.data *= 0.1  # so that training starts near the ridge
+        layers = [_Linear(folds, *pair) for pair in pairwise(sizes)]
+        layers[-1].weight.data *= 0.1  # so that training starts near the ridge
+        self.first = layers[0]
+        self.others = nn.ModuleList(layers[1:])
         random = torch.Generator().manual_seed(0)
         kept = torch.rand(TABLE_ROWS, width, generator=random) >= dropout
         self.register_buffer(
@@ -67,15 +69,17 @@ class PlaceMLP(nn.Module):
         by_fold = by_fold.flatten(1, 2)
         rows = None
         if self.training and seeds is not None:
-            rows = table_rows(seeds, len(self.layers), places).mT.flatten(1)
+            rows = table_rows(seeds, 1 + len(self.others), places).mT.flatten(1)
             noise = self.noise.index_select(0, rows[0])
             shared = shared + noise[:, : self.shared]
             by_fold = by_fold + noise[:, self.shared :]
         # Taken apart, the shared inputs need no gradient, which would be a third of the first layer's work.
-        first, *others = self.layers
-        for_shared, for_fold = first.weight.split([self.shared, by_fold.shape[2]], 1)
-        x = torch.baddbmm(first.bias, shared.expand(len(by_fold), -1, -1), for_shared) + by_fold @ for_fold
-        for number, layer in enumerate(others, 1):
+        for_shared, for_fold = self.first.weight.split([self.shared, by_fold.shape[2]], 1)
+        x = (
+            torch.baddbmm(self.first.bias, shared.expand(len(by_fold), -1, -1), for_shared)
+            + by_fold @ for_fold
+        )
+        for number, layer in enumerate(self.others, 1):
             x = F.silu(x)
             if rows is not None:
                 x = x * self.masks.index_select(0, rows[number])

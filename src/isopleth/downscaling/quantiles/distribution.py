@@ -120,7 +120,8 @@ class Calibration(nn.Module):
                 (cases * float(fraction) + _PRIOR_CASES * float(ndtr(score.double()))) / support[-1]
             )
         rising = optimize.isotonic_regression(probabilities, weights=support).x
-        knots = np.interp(SCORES, special.ndtri(rising.clip(1e-12, 1 - 1e-12)), _TRIED_SCORES)
+        reached = special.ndtri(rising.clip(1e-12, 1 - 1e-12))
+        knots = np.asarray(np.interp(SCORES.numpy(), reached, _TRIED_SCORES.numpy()))
         self.knots[channel] = torch.from_numpy(knots)
 
         for side, (knot, sign) in enumerate([(knots[0], -1), (knots[-1], 1)]):
@@ -128,7 +129,7 @@ class Calibration(nn.Module):
             excess = sign * (truth - values)
             beyond = (excess > 0) & (truth > bounds[0]) & (truth < bounds[1])
             mean = excess[beyond].sum() / _tail_slopes(quantiles)[side][beyond].sum().clamp(min=1e-30)
-            cases = beyond.sum()
+            cases = int(beyond.sum())
             self.excess[side, channel] = (cases * mean + _PRIOR_EXCESSES * _NORMAL_EXCESS) / (
                 cases + _PRIOR_EXCESSES
             )

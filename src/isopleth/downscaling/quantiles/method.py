@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from isopleth.config.downscale import GeoANNetwork, MLPNetwork
-from isopleth.downscaling.networks.geoan import GeoANBody
+from isopleth.downscaling.networks.geoan import GeoANEncoder
 from isopleth.downscaling.networks.place_mlp import PlaceMLP
 from isopleth.downscaling.quantiles.copula import Copula
 from isopleth.downscaling.quantiles.distribution import (
@@ -134,7 +134,7 @@ class QuantileMethod(Method[PlaceInputs]):
         bodies = []
         if isinstance(settings, GeoANNetwork):
             sizes = settings.model_dump(include={"width", "windows", "heads", "expansion"})
-            bodies = [GeoANBody(fields, 2 * statics, **sizes) for _ in range(folds)]
+            bodies = [GeoANEncoder(fields, 2 * statics, **sizes) for _ in range(folds)]
             inputs += settings.width
             self.register_buffer("block_terrain", torch.zeros(1, *layout.lattice.shape, 2 * statics))
             settings = MLPNetwork(name="mlp")
@@ -178,7 +178,7 @@ class QuantileMethod(Method[PlaceInputs]):
             return []
         assert features.blocks is not None and features.block_index is not None
         samples = torch.arange(len(features.blocks), device=features.blocks.device)
-        fields = [body.encode(features.blocks, self.block_terrain) for body in self.network.bodies]
+        fields = [body(features.blocks, self.block_terrain) for body in self.network.bodies]
         return [torch.stack([interpolate(field, samples, features.block_index) for field in fields])]
 
     def fold_quantiles(self, features: PlaceInputs) -> Tensor:

@@ -91,7 +91,7 @@ class PlaceInputs:
             name: x.to(like) for name, x in moved.items() if x.is_floating_point() and name != "positions"
         }
         changed = None if self.changed is None else self.changed.to(like)
-        return replace(self, **(moved | cast), changed=changed)  # type: ignore[arg-type]
+        return replace(self, **(moved | cast), changed=changed)
 
 
 @dataclass(frozen=True)
