@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 
-def _scrambled(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64 (Steele et al. 2014)."""
+def scrambled(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64 (Steele et al. 2014): every bit of the result depends on every bit of the key."""
     keys = keys + np.uint64(0x9E3779B97F4A7C15)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(multiplier)
@@ -17,5 +17,5 @@ def member_keys(seed: int, members: Sequence[int], times: np.ndarray, use: int =
     """Integers below 2³¹, (*times.shape, member). Each `use` has its own."""
     keys = np.zeros(1, np.uint64)
     for part in (seed, use, members, times[..., None]):
-        keys = _scrambled(keys ^ np.asarray(part, np.int64).astype(np.uint64))
+        keys = scrambled(keys ^ np.asarray(part, np.int64).astype(np.uint64))
     return (keys >> np.uint64(33)).astype(np.int64)

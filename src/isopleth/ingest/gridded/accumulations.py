@@ -9,7 +9,7 @@ from isopleth.config.intervals import seconds_in
 from isopleth.data.calendar import DAY, HOUR, Calendar, commonest, in_months
 from isopleth.digests import digest
 from isopleth.errors import MissingSettingError
-from isopleth.ingest.gridded.merging import UNKNOWN, Layer, Merger
+from isopleth.ingest.gridded.merging import UNKNOWN, Layer, Merger, rows_by_layer
 from isopleth.ingest.gridded.producers import RUNNING
 
 CONVENTIONS = (
@@ -17,31 +17,43 @@ CONVENTIONS = (
     "as in ERA5-Land, `forecast` for totals since the start, `reset:6h` for totals that start again every 6 h, or "
     "another duration."
 )
+STATED = "stated"  # the convention of totals whose bounds say what they cover
 _CYCLES = (DAY, 12 * HOUR, 6 * HOUR, 3 * HOUR)  # after which running totals commonly start again
 _ENOUGH = 100  # wet records, which show how a file counts
+# How a record follows the one before it, in the cell where that says most.
 FALLS, DRY, BEGINS, HOLDS, RISES = range(5)
+
+
+def _change(last: np.ndarray, values: np.ndarray, quantum: float) -> int:
+    noise = 2 * quantum + 1e-5 * np.abs(values)
+    change = values - last
+    wet = last > noise
+    more = change > noise
+    if (change < -noise).any():
+        return FALLS
+    if (wet & more).any():
+        return RISES
+    if wet.any():
+        return HOLDS
+    return BEGINS if more.any() else DRY
 
 
 def _changes(merger: Merger, layers: list[Layer], table: np.ndarray) -> np.ndarray:
     """How each record follows the one before it, until it is plain whether they are running totals."""
-    found: list[int] = []
+    changes: list[int] = []
     last = None
-    for run in np.split(table, np.flatnonzero(np.diff(table["layer"])) + 1):
+    for rows in rows_by_layer(table):
         merger.inputs.release()
-        layer = layers[run["layer"][0]]
-        for batch in merger.inputs.batches(layer.field, len(run), 8):
-            for values in layer.read(merger.inputs, run["record"][batch]):
-                last = values if last is None else last
-                change, noise = values - last, 2 * layer.field.quantum + 1e-5 * np.abs(values)
-                wet, more = (last > noise) & bool(found), change > noise
-                signs = {FALLS: change < -noise, RISES: wet & more, HOLDS: wet, BEGINS: more}
-                found.append(next((kind for kind, where in signs.items() if where.any()), DRY))
+        layer = layers[table["layer"][rows[0]]]
+        for batch in merger.inputs.batches(layer.field, len(rows), 8):
+            for values in layer.read(merger.inputs, table["record"][rows[batch]]):
+                changes.append(DRY if last is None else _change(last, values, layer.field.quantum))
                 last = values
-            changes = np.array(found)
-            hours = np.unique(table["end"][: len(found)][changes == FALLS] % DAY)
-            if (changes != DRY).sum() > _ENOUGH or len(hours) > DAY // min(_CYCLES):
-                return changes
-    return np.array(found)
+            so_far = np.array(changes)
+            falling_hours = np.unique(table["end"][: len(so_far)][so_far == FALLS] % DAY)
+            if (so_far != DRY).sum() > _ENOUGH or len(falling_hours) > DAY // min(_CYCLES):
+                return so_far
+    return np.array(changes)
 
 
 def _trend(merger: Merger, layers: list[Layer], table: np.ndarray, step: int | None, forecasts: bool) -> str:
@@ -60,10 +72,13 @@ def _trend(merger: Merger, layers: list[Layer], table: np.ndarray, step: int | N
     if running(same_run, min(6, max(2, same_run.sum() - 1))):
         return "rises"
     falls = table["end"][same_run & (changes == FALLS)]
-    for cycle in (cycle for cycle in _CYCLES if falls.size and step and cycle >= 2 * step):
-        if running(same_run & ((table["end"] - falls[0]) % cycle != 0), 6):
+    if not falls.size:
+        return "unclear"
+    for cycle in _CYCLES:
+        within_cycles = same_run & ((table["end"] - falls[0]) % cycle != 0)
+        if step and cycle >= 2 * step and running(within_cycles, 6):
             return "rises"
-    return "falls" if falls.size else "unclear"
+    return "falls"
 
 
 def _changes_pace(times: np.ndarray, step: int) -> bool:
@@ -76,16 +91,22 @@ def _changes_pace(times: np.ndarray, step: int) -> bool:
 def convention(merger: Merger, layers: list[Layer], table: np.ndarray, step: int | None) -> str | int | None:
     """What these totals cover: `stated` by their bounds, a running convention, a period, or None for their step."""
     field = layers[table["layer"][0]].field
-    variable, ends, given = field.variable, table["end"], merger.inputs.source.accumulation
-    if given and (given[0].isdigit() or not field.rate or variable.range_lost):
-        return seconds_in(given) if given[0].isdigit() else given
-    stated, starts = variable.bounds is not None, table["start"]
-    from_origin = (starts == table["origin"]).all() or len(np.unique(starts)) < len(table)
+    variable = field.variable
+    ends = table["end"]
+    setting = merger.inputs.source.accumulation
+    if setting and setting[0].isdigit():
+        return seconds_in(setting)
+    if setting and (not field.rate or variable.range_lost):
+        return setting
+    stated = variable.bounds is not None
+    from_origin = (table["start"] == table["origin"]).all() or len(np.unique(table["start"])) < len(table)
     if stated and (from_origin or field.rate or not variable.from_ecmwf):
-        return "stated"
-    named = re.search(r"_(\d+)hr?$", variable.name)
-    if period := variable.period or field.per or (HOUR * int(named[1]) if named else None):
-        return period
+        return STATED
+    if variable.period or field.per:
+        return variable.period or field.per
+    hours_in_name = re.search(r"_(\d+)hr?$", variable.name)
+    if hours_in_name and int(hours_in_name[1]):
+        return HOUR * int(hours_in_name[1])
 
     unsure = MissingSettingError(
         f"{field} is a total or a mean, but the file does not say over how long. {CONVENTIONS}",
@@ -97,7 +118,8 @@ def convention(merger: Merger, layers: list[Layer], table: np.ndarray, step: int
     if variable.range_lost:  # NCEP's and DWD's means run from a start, and others' do not
         raise unsure
     if not field.rate:
-        trend = _trend(merger, layers, table, step, forecasts) if field.channel.range[0] == 0 else "unclear"
+        never_negative = field.channel.range[0] == 0
+        trend = _trend(merger, layers, table, step, forecasts) if never_negative else "unclear"
         if trend == "rises":
             raise MissingSettingError(
                 f"{field} only ever rises, as a running total does. {CONVENTIONS}", "accumulation", "forecast"
@@ -106,10 +128,8 @@ def convention(merger: Merger, layers: list[Layer], table: np.ndarray, step: int
         if (forecasts or says_so) and trend == "unclear" and not stated:
             raise unsure
     if stated:
-        return "stated"
-    hourly = not field.rate and (
-        variable.from_ecmwf or field.scale == 1000
-    )  # only ECMWF gives rain in metres
+        return STATED
+    hourly = not field.rate and (variable.from_ecmwf or field.scale == 1000)  # only ECMWF's rain is in m
     if hourly and in_months(step):
         raise MissingSettingError(
             f"{field} is monthly. ERA5's monthly means are the totals of a mean day: set `units` (--units "
@@ -160,19 +180,28 @@ class Increments:
 
         A time whose window is not wholly covered has none.
         """
-        starts, ends, goals = self.starts, self.ends, calendar.shift(times, step, -1)
-        row, cursor = np.arange(len(times)), times
-        rows, parts, whole = [row[:0]], [row[:0]], np.zeros(len(times), bool)
-        while row.size and ends.size:
+        starts = self.starts
+        ends = self.ends
+        goals = calendar.shift(times, step, -1)
+        # Walk back from each time, one increment a turn, until its window's start is met or missed.
+        walking = np.arange(len(times))
+        cursor = times
+        rows = [walking[:0]]
+        parts = [walking[:0]]
+        whole = np.zeros(len(times), bool)
+        while walking.size and ends.size:
             at = np.searchsorted(ends, cursor).clip(max=len(ends) - 1)
-            start, goal = starts[at], goals[row]
+            start = starts[at]
+            goal = goals[walking]
             fits = (ends[at] == cursor) & (start >= goal)
-            rows.append(row[fits])
+            rows.append(walking[fits])
             parts.append(at[fits])
-            whole[row[fits & (start == goal)]] = True
-            row, cursor = row[fits & (start > goal)], start[fits & (start > goal)]
-        found, part = np.concatenate(rows), np.concatenate(parts)
-        return found[whole[found]], part[whole[found]]
+            whole[walking[fits & (start == goal)]] = True
+            goes_on = fits & (start > goal)
+            walking = walking[goes_on]
+            cursor = start[goes_on]
+        row = np.concatenate(rows)
+        return row[whole[row]], np.concatenate(parts)[whole[row]]
 
 
 def increments(merger: Merger, layers: list[Layer], table: np.ndarray, *, differenced: bool) -> Increments:
@@ -180,14 +209,14 @@ def increments(merger: Merger, layers: list[Layer], table: np.ndarray, *, differ
     lead = merger.inputs.source.lead
     table = merger.without_repeats(layers, table[table["start"] < table["end"]], by_origin=lead is not None)
     table = table[np.lexsort([table["end"], table["origin"] * (lead is not None), table["start"]])]
-    found = Increments(table, np.roll(table, 1) if differenced else table)
+    parts = Increments(table, np.roll(table, 1) if differenced else table)
     if lead is not None:  # the part of each forecast that the next one does not cover by that lead
         short = seconds_in(lead) - (table["end"] - table["origin"])
         apart = commonest(np.diff(np.unique(table["origin"]))) or np.inf
-        found = found[(short >= 0) & (short < apart) | (table["origin"] == UNKNOWN)]
-    found = found[np.lexsort([-found.starts, found.ends])]
-    repeat = np.diff(found.ends, prepend=UNKNOWN) == 0
-    clash = found.totals[repeat & (found.totals["origin"] != np.roll(found.totals["origin"], 1))]
+        parts = parts[(short >= 0) & (short < apart) | (table["origin"] == UNKNOWN)]
+    parts = parts[np.lexsort([-parts.starts, parts.ends])]
+    repeat = np.diff(parts.ends, prepend=UNKNOWN) == 0
+    clash = parts.totals[repeat & (parts.totals["origin"] != np.roll(parts.totals["origin"], 1))]
     if clash.size:
         raise MissingSettingError(
             f"{layers[clash['layer'][0]].field} is in two forecasts at {merger.calendar.text(clash['end'][0])}. "
@@ -195,4 +224,4 @@ def increments(merger: Merger, layers: list[Layer], table: np.ndarray, *, differ
             "lead",
             f"{clash['end'][0] - clash['origin'][0]}s",
         )
-    return found[~repeat]
+    return parts[~repeat]

@@ -8,11 +8,10 @@ import numpy as np
 
 from isopleth.config.intervals import MONTH, Method, Stamp, seconds_in
 from isopleth.data.calendar import DAY, HOUR, Calendar, commonest, in_months
-from isopleth.data.vocabulary import VARIABLES
 from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded import accumulations
 from isopleth.ingest.gridded.fields import Field
-from isopleth.ingest.gridded.merging import Layer, Merger, records_of
+from isopleth.ingest.gridded.merging import Layer, Merger, records_of, rows_by_layer
 
 STAMPS = "Set `stamp` (--stamp) to where its times lie in their intervals: start, middle or end"
 
@@ -39,7 +38,11 @@ class RecordSeries:
 
 def _stamp_in(labels: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Stamp:
     place = np.median((labels - starts) / np.maximum(ends - starts, 1) + (ends == starts))
-    return "start" if place < 0.3 else "end" if place > 0.7 else "middle"
+    if place < 0.3:
+        return "start"
+    if place > 0.7:
+        return "end"
+    return "middle"
 
 
 def evident_stamp(labels: np.ndarray, step: int | None, calendar: Calendar) -> Stamp | None:
@@ -47,7 +50,9 @@ def evident_stamp(labels: np.ndarray, step: int | None, calendar: Calendar) -> S
     if step == MONTH:
         months = calendar.months(labels)
         return _stamp_in(labels, calendar.month_starts(months), calendar.month_starts(months + 1))
-    return "middle" if step and step <= DAY and (labels % step == step // 2).all() else None
+    if step and step <= DAY and (labels % step == step // 2).all():
+        return "middle"
+    return None
 
 
 def _usual_stamp(
@@ -56,12 +61,13 @@ def _usual_stamp(
     """Where producers stamp such a value, if they agree."""
     evident = evident_stamp(labels, step, calendar)
     if step >= DAY:  # gauges and radars are also read from noon to noon
-        return evident if in_months(step) or field.variable.method in ("mean", "minimum", "maximum") else None
+        trusted = in_months(step) or field.variable.method in ("mean", "minimum", "maximum")
+        return evident if trusted else None
     if field.variable.from_ecmwf:
         return "end"
-    if method == "mean":
+    if method == "mean" or (field.rate and evident):
         return evident
-    return evident if field.rate and evident else "end"
+    return "end"
 
 
 def _ecmwf_period(field: Field, step: int | None) -> int | None:
@@ -83,13 +89,14 @@ def _method_of(layers: list[Layer], step: int | None, every: str | None, stamped
     if stated:
         return next(iter(stated))
     field = layers[0].field
-    named = field.aggregate or (VARIABLES[field.name].method if field.name in VARIABLES else None)
+    named = field.aggregate or field.implied_method
     as_they_are = not (field.derived or (every and step and step < seconds_in(every)))
     if named == "sum" or (named and as_they_are):
         return named
     for variable in (layer.field.variable for layer in layers):
         # Hourly instants often share the time axis, and so the bounds, of the totals that end with them.
-        if (bounds := variable.bounds) is not None:
+        bounds = variable.bounds
+        if bounds is not None:
             stamped |= bool(np.diff(bounds).max() >= DAY or (bounds[:, 1] != variable.times).any())
         stamped |= variable.stamp is not None and (step or 0) >= DAY
     return "mean" if stamped else None
@@ -98,7 +105,7 @@ def _method_of(layers: list[Layer], step: int | None, every: str | None, stamped
 def _groups(layers: list[Layer], table: np.ndarray) -> list[np.ndarray]:
     """Each file's rows. One of a time or two shows neither its step nor how it counts, so like ones go together."""
     groups = defaultdict(list)
-    for k, rows in enumerate(np.split(np.arange(len(table)), np.flatnonzero(np.diff(table["layer"])) + 1)):
+    for k, rows in enumerate(rows_by_layer(table)):
         variable = layers[k].field.variable
         kind = (
             variable.name,
@@ -114,34 +121,44 @@ def _groups(layers: list[Layer], table: np.ndarray) -> list[np.ndarray]:
 def _cover(
     merger: Merger,
     layers: list[Layer],
-    own: np.ndarray,
+    records: np.ndarray,
     method: Method,
     step: int | None,
-    given: Stamp | None,
+    assumed: Stamp | None,
 ) -> tuple[Stamp | None, int | None]:
     """Give records their intervals, in place. The result is their stamp, and their period if it is a guess."""
-    source, calendar, field = merger.inputs.source, merger.calendar, layers[own["layer"][0]].field
-    variable, labels = field.variable, np.unique(own["label"])
+    calendar = merger.calendar
+    field = layers[records["layer"][0]].field
+    variable = field.variable
+    labels = np.unique(records["label"])
     spacing = calendar.step(labels) if len(labels) > 2 else step
     if method == "sum" or variable.range_lost:
-        told = accumulations.convention(merger, layers, own, spacing)
+        convention = accumulations.convention(merger, layers, records, spacing)
+    elif variable.bounds is not None:
+        convention = accumulations.STATED
     else:
-        told = "stated" if variable.bounds is not None else variable.period or _ecmwf_period(field, spacing)
-    if isinstance(told, str) and told != "stated":
-        own["start"] = accumulations.running_starts(own, told)
+        convention = variable.period or _ecmwf_period(field, spacing)
+    if isinstance(convention, str) and convention != accumulations.STATED:
+        records["start"] = accumulations.running_starts(records, convention)
         return "end", None
-    stamp = None if variable.bounds is None else _stamp_in(own["label"], own["start"], own["end"])
-    if isinstance(told, str) or not (length := told or spacing):
-        return stamp, None  # a lone time without bounds could cover anything
+    stamp = None
+    if variable.bounds is not None:
+        stamp = _stamp_in(records["label"], records["start"], records["end"])
+    length = convention or spacing
+    if isinstance(length, str) or not length:  # a lone time without bounds could cover anything
+        return stamp, None
     if variable.bounds is None:
-        usual = (
-            "end" if told and not in_months(length) else _usual_stamp(field, method, labels, length, calendar)
-        )
-        if stamp := given or variable.stamp or usual:
-            own["end"] = calendar.ends(own["label"], length, stamp)
-            own["end"] += round(source.day_start * HOUR) * (length >= DAY and not (own["end"] % DAY).any())
-    own["start"] = calendar.shift(own["end"], length, -1)
-    return stamp, length if method == "sum" and not (told or field.rate) and HOUR < length < DAY else None
+        usual: Stamp | None = "end"
+        if not convention or in_months(length):
+            usual = _usual_stamp(field, method, labels, length, calendar)
+        stamp = assumed or variable.stamp or usual
+        if stamp:
+            records["end"] = calendar.ends(records["label"], length, stamp)
+            if length >= DAY and not (records["end"] % DAY).any():
+                records["end"] += round(merger.inputs.source.day_start * HOUR)
+    records["start"] = calendar.shift(records["end"], length, -1)
+    is_guess = method == "sum" and not (convention or field.rate) and HOUR < length < DAY
+    return stamp, length if is_guess else None
 
 
 def step_of(merger: Merger, layers: list[Layer]) -> int | None:
@@ -149,22 +166,30 @@ def step_of(merger: Merger, layers: list[Layer]) -> int | None:
 
 
 def series_of(
-    merger: Merger, layers: list[Layer], step: int | None, given: Stamp | None, *, means: bool
+    merger: Merger, layers: list[Layer], step: int | None, assumed: Stamp | None, *, means: bool
 ) -> RecordSeries:
-    """The stamp that is `given` holds for files without bounds. `means` makes means of values that say nothing."""
-    table, method = records_of(layers), _method_of(layers, step, merger.inputs.source.every, means)
+    """The `assumed` stamp holds for files without bounds. `means` makes means of values that say nothing."""
+    table = records_of(layers)
+    method = _method_of(layers, step, merger.inputs.source.every, means)
     if method is None or method == "point":
         return RecordSeries(layers, table, method, step)
-    for layer, own in zip(layers, np.split(table, np.flatnonzero(np.diff(table["layer"])) + 1), strict=True):
-        if layer.field.variable.bounds is not None:
-            own["start"], own["end"] = layer.field.variable.bounds.T
-    stamps, guessed = {}, []
+    for layer, rows in zip(layers, rows_by_layer(table), strict=True):
+        bounds = layer.field.variable.bounds
+        if bounds is not None:
+            table["start"][rows] = bounds[:, 0]
+            table["end"][rows] = bounds[:, 1]
+    stamps = {}
+    guessed = []
     for rows in _groups(layers, table):
-        own, field = table[rows], layers[table["layer"][rows[0]]].field
-        stamp, guess = _cover(merger, layers, own, method, step, given)
-        table[rows], stamps[stamp] = own, field
-        guessed += [guess] if guess else []
-        covered = min(step or np.inf, commonest(merger.calendar.lengths(own["start"], own["end"])) or 0)
+        records = table[rows]
+        field = layers[records["layer"][0]].field
+        stamp, guess = _cover(merger, layers, records, method, step, assumed)
+        table[rows] = records
+        stamps[stamp] = field
+        if guess:
+            guessed.append(guess)
+        lengths = merger.calendar.lengths(records["start"], records["end"])
+        covered = min(step or np.inf, commonest(lengths) or 0)
         if field.per and covered != field.per:
             raise IsoplethError(
                 f"{field} is in {field.stated_units}, but a value covers another period. Set `units`."

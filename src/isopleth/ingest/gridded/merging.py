@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,9 +44,15 @@ def records_of(layers: list[Layer]) -> np.ndarray:
         table = np.empty(len(times), RECORD)
         table["start"] = table["end"] = table["label"] = times
         table["origin"] = UNKNOWN if variable.origins is None else variable.origins
-        table["layer"], table["record"] = k, np.arange(len(times))
+        table["layer"] = k
+        table["record"] = np.arange(len(times))
         tables.append(table)
     return np.concatenate(tables)
+
+
+def rows_by_layer(table: np.ndarray) -> list[np.ndarray]:
+    """The row numbers of each run of records that belong to one layer."""
+    return np.split(np.arange(len(table)), np.flatnonzero(np.diff(table["layer"])) + 1)
 
 
 def differences(first: np.ndarray, second: np.ndarray, quantum: float) -> np.ndarray:
@@ -65,7 +70,7 @@ class Merger:
 
     def without_repeats(self, layers: list[Layer], table: np.ndarray, *, by_origin: bool) -> np.ndarray:
         """Sort by end. Of records for the same time, which must agree, keep the one with the most values."""
-        keys = ["end", "start", *(["origin"] if by_origin else [])]
+        keys = ["end", "start", "origin"] if by_origin else ["end", "start"]
         table = table[np.lexsort([table[key] for key in reversed(keys)])]
         while len(table) > 1:
             repeat = np.append(False, np.all([table[key][1:] == table[key][:-1] for key in keys], 0))
@@ -83,42 +88,46 @@ class Merger:
     def _compare(self, layers: list[Layer], first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Where the second has more values than the first."""
         sides = [(layers[table["layer"][0]], table["record"]) for table in (first, second)]
-        key = digest(
-            "repeat", *itertools.chain(*((self.inputs.key(s.field), s.level, at) for s, at in sides))
-        )
+        parts = [part for layer, at in sides for part in (self.inputs.key(layer.field), layer.level, at)]
+        key = digest("repeat", *parts)
         work_out = functools.partial(self._read_both, sides, first, second)
         return np.asarray(self.ledger.recall(key, work_out))
 
     def _read_both(
         self, sides: list[tuple[Layer, np.ndarray]], first: np.ndarray, second: np.ndarray
     ) -> np.ndarray:
-        (one, _), (other, _) = sides
+        one, other = (layer.field for layer, _ in sides)
         fuller = []
         self.inputs.release()
-        for batch in self.inputs.batches(one.field, len(first)):
-            a, b = (layer.read(self.inputs, records[batch]) for layer, records in sides)
-            gaps = differences(a, b, one.field.quantum + other.field.quantum)
+        for batch in self.inputs.batches(one, len(first)):
+            ours, theirs = (layer.read(self.inputs, records[batch]) for layer, records in sides)
+            gaps = differences(ours, theirs, one.quantum + other.quantum)
             if gaps.any():
                 k = int(np.flatnonzero(gaps)[0])
-                ours, theirs = first[batch][k], second[batch][k]
-                when = f" at {self.calendar.text(ours['end'])}"
-                files = one.field.variable.file, other.field.variable.file
-                who = f"{files[0]} holds" if files[0] == files[1] else f"{files[0]} and {files[1]} hold"
-                gap = f"{gaps[k]:.4g} {one.field.units}"
-                fault = f"{who} {one.field.name}{when} twice, and the two disagree by up to {gap}."
-                if UNKNOWN != ours["origin"] != theirs["origin"] != UNKNOWN:
-                    raise MissingSettingError(
-                        f"{fault} They are from different forecasts: choose a lead time with `lead` (--lead 12h).",
-                        "lead",
-                        f"{ours['end'] - ours['origin']}s",
-                    )
-                raise IsoplethError(f"{fault} Remove one of them, or choose with `variables` or `period`.")
-            fuller.append(np.isnan(b).sum((1, 2)) < np.isnan(a).sum((1, 2)))
+                raise self._disagreement(one, other, first[batch][k], second[batch][k], gaps[k])
+            fuller.append(np.isnan(theirs).sum((1, 2)) < np.isnan(ours).sum((1, 2)))
         return np.concatenate(fuller)
+
+    def _disagreement(
+        self, one: Field, other: Field, first: np.void, second: np.void, gap: float
+    ) -> IsoplethError:
+        who = f"{one.variable.file} and {other.variable.file} hold"
+        if one.variable.file == other.variable.file:
+            who = f"{one.variable.file} holds"
+        when = self.calendar.text(first["end"])
+        fault = f"{who} {one.name} at {when} twice, and the two disagree by up to {gap:.4g} {one.units}."
+        if UNKNOWN != first["origin"] != second["origin"] != UNKNOWN:
+            return MissingSettingError(
+                f"{fault} They are from different forecasts: choose a lead time with `lead` (--lead 12h).",
+                "lead",
+                f"{first['end'] - first['origin']}s",
+            )
+        return IsoplethError(f"{fault} Remove one of them, or choose with `variables` or `period`.")
 
     def as_static(self, field: Field) -> Field | None:
         """A field without its time, if all its records are the same."""
-        variable, layer = field.variable, Layer(field)
+        variable = field.variable
+        layer = Layer(field)
         assert variable.times is not None
         records = np.arange(len(variable.times))
 

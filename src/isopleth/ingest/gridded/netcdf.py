@@ -1,20 +1,19 @@
 """The reader of whatever xarray opens: NetCDF, Zarr, or a dataset in memory."""
 
 import dataclasses
-import math
 import re
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from isopleth.config.grids import GridSource
+from isopleth.config.intervals import Method
 from isopleth.data.calendar import DAY, commonest
 from isopleth.data.cell_methods import parse_cell_methods
 from isopleth.data.vocabulary import ALIASES, VARIABLES
 from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded import axes, dating, limits, producers, wrf
+from isopleth.ingest.gridded.chunks import ChunkReader
 from isopleth.ingest.gridded.file_variables import FileVariable, Mesh
 from isopleth.ingest.gridded.times import (
     Records,
@@ -22,21 +21,9 @@ from isopleth.ingest.gridded.times import (
     holds_dates,
     spelled_dates,
 )
-from isopleth.ingest.netcdf_files import without_invalid
-
-AHEAD_BYTES = 2**28  # of one variable
-_NOTHING = np.zeros(0)
 
 # Coordinates that careless writers leave among the data variables.
 _COORDINATES = {"lat", "lon", "latitude", "longitude", "xlat", "xlong", "nav_lat", "nav_lon", "valid_time"}
-
-
-def _index(values: Any) -> slice | np.ndarray:
-    """Ascending indices as a slice where possible, which libraries read in one call."""
-    steps = np.unique(np.diff(values))
-    if len(steps) > 1:
-        return np.asarray(values)
-    return slice(int(values[0]), int(values[-1]) + 1, int(steps[0]) if len(steps) else 1)
 
 
 def _lists_classes(array: xr.Variable) -> bool:
@@ -45,131 +32,151 @@ def _lists_classes(array: xr.Variable) -> bool:
     return not scaled and not array.attrs.keys().isdisjoint(producers.CLASS_ATTRIBUTES)
 
 
+def _described(label: str, name: str, array: xr.Variable) -> FileVariable:
+    """A variable with its names and units alone."""
+    attrs = array.attrs
+    descriptions = dict.fromkeys(str(attrs[key]) for key in ("long_name", "description") if key in attrs)
+    return FileVariable(
+        label,
+        name,
+        standard_name=str(attrs.get("standard_name", "")),
+        long_name="; ".join(descriptions),
+        units=str(attrs.get("units", "")),
+        class_codes=_lists_classes(array),
+    )
+
+
+def _coordinates_of(array: xr.Variable, coords: axes.Coords) -> axes.Coords:
+    """A variable's coordinates, less the heights and levels of its neighbours that xarray lends it."""
+    listed = str(array.encoding.get("coordinates") or "").split()
+    coords = {name: v for name, v in coords.items() if set(v.dims) <= set(array.dims)}
+    if not listed:
+        return coords
+    for axis in ("level", "height"):
+        name = axes.find(axis, coords, {})
+        while name and not coords[name].ndim and name not in listed:
+            del coords[name]
+            name = axes.find(axis, coords, {})
+    return coords
+
+
+def _quantum(array: xr.Variable) -> float:
+    """The resolution of values that are packed as integers."""
+    if np.dtype(array.encoding.get("dtype", array.dtype)).kind not in "iu":
+        return 0.0
+    return abs(float(np.ravel(array.encoding.get("scale_factor", 0))[0]))
+
+
 class NetcdfReader:
     def __init__(self, label: str, dataset: xr.Dataset, source: GridSource) -> None:
-        self.label, self.source, self._opened = label, source, dataset
-        try:
-            dataset = wrf.in_cf_terms(dataset) if wrf.is_wrf(dataset) else dataset
-        except IsoplethError as error:
-            raise IsoplethError(f"{label}: {error}") from None
+        self.label = label
+        self.source = source
+        self._opened = dataset
+        if wrf.is_wrf(dataset):
+            try:
+                dataset = wrf.in_cf_terms(dataset)
+            except IsoplethError as error:
+                raise IsoplethError(f"{label}: {error}") from None
         self.coverage = dating.coverage_of(dataset)
         self.dataset = dating.with_dates(dataset, self.coverage) if self.coverage else dataset
-        times = (
-            array.attrs for array in dataset.variables.values() if array.ndim == 1 and holds_dates(array)
-        )
-        self.about = "\n".join(
-            f"{k}={v}"[:2000] for attrs in (dataset.attrs, *times) for k, v in attrs.items()
-        )
-        self.producer = producers.producer_of(self.about)
-        self.given: dict[str, str] = dict(source.axes.items())
+        times = [array for array in dataset.variables.values() if array.ndim == 1 and holds_dates(array)]
+        attributes = [pair for holder in (dataset, *times) for pair in holder.attrs.items()]
+        self.attributes = "\n".join(f"{key}={value}"[:2000] for key, value in attributes)
+        self.producer = producers.producer_of(self.attributes)
+        self.axis_names: dict[str, str] = dict(source.axes.items())
         self._records: dict[tuple[str, ...], Records | None] = {}
-        self._ahead: dict[str, tuple[str, int, np.ndarray]] = {}
+        self._meshes: dict[tuple, tuple[tuple[str, ...], Mesh]] = {}
+        self._chunks = ChunkReader(self.dataset)
 
     def close(self) -> None:
         self._opened.close()
 
+    def read(
+        self, variable: FileVariable, records: np.ndarray, levels: list[int], window: tuple[slice, slice]
+    ) -> np.ndarray:
+        return self._chunks.read(variable, records, levels, window)
+
     def scan(self) -> list[FileVariable]:
         arrays = {str(name): spelled_dates(str(name), v) for name, v in self.dataset.variables.items()}
         bounds = {str(v.attrs.get("bounds") or v.encoding.get("bounds")) for v in arrays.values()}
-        coords = {
-            name: array
-            for name, array in arrays.items()
-            if name not in bounds
-            and (
-                name in self.dataset.coords
-                or name.lower() in _COORDINATES
-                or name in self.given.values()
-                or array.attrs.get("standard_name") in ("latitude", "longitude")
-                or (array.ndim <= 1 and holds_dates(array))
-            )
-        }
-        meshes: dict[tuple, tuple[tuple[str, ...], Mesh]] = {}
+        arrays = {name: array for name, array in arrays.items() if name not in bounds}
+        coords = {name: array for name, array in arrays.items() if self._is_coordinate(name, array)}
         variables = []
         for name, array in arrays.items():
-            if name in coords or name in bounds or array.dtype.kind not in "iufb" or not array.ndim:
+            if name in coords or array.dtype.kind not in "iufb" or not array.ndim:
                 continue
             if re.search(r"_(bnds|bounds|vertices)$", name):
                 continue
-            attrs = array.attrs
-            variable = FileVariable(
-                self.label,
-                name,
-                standard_name=str(attrs.get("standard_name", "")),
-                long_name="; ".join(
-                    {str(attrs[key]): 0 for key in ("long_name", "description") if key in attrs}
-                ),
-                units=str(attrs.get("units", "")),
-                class_codes=_lists_classes(array),
-            )
+            variable = _described(self.label, name, array)
             try:
-                variables += self._describe(variable, array, self._own(array, coords), meshes)
+                variables += self._describe(variable, array, _coordinates_of(array, coords))
             except IsoplethError as error:
-                hints = [hint for sign, hint in producers.UNREAD.items() if re.search(sign, self.about, re.M)]
-                variable = dataclasses.replace(variable, problem=next(iter(hints), str(error)))
-                if isinstance(error, MissingSettingError) and not hints:
-                    variable = dataclasses.replace(variable, question=(error.key, error.example))
-                variables.append(variable)
+                variables.append(self._with_problem(variable, error))
         return variables
 
-    @staticmethod
-    def _own(array: xr.Variable, coords: axes.Coords) -> axes.Coords:
-        """A variable's coordinates, less the heights and levels of its neighbours that xarray lends it."""
-        listed = str(array.encoding.get("coordinates") or "").split()
-        own = {name: v for name, v in coords.items() if set(v.dims) <= set(array.dims)}
-        for axis in ("level", "height"):
-            while listed and (name := axes.find(axis, own, {})) and not own[name].ndim and name not in listed:
-                del own[name]
-        return own
+    def _is_coordinate(self, name: str, array: xr.Variable) -> bool:
+        return (
+            name in self.dataset.coords
+            or name.lower() in _COORDINATES
+            or name in self.axis_names.values()
+            or array.attrs.get("standard_name") in ("latitude", "longitude")
+            or (array.ndim <= 1 and holds_dates(array))
+        )
+
+    def _with_problem(self, variable: FileVariable, error: IsoplethError) -> FileVariable:
+        for sign, advice in producers.UNREAD.items():
+            if re.search(sign, self.attributes, re.MULTILINE):
+                return dataclasses.replace(variable, problem=advice)
+        if isinstance(error, MissingSettingError):
+            variable = dataclasses.replace(variable, question=(error.key, error.example))
+        return dataclasses.replace(variable, problem=str(error))
+
+    def _mesh_of(self, array: xr.Variable, coords: axes.Coords) -> tuple[tuple[str, ...], Mesh]:
+        """Most variables of a file share their mesh and their times, which are worked out once."""
+        key = (array.dims, tuple(coords), str(array.attrs.get("grid_mapping")))
+        if key not in self._meshes:
+            self._meshes[key] = axes.find_mesh(self.dataset, array, coords, self.axis_names)
+        return self._meshes[key]
 
     def _records_of(self, coords: axes.Coords) -> Records | None:
-        """Most variables of a file share their times, which are worked out once."""
         key = tuple(coords)
         if key not in self._records:
-            self._records[key] = find_records(
-                self.dataset, coords, self.given.get("time"), self.producer.calendar
-            )
+            time = self.axis_names.get("time")
+            self._records[key] = find_records(self.dataset, coords, time, self.producer.calendar)
         return self._records[key]
 
     def _describe(
-        self, variable: FileVariable, array: xr.Variable, coords: axes.Coords, meshes: dict
+        self, variable: FileVariable, array: xr.Variable, coords: axes.Coords
     ) -> list[FileVariable]:
-        key = (array.dims, tuple(coords), str(array.attrs.get("grid_mapping")))
-        if key not in meshes:
-            meshes[key] = axes.find_mesh(self.dataset, array, coords, self.given)
-        plane, mesh = meshes[key]
+        """The variable with its mesh, levels and times, once for each member."""
+        plane, mesh = self._mesh_of(array, coords)
         coords = {name: v for name, v in coords.items() if not set(v.dims) & set(plane)}
         records = self._records_of(coords)
-        level, levels = axes.find_levels(coords, self.given, self.source.units.get("level"))
+        time_dims = list(records.dims) if records else []
+        level, levels = axes.find_levels(coords, self.axis_names, self.source.units.get("level"))
         level_dim = str(coords[level].dims[0]) if level and coords[level].ndim else None
-        known = {*plane, level_dim, *(records.dims if records else ())}
+        known = {*plane, level_dim, *time_dims}
         rest = {str(dim): size for dim, size in array.sizes.items() if dim not in known}
         if 0 in array.shape or (records and not records.times.size):
             raise IsoplethError("it holds no values.")
 
         members = self._members(coords, rest)
-        streams = None
-        if "expver" in rest and "expver" not in self.source.select:
-            limits.check("the length of 'expver'", rest["expver"], 100)
-            labels = coords["expver"].values if "expver" in coords else np.arange(rest["expver"])
-            streams = np.argsort(labels).tolist()  # final ERA5, which is 1, before the preliminary 5
-            del rest["expver"]
+        streams = self._streams(coords, rest)
         fixed = {dim: self._choose(dim, size, coords, records is None) for dim, size in rest.items()}
-        coords = {n: v.isel(fixed, missing_dims="ignore") for n, v in coords.items()}
-
-        packed = np.dtype(array.encoding.get("dtype", array.dtype)).kind in "iu"
+        coords = {name: v.isel(fixed, missing_dims="ignore") for name, v in coords.items()}
         variable = dataclasses.replace(
             variable,
             mesh=mesh,
             levels=tuple(levels),
             height=axes.find_height(coords),
-            from_ecmwf="GRIB_stepType" in array.attrs or "grib_to_netcdf" in self.about,
+            from_ecmwf="GRIB_stepType" in array.attrs or "grib_to_netcdf" in self.attributes,
             grid_relative={"0": False, "1": True}.get(str(array.attrs.get("GRIB_uvRelativeToGrid"))),
-            quantum=abs(float(np.ravel(array.encoding.get("scale_factor", 0))[0])) if packed else 0.0,
+            quantum=_quantum(array),
         )
         if records:
             variable = self._in_time(variable, array, records)
         address = {
-            "time": list(records.dims) if records else [],
+            "time": time_dims,
             "level": level_dim,
             "plane": list(plane),
             "streams": streams,
@@ -180,34 +187,56 @@ class NetcdfReader:
             for member, at in members.items()
         ]
 
+    def _streams(self, coords: axes.Coords, rest: dict[str, int]) -> list[int] | None:
+        """Indices along `expver`: final ERA5, which is 1, before the preliminary 5. Takes it out of `rest`."""
+        if "expver" not in rest or "expver" in self.source.select:
+            return None
+        size = rest.pop("expver")
+        limits.check("the length of 'expver'", size, 100)
+        labels = coords["expver"].values if "expver" in coords else np.arange(size)
+        return np.argsort(labels).tolist()
+
+    def _unstated_method(
+        self, variable: FileVariable, records: Records, grib: Method | None
+    ) -> Method | None:
+        """The method of a variable without `cell_methods`, by its GRIB step type or its producer."""
+        times = records.times
+        daily = len(times) > 1 and np.diff(np.sort(times)).min() >= DAY
+        analysed = records.origins is None or (records.origins == times).all()
+        # Daily means keep the attributes of the instants that they were made from.
+        may_be_means = records.bounds is not None or (daily and analysed)
+        if grib and not (grib == "point" and may_be_means):
+            return grib
+        if daily and records.bounds is None and self._as_retrieved(variable, times):
+            return "point"
+        return self.producer.method
+
     def _in_time(self, variable: FileVariable, array: xr.Variable, records: Records) -> FileVariable:
         """With its times, and all that the file or its producer says of what they cover."""
-        times, bounds, origins = records.times, records.bounds, records.origins
-        method, units = producers.grib_method(str(array.attrs.get("GRIB_stepType")), variable.units)
-        daily = len(times) > 1 and np.diff(np.sort(times)).min() >= DAY
-        if method == "point" and (
-            bounds is not None or (daily and (origins is None or (origins == times).all()))
-        ):
-            method = None  # daily means keep the attributes of the instants that they were made from
+        times = records.times
+        bounds = records.bounds
+        origins = records.origins
+        step_type = str(array.attrs.get("GRIB_stepType"))
+        grib_method, units = producers.grib_method(step_type, variable.units)
         stated = parse_cell_methods(str(array.attrs.get("cell_methods", "")))
+        long_name = variable.long_name
         if stated.words:
             method = stated.method
-            first = stated.words[0]
-            if first != stated.words[-1] or method is None:  # such as a month's mean of each day's maximum
-                variable = dataclasses.replace(variable, long_name=f"{variable.long_name}; daily {first}")
-        elif method is None and daily and bounds is None and self._as_retrieved(variable, times):
-            method = "point"
-        elif method is None:
-            method = self.producer.method
-        if origins is not None and (
-            array.attrs.get("since_start") or re.search(producers.SINCE_START, variable.name)
-        ):
-            method, bounds = "sum", np.stack([origins, times], 1)
+            if stated.words[0] != stated.words[-1] or method is None:  # as in a month's mean of daily maxima
+                long_name += f"; daily {stated.words[0]}"
+        else:
+            method = self._unstated_method(variable, records, grib_method)
+        since_start = array.attrs.get("since_start") or re.search(producers.SINCE_START, variable.name)
+        if origins is not None and since_start:
+            method = "sum"
+            bounds = np.stack([origins, times], 1)
         if method == "point" or (stated.period and bounds is not None and (bounds[:, 1] == times).all()):
             bounds = None  # they are those of its neighbours
-        converted = array.attrs.get("GRIB_stepType") == "avg" and "GRIB_centre=ecmf" not in self.about
+        converted_mean = step_type == "avg" and "GRIB_centre=ecmf" not in self.attributes
+        forecast = origins is not None and bool((times > origins).any())
         return dataclasses.replace(
             variable,
+            long_name=long_name,
             units=units,
             method=method,
             period=stated.period,
@@ -215,7 +244,7 @@ class NetcdfReader:
             calendar=records.calendar,
             times=times,
             bounds=bounds,
-            range_lost=converted and bounds is None and origins is not None and bool((times > origins).any()),
+            range_lost=converted_mean and forecast and bounds is None,
             origins=origins,
             positions=records.positions,
             dated_by_attributes=self.coverage is not None,
@@ -262,7 +291,9 @@ class NetcdfReader:
         for index, text in enumerate(texts):
             if wanted in (text, f"{text}.0"):
                 return index
-        listed = ", ".join(texts[:12]) + (", ..." if size > 12 else "")
+        listed = ", ".join(texts[:12])
+        if size > 12:
+            listed += ", ..."
         cause = f"has no value {wanted}" if wanted else "is neither time, pressure nor a horizontal axis"
         raise MissingSettingError(
             f"its dimension '{dim}' {cause}. Pick one of {listed} with `select` (--select {dim}={texts[0]}); "
@@ -270,62 +301,3 @@ class NetcdfReader:
             f"select.{dim}",
             texts[0],
         )
-
-    def read(
-        self, variable: FileVariable, records: np.ndarray, levels: list[int], window: tuple[slice, slice]
-    ) -> np.ndarray:
-        address = variable.address
-        plane, level, time = address["plane"], address["level"], address["time"]
-        index = address["fixed"] | dict(zip(plane, window[-len(plane) :], strict=True))
-        if level:
-            index[level] = _index(levels)
-        array = self.dataset.variables[variable.name]
-        if not time:
-            return self._load(variable, array, index, None)
-        assert variable.positions is not None
-        *outer, inner = np.unravel_index(variable.positions[records], [array.sizes[dim] for dim in time])
-        size = len(levels) * math.prod(side.stop - side.start for side in window) * array.dtype.itemsize
-        # One read for each run of records that differ only along the last dimension of time.
-        breaks = np.flatnonzero(np.diff(variable.positions[records] // array.sizes[time[-1]])) + 1
-        blocks: list[np.ndarray] = []
-        for run in np.split(np.arange(len(records)), breaks):
-            at = {dim: int(values[run[0]]) for dim, values in zip(time, outer, strict=False)}
-            blocks += self._along_time(variable, array, index | at, inner[run], size)
-        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-
-    def _along_time(
-        self, variable: FileVariable, array: xr.Variable, index: dict[str, Any], wanted: np.ndarray, size: int
-    ) -> Iterator[np.ndarray]:
-        """Records of `size` bytes. Where a chunk holds many times, its later ones are kept for the next call."""
-        time = variable.address["time"][-1]
-        chunk = array.encoding.get("preferred_chunks", {}).get(time, 1)
-        room = min(AHEAD_BYTES, 4 * AHEAD_BYTES // (len(self._ahead) + 1)) // size
-        if not isinstance(chunk, int) or min(chunk, room) <= len(wanted) // 4 + 1:
-            yield self._load(variable, array, index | {time: _index(wanted)}, time)
-            return
-        while wanted.size:
-            where, start, values = self._ahead.pop(variable.name, ("", 0, _NOTHING))
-            if where != repr(index) or not start <= wanted[0] < start + len(values):
-                start, values = int(wanted[0]), _NOTHING
-                stop = min(start + room, (start // chunk + 1) * chunk)
-                values = self._load(variable, array, index | {time: slice(start, stop)}, time)
-            held = wanted < start + len(values)
-            if wanted[held][-1] < start + len(values) - 1:
-                self._ahead[variable.name] = repr(index), start, values
-            yield values[wanted[held] - start]
-            wanted = wanted[~held]
-
-    @staticmethod
-    def _load(
-        variable: FileVariable, array: xr.Variable, index: dict[str, Any], time: str | None
-    ) -> np.ndarray:
-        address = variable.address
-        order = [time or "_time", address["level"] or "_level", *["_row", *address["plane"]][-2:]]
-        merged = None
-        for stream in address["streams"] or [None]:
-            block = array.isel(index if stream is None else index | {"expver": stream}).compute()
-            block.encoding = array.encoding
-            values = block.copy(data=without_invalid(block)).set_dims(order).values
-            merged = values if merged is None else np.where(np.isnan(merged), values, merged)
-        assert merged is not None
-        return merged

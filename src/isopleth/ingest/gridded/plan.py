@@ -1,15 +1,16 @@
 """The plan of a store: its grid, channels and times, and where each value comes from."""
 
 import dataclasses
-import functools
 import logging
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from isopleth.config.intervals import Method
 from isopleth.data.calendar import DAY, Calendar
+from isopleth.data.draws import scrambled
 from isopleth.data.grid import Grid
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel
@@ -42,11 +43,16 @@ _REDUCTIONS: dict[Method | None, tuple[np.ufunc, float]] = {
 }
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser (Steele et al. 2014): every bit of the result depends on every bit given."""
-    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ values >> np.uint64(31)
+def _combine(
+    total: np.ndarray, positions: np.ndarray, weights: np.ndarray, values: np.ndarray, method: Method | None
+) -> None:
+    """Take weighted values (term, y, x) into a running sum or extreme (row, y, x). Their positions are sorted."""
+    reduce = _REDUCTIONS[method][0]
+    firsts = np.flatnonzero(np.diff(positions, prepend=-1))
+    values = values * weights.astype(float)[:, None, None]
+    if len(firsts) < len(positions):
+        values = reduce.reduceat(values, firsts)
+    total[positions[firsts]] = reduce(total[positions[firsts]], values)
 
 
 @dataclass(frozen=True)
@@ -70,73 +76,74 @@ class StorePlan:
 
     def signatures(self) -> np.ndarray:
         """A number for each time that changes whenever its values might, and not when other times are added."""
-        total = _mix(self.times.astype(np.uint64))
+        total = scrambled(self.times.astype(np.uint64))
         for position, (channel, layers) in enumerate(self.layers.items()):
             keys = [digest(self.inputs.key(layer.field), layer.level, position) for layer in layers]
             terms = self.terms[channel]
             seeds = np.array([int(key[:16], 16) for key in keys], np.uint64)[terms["layer"]]
-            seeds = _mix(seeds + terms["record"].astype(np.uint64))
-            np.add.at(total, terms["row"], _mix(seeds + terms["weight"].view(np.uint32)))
+            seeds = scrambled(seeds + terms["record"].astype(np.uint64))
+            np.add.at(total, terms["row"], scrambled(seeds + terms["weight"].view(np.uint32)))
         return total
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """(rows, channel, y, x) from the inputs, reading each record once for all its levels. Rows ascend."""
-        wanted: dict[Field, list[tuple[int, int, np.ndarray]]] = defaultdict(list)
-        for k, (channel, layers) in enumerate(self.layers.items()):
-            terms = self.terms[channel]
-            terms = terms[slice(*np.searchsorted(terms["row"], [rows[0], rows[-1] + 1]))]
-            terms = terms[np.isin(terms["row"], rows)]
-            for index in np.unique(terms["layer"]):
-                wanted[layers[index].field].append((k, layers[index].level, terms[terms["layer"] == index]))
-
-        out = np.empty((len(rows), len(self.layers), *self.grid.shape), np.float32)
         channels = self.channels
+        out = np.empty((len(rows), len(channels), *self.grid.shape), np.float32)
         totals = {
-            k: np.full(out[:, k].shape, _REDUCTIONS[c.method][1])
-            for k, c in enumerate(channels)
-            if c.over_interval
+            k: np.full(out[:, k].shape, _REDUCTIONS[channel.method][1])
+            for k, channel in enumerate(channels)
+            if channel.over_interval
         }
-        for field in sorted(wanted, key=lambda field: field.variable.file):
-            levels = sorted({level for _, level, _ in wanted[field]})
-            records = np.unique(np.concatenate([terms["record"] for *_, terms in wanted[field]]))
-            for batch in self.inputs.batches(field, len(records), len(levels)):
-                values = self.inputs.read(field, records[batch], levels)
-                for k, level, terms in wanted[field]:
-                    here = terms[np.isin(terms["record"], records[batch])]
-                    to = np.searchsorted(rows, here["row"])
-                    taken = values[np.searchsorted(records[batch], here["record"]), levels.index(level)]
-                    if k not in totals:
-                        out[to, k] = taken
-                    elif to.size:
-                        reduce, first = (
-                            _REDUCTIONS[channels[k].method][0],
-                            np.flatnonzero(np.diff(to, prepend=-1)),
-                        )
-                        taken = taken * here["weight"].astype(float)[:, None, None]
-                        taken = reduce.reduceat(taken, first) if len(first) < len(to) else taken
-                        totals[k][to[first]] = reduce(totals[k][to[first]], taken)
+        for k, terms, values in self._values_of_terms(rows):
+            positions = np.searchsorted(rows, terms["row"])
+            if k in totals:
+                _combine(totals[k], positions, terms["weight"], values, channels[k].method)
+            else:
+                out[positions, k] = values
         for k, total in totals.items():
             if channels[k].rain:
-                field = max((layer.field for layer in self.layers[channels[k]]), key=lambda f: f.quantum)
-                check_possible(
-                    field, total, "Check `accumulation`", drop=self.inputs.source.impossible == "drop"
-                )
-                total[total < 0] = 0  # packing leaves differences slightly below zero
+                self._check_rain(channels[k], total)
             out[:, k] = total
         for rotation in self.rotations:
             rotation.apply(out)
         self.inputs.release()
         return out
 
+    def _values_of_terms(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """A channel's position, some of its terms in these rows, and their records' values (term, y, x); by file."""
+        needs: dict[Field, list[tuple[int, int, np.ndarray]]] = defaultdict(list)
+        for k, (channel, layers) in enumerate(self.layers.items()):
+            terms = self.terms[channel]
+            terms = terms[slice(*np.searchsorted(terms["row"], [rows[0], rows[-1] + 1]))]
+            terms = terms[np.isin(terms["row"], rows)]
+            for index in np.unique(terms["layer"]):
+                needs[layers[index].field].append((k, layers[index].level, terms[terms["layer"] == index]))
+        for field in sorted(needs, key=lambda field: field.variable.file):
+            levels = sorted({level for _, level, _ in needs[field]})
+            records = np.unique(np.concatenate([terms["record"] for *_, terms in needs[field]]))
+            for batch in self.inputs.batches(field, len(records), len(levels)):
+                values = self.inputs.read(field, records[batch], levels)
+                for k, level, terms in needs[field]:
+                    in_batch = terms[np.isin(terms["record"], records[batch])]
+                    if in_batch.size:
+                        positions = np.searchsorted(records[batch], in_batch["record"])
+                        yield k, in_batch, values[positions, levels.index(level)]
+
+    def _check_rain(self, channel: Channel, total: np.ndarray) -> None:
+        """In place. Packing leaves the differences of running totals slightly below zero."""
+        coarsest = max((layer.field for layer in self.layers[channel]), key=lambda field: field.quantum)
+        check_possible(coarsest, total, "Check `accumulation`", drop=self.inputs.source.impossible == "drop")
+        total[total < 0] = 0
+
 
 def _calendar(fields: list[Field]) -> Calendar:
-    found = {field.variable.calendar: field for field in fields if field.variable.times is not None}
-    if len(found) > 1:
-        (one, first), (other, second) = list(found.items())[:2]
+    by_calendar = {field.variable.calendar: field for field in fields if field.variable.times is not None}
+    if len(by_calendar) > 1:
+        (one, first), (other, second) = list(by_calendar.items())[:2]
         raise IsoplethError(
             f"{first} is in the {one} calendar and {second} in {other}. Make a store of each."
         )
-    return Calendar(*found)
+    return Calendar(*by_calendar)
 
 
 def _is_map(field: Field) -> bool:
@@ -165,24 +172,60 @@ def _settle_invariants(merger: Merger, fields: list[Field]) -> list[Field]:
             raise level_needed(
                 field.variable, "z", "has no level, yet changes with time, so it is not terrain"
             )
-    return [(static.get(field) if field.name not in changing else None) or field for field in fields]
+    return [field if field.name in changing else static.get(field) or field for field in fields]
 
 
-def _levels(name: str, own: list[Field], wanted: tuple[float, ...], required: bool) -> list[float | None]:
-    if len({bool(field.variable.levels) for field in own}) > 1:
-        flat, tall = (
-            next(field for field in own if bool(field.variable.levels) == has) for has in (False, True)
-        )
+def _levels(name: str, fields: list[Field], required: bool) -> list[float | None]:
+    """The levels to store of one variable's fields; only None if it has none."""
+    on_levels = [field for field in fields if field.variable.levels]
+    flat = [field for field in fields if not field.variable.levels]
+    if not on_levels:
+        return [None]
+    if flat:
         raise IsoplethError(
-            f"{tall} has pressure levels and {flat} has none, yet both are {name}. Leave one out."
+            f"{on_levels[0]} has pressure levels and {flat[0]} has none, yet both are {name}. Leave one out."
         )
-    found = sorted({level for field in own for level in field.variable.levels})
-    if found and (absent := [level for level in wanted if level not in found]):
-        lacks = f"{own[0]} has no level {absent[0]:g} hPa, only {', '.join(f'{level:g}' for level in found)}."
+    wanted = fields[0].wanted_levels
+    levels = sorted({level for field in fields for level in field.variable.levels})
+    absent = [level for level in wanted if level not in levels]
+    if absent:
+        listed = ", ".join(f"{level:g}" for level in levels)
+        fault = f"{fields[0]} has no level {absent[0]:g} hPa, only {listed}."
         if required:
-            raise IsoplethError(f"{lacks} Change `levels`, which is in hPa.")
-        log.warning("%s", lacks)
-    return [level for level in found if level in wanted or not wanted] if found else [None]
+            raise IsoplethError(f"{fault} Change `levels`, which is in hPa.")
+        log.warning("%s", fault)
+    return [level for level in levels if level in wanted or not wanted]
+
+
+def _layers_by_channel(name: str, fields: list[Field], required: bool) -> dict[Channel, list[Layer]]:
+    """The channels of one variable's fields. If `required`, every level that is asked for must be there."""
+    timed = [field for field in fields if field.variable.times is not None]
+    static = [field for field in fields if field.variable.times is None]
+    if timed and static:
+        raise IsoplethError(
+            f"{timed[0]} has times and {static[0]} has none, yet both are {name}. Leave one out."
+        )
+    first = fields[0]
+    variable = Channel(
+        name, None, first.units, standard_name=first.standard_name, categorical=first.categorical
+    )
+    parts = {
+        part: [dataclasses.replace(field, component=part.component) for field in fields]
+        for part in variable.components()
+    }
+    layers = {}
+    for level in _levels(name, fields, required):
+        for part, part_fields in parts.items():
+            layers[dataclasses.replace(part, level=level)] = _layers_at(level, part_fields)
+    return layers
+
+
+def _layers_at(level: float | None, fields: list[Field]) -> list[Layer]:
+    if level is None:
+        return [Layer(field) for field in fields]
+    return [
+        Layer(field, field.variable.levels.index(level)) for field in fields if level in field.variable.levels
+    ]
 
 
 def _channels(fields: list[Field], inputs: InputFiles) -> dict[Channel, list[Layer]]:
@@ -190,43 +233,25 @@ def _channels(fields: list[Field], inputs: InputFiles) -> dict[Channel, list[Lay
     by_name: dict[str, list[Field]] = defaultdict(list)
     for field in fields:
         by_name[field.name].append(field)
+    order = list(by_name)
     if not source.variables:  # an order that does not depend on the order of the files
         order = [name for name in VARIABLES if name in by_name] + sorted(by_name.keys() - VARIABLES.keys())
-        by_name = {name: by_name[name] for name in order}
     anywhere = {level for field in fields for level in field.variable.levels}
     required = (
         bool(source.variables) or isinstance(source.levels, dict) or not anywhere.issuperset(source.levels)
     )
     channels: dict[Channel, list[Layer]] = {}
-    part = functools.cache(lambda field, component: dataclasses.replace(field, component=component))
-    for name, own in by_name.items():
-        if len({field.variable.times is None for field in own}) > 1:
-            fixed, timed = (
-                next(f for f in own if (f.variable.times is None) == flag) for flag in (True, False)
-            )
-            raise IsoplethError(
-                f"{timed} has times and {fixed} has none, yet both are {name}. Leave one out."
-            )
-        for level in _levels(name, own, own[0].wanted_levels, required):
-            for channel in Channel(
-                name, level, own[0].units, standard_name=own[0].standard_name, categorical=own[0].categorical
-            ).components():
-                channels[channel] = [
-                    Layer(
-                        part(field, channel.component),
-                        0 if level is None else field.variable.levels.index(level),
-                    )
-                    for field in own
-                    if level is None or level in field.variable.levels
-                ]
+    for name in order:
+        channels |= _layers_by_channel(name, by_name[name], required)
     limits.check(f"The number of channels in {inputs}", len(channels), limits.CHANNELS, "Set `variables`.")
     named: dict[str, Channel] = {}
     for channel in channels:
-        if (other := named.setdefault(channel.name, channel)) != channel:
-            plain = other if other.level is None else channel
+        namesake = named.setdefault(channel.name, channel)
+        if namesake != channel:
+            flat = namesake if namesake.level is None else channel
             raise IsoplethError(
-                f"{channels[plain][0].field} has the name of another variable at a pressure level. Rename it in "
-                f"`variables`, as in {plain.name}m={plain.name}."
+                f"{channels[flat][0].field} has the name of another variable at a pressure level. Rename it in "
+                f"`variables`, as in {flat.name}m={flat.name}."
             )
     return channels
 
@@ -240,37 +265,39 @@ def _static_values(inputs: InputFiles, ledger: Ledger, layers: list[Layer]) -> n
         return np.asarray(ledger.recall(key, lambda: layer.read(inputs, np.zeros(1, int)).astype(np.float32)))
 
     first, *others = layers
-    kept = values(first)
+    first_values = values(first)
     for other in others:
-        if gap := differences(kept, values(other), first.field.quantum + other.field.quantum)[0]:
+        gap = differences(first_values, values(other), first.field.quantum + other.field.quantum)[0]
+        if gap:
             raise IsoplethError(
                 f"{first.field} and {other.field} are both {first.field.name}, and disagree by up to {gap:.4g} "
                 f"{first.field.units}. Remove one of them, or choose with `variables`."
             )
-    return kept[0]
+    return first_values[0]
 
 
 def make_plan(inputs: InputFiles, variables: list[FileVariable], ledger: Ledger) -> StorePlan:
     fields = choose_fields(variables, inputs.source, str(inputs))
     calendar = _calendar([field for field in fields if field.meaning not in INVARIANT])
     grid = inputs.place(fields, variables)
-    size = (
-        len({(f.name, level) for f in fields for level in f.variable.levels or [0]})
-        * len(grid.y)
-        * len(grid.x)
-    )
-    if not any(field.wanted_levels for field in fields):
-        _check_step(inputs, size)
+    cells = len(grid.y) * len(grid.x)
+    if not any(field.wanted_levels for field in fields):  # before anything is read
+        channel_count = len(
+            {(field.name, level) for field in fields for level in field.variable.levels or [0]}
+        )
+        _check_step(inputs, channel_count * cells)
     merger = Merger(inputs, ledger, calendar)
     channels = _channels(_settle_invariants(merger, fields), inputs)
-    _check_step(inputs, len(channels) * len(grid.y) * len(grid.x))
-    if unused := sorted(set(inputs.files) - {field.variable.file for field in fields}):
+    _check_step(inputs, len(channels) * cells)
+    unused = sorted(set(inputs.files) - {field.variable.file for field in fields})
+    if unused:
         more = f" and {len(unused) - 1} more files" if len(unused) > 1 else ""
         log.warning("Nothing that was asked for is in %s%s.", unused[0], more)
 
     timed = {c: layers for c, layers in channels.items() if layers[0].field.variable.times is not None}
     fixed = {c: layers for c, layers in channels.items() if c not in timed}
-    axis, terms = TimeAxis(calendar, np.zeros(0, np.int64)), dict[Channel, np.ndarray]()
+    axis = TimeAxis(calendar, np.zeros(0, np.int64))
+    terms: dict[Channel, np.ndarray] = {}
     if timed:
         calendar = _calendar([layer.field for layers in timed.values() for layer in layers])
         axis, timed, terms = Timeline(Merger(inputs, ledger, calendar), timed).result()
