@@ -76,39 +76,48 @@ def open_netcdf(path: Path) -> xr.Dataset:
         raise
 
 
+def _stated_limits(attrs: dict[str, Any]) -> list[tuple[Any, np.ufunc]]:
+    """Each end of a variable's valid range, with the comparison that is true beyond it."""
+    ends: Any = np.ravel(attrs.get("valid_range", []))
+    if ends.size != 2:
+        ends = [attrs.get("valid_min"), attrs.get("valid_max")]
+    limits = zip((np.asarray(end).flat[0] for end in ends), (np.less, np.greater), strict=True)
+    return [(end, beyond) for end, beyond in limits if isinstance(end, np.number)]
+
+
 def without_invalid(array: xr.Variable) -> np.ndarray:
     """A decoded variable's values, NaN outside its valid range and at the library's default fill."""
     from netCDF4 import default_fillvals
 
-    values, attrs, encoding = array.values, array.attrs, array.encoding
+    values = array.values
+    encoding = array.encoding
     stored = np.dtype(encoding.get("dtype", values.dtype))
     if not values.size or values.dtype.kind not in "fiu" or stored.kind not in "fiu":
         return values
-    whole = stored.kind in "iu"
-    scale, offset = (
-        float(np.ravel(encoding.get(*key))[0]) for key in (("scale_factor", 1), ("add_offset", 0))
-    )
+    integer = stored.kind in "iu"
+    scale = float(np.ravel(encoding.get("scale_factor", 1))[0])
+    offset = float(np.ravel(encoding.get("add_offset", 0))[0])
     unsigned = str(encoding.get("_Unsigned")).lower() == "true"
-    stated = np.ravel(attrs.get("valid_range", []))
-    ends = stated if stated.size == 2 else [attrs.get("valid_min"), attrs.get("valid_max")]
-    limits: list[tuple[Any, Any]] = [
-        (np.asarray(end).flat[0], beyond) for end, beyond in zip(ends, (np.less, np.greater), strict=True)
-    ]
-    limits = [(end, beyond) for end, beyond in limits if isinstance(end, np.number)]
-    if whole and stored.itemsize in (2, 4) and encoding.get("_FillValue") is None and not unsigned:
+    limits = _stated_limits(array.attrs)
+    if integer and stored.itemsize in (2, 4) and encoding.get("_FillValue") is None and not unsigned:
         fill = int(default_fillvals[stored.str[1:]])
-        least, most = (float(extreme.reduce(values, None)) for extreme in (np.fmin, np.fmax))
+        least = float(np.fmin.reduce(values, None))
+        most = float(np.fmax.reduce(values, None))
         if least - abs(scale) <= fill * scale + offset <= most + abs(scale):
             limits.append((fill, np.equal))
     if not limits:
         return values
     packed = (values.astype(float) - offset) / scale
-    bad = np.zeros(values.shape, bool)
+    if integer:
+        packed = np.round(packed)
+    invalid = np.zeros(values.shape, bool)
     for end, beyond in limits:
-        if whole and isinstance(end, np.floating):  # CF asks for packed units, but a float cannot be in them
-            bad |= beyond(values, end) & (np.abs(values - end) > abs(scale) / 2)
+        if integer and isinstance(
+            end, np.floating
+        ):  # CF asks for packed units, but a float cannot be in them
+            invalid |= beyond(values, end) & (np.abs(values - end) > abs(scale) / 2)
+        elif unsigned:
+            invalid |= beyond(packed, int(end) % 256**stored.itemsize)
         else:
-            bad |= beyond(
-                np.round(packed) if whole else packed, int(end) % 256**stored.itemsize if unsigned else end
-            )
-    return np.where(bad, np.nan, values) if bad.any() else values
+            invalid |= beyond(packed, end)
+    return np.where(invalid, np.nan, values) if invalid.any() else values

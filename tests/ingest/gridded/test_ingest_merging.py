@@ -13,7 +13,7 @@ from isopleth.data.dataset import open_store
 from isopleth.data.splits import sample_times
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
-from isopleth.ingest.gridded import inputs, netcdf
+from isopleth.ingest.gridded import chunks, inputs
 from isopleth.ingest.gridded.stage import ingest_dataset
 
 
@@ -231,11 +231,9 @@ def test_a_further_dimension_is_selected_never_guessed(tmp_path):
 @pytest.mark.parametrize("room", [3, 1000])
 def test_chunks_of_many_times_are_read_ahead(tmp_path, monkeypatch, every, room):
     monkeypatch.setattr(inputs, "READ_VALUES", 2 * 24)
-    monkeypatch.setattr(netcdf, "AHEAD_BYTES", room * 24 * 4)
-    reads, real = [], netcdf.NetcdfReader._load
-    monkeypatch.setattr(
-        netcdf.NetcdfReader, "_load", staticmethod(lambda *given: reads.append(1) or real(*given))
-    )
+    monkeypatch.setattr(chunks, "AHEAD_BYTES", room * 24 * 4)
+    reads, real = [], chunks._load
+    monkeypatch.setattr(chunks, "_load", lambda *given: reads.append(1) or real(*given))
     clean = weather("1970-01-01", 40, "1h", "t", level=[500.0, 850.0])
     clean.t.encoding = {"chunksizes": (13, 2, 3, 4), "zlib": True}
     assert_same(load(tmp_path, clean, every=every).t, clean.t[:: 5 if every else 1])

@@ -14,6 +14,7 @@ from isopleth.ingest.gridded import limits
 from isopleth.ingest.gridded.file_variables import Mesh
 
 Coords = dict[str, xr.Variable]
+Plane = tuple[tuple[str, ...], Mesh]  # a variable's horizontal dimensions, y first, and its mesh
 
 # For each axis: standard names, units, and names in lower case.
 _SIGNS = {
@@ -43,21 +44,21 @@ def _units(variable: xr.Variable) -> str:
     return str(variable.attrs.get("units", ""))
 
 
-def find(axis: str, coords: Coords, given: Mapping[str, str]) -> str | None:
-    if given.get(axis) in coords:
-        return given[axis]
+def find(axis: str, coords: Coords, settings: Mapping[str, str]) -> str | None:
+    if settings.get(axis) in coords:
+        return settings[axis]
     standard_names, units, names = _SIGNS[axis]
     if axis in ("latitude", "longitude"):  # rotated axes often carry the units of true ones
         rotated = ("grid_latitude", "grid_longitude", "rlat", "rlon")
         coords = {n: v for n, v in coords.items() if {n, v.attrs.get("standard_name")}.isdisjoint(rotated)}
-    found = [n for n, v in coords.items() if v.attrs.get("standard_name") in standard_names]
-    found += [n for n, v in coords.items() if _units(v).lower() in units]
-    found += [n for n in coords if n.lower() in names]
+    candidates = [n for n, v in coords.items() if v.attrs.get("standard_name") in standard_names]
+    candidates += [n for n, v in coords.items() if _units(v).lower() in units]
+    candidates += [n for n in coords if n.lower() in names]
     if axis == "height":
-        found += [n for n in coords if re.fullmatch(r"height(_above_ground)?_?\d*m?", n.lower())]
+        candidates += [n for n in coords if re.fullmatch(r"height(_above_ground)?_?\d*m?", n.lower())]
     if axis == "level":
-        found += [n for n, v in coords.items() if v.dims == (n,) and conversion(_units(v), "hPa")]
-    return next(iter(found), None)
+        candidates += [n for n, v in coords.items() if v.dims == (n,) and conversion(_units(v), "hPa")]
+    return next(iter(candidates), None)
 
 
 def _positions(name: str, variable: xr.Variable, limit: int) -> np.ndarray:
@@ -67,10 +68,8 @@ def _positions(name: str, variable: xr.Variable, limit: int) -> np.ndarray:
         raise IsoplethError(
             f"the coordinate '{name}' is empty, or has values that are missing or not numbers."
         )
-    if _units(variable).startswith("rad") and variable.attrs.get("standard_name") in (
-        "latitude",
-        "longitude",
-    ):
+    on_the_sphere = variable.attrs.get("standard_name") in ("latitude", "longitude")
+    if on_the_sphere and _units(variable).startswith("rad"):
         return np.degrees(values.astype(float))
     if values.dtype == np.float32 and values.ndim == 1 and values.size <= limits.AXIS_LENGTH:
         return values.astype(str).astype(float)  # 0.1 in single precision means 0.1
@@ -94,9 +93,9 @@ def _stated_crs(dataset: xr.Dataset, variable: xr.Variable) -> str:
         for n, v in dataset.variables.items()
         if {"grid_mapping_name", "crs_wkt", "spatial_ref"} & set(v.attrs)
     }
-    mapping = mappings.get(
-        name.partition(":")[0], next(iter(mappings.values())) if len(mappings) == 1 else None
-    )
+    mapping = mappings.get(name.partition(":")[0])
+    if len(mappings) == 1:
+        (mapping,) = mappings.values()
     try:
         if mapping is not None:
             return _from_cf(json.dumps({key: np.asarray(v).tolist() for key, v in mapping.attrs.items()}))
@@ -119,7 +118,8 @@ def true_positions(crs: str, y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, 
 
 def projection_fits(mesh: Mesh, latitudes: np.ndarray, longitudes: np.ndarray) -> bool:
     """Whether a projection puts the corners and the centre within 0.01° of where the file says they are."""
-    rows, columns = [0, 0, -1, -1, mesh.y.size // 2], [0, -1, 0, -1, mesh.x.size // 2]
+    rows = [0, 0, -1, -1, mesh.y.size // 2]
+    columns = [0, -1, 0, -1, mesh.x.size // 2]
     north, east = true_positions(mesh.crs, mesh.y[rows], mesh.x[columns])
     if not np.isfinite([north, east]).all():
         return False
@@ -127,55 +127,75 @@ def projection_fits(mesh: Mesh, latitudes: np.ndarray, longitudes: np.ndarray) -
     return bool(np.hypot(north - latitudes[rows, columns], across).max() < 0.01)
 
 
-def find_mesh(
-    dataset: xr.Dataset, variable: xr.Variable, coords: Coords, given: Mapping[str, str]
-) -> tuple[tuple[str, ...], Mesh]:
-    """A variable's horizontal dimensions, y first, and its mesh."""
-    coords = {name: v for name, v in coords.items() if v.ndim}
-    dims: tuple[str, ...]
-    lat, lon = find("latitude", coords, given), find("longitude", coords, given)
-    axes = {name: v for name, v in coords.items() if v.ndim == 1}
-    y, x = find("y", axes, given), find("x", axes, given)
-    if lat and lon and coords[lat].ndim == coords[lon].ndim == 1:
-        dims = (str(coords[lat].dims[0]), str(coords[lon].dims[0]))
-        limit = limits.POINTS if dims[0] == dims[1] else limits.AXIS_LENGTH
-        north, east = _positions(lat, coords[lat], limit), _positions(lon, coords[lon], limit)
-        if dims[0] == dims[1]:
-            return dims[:1], Mesh(
-                "scattered", north, east, label=str(variable.attrs.get("GRIB_gridType", ""))
-            )
-        crs = _stated_crs(dataset, variable) if "rotated" in str(variable.attrs.get("grid_mapping")) else ""
-        return dims, Mesh("projected" if crs else "geographic", north, east, crs)
+def _along_degrees(dataset: xr.Dataset, variable: xr.Variable, coords: Coords, lat: str, lon: str) -> Plane:
+    """From 1-D latitudes and longitudes: two axes, which may be those of a rotated pole, or a list of points."""
+    dims = (str(coords[lat].dims[0]), str(coords[lon].dims[0]))
+    scattered = dims[0] == dims[1]
+    limit = limits.POINTS if scattered else limits.AXIS_LENGTH
+    north = _positions(lat, coords[lat], limit)
+    east = _positions(lon, coords[lon], limit)
+    if scattered:
+        return dims[:1], Mesh("scattered", north, east, label=str(variable.attrs.get("GRIB_gridType", "")))
+    if "rotated" in str(variable.attrs.get("grid_mapping")):
+        crs = _stated_crs(dataset, variable)
+        if crs:
+            return dims, Mesh("projected", north, east, crs)
+    return dims, Mesh("geographic", north, east)
 
+
+def _along_projection(dataset: xr.Dataset, variable: xr.Variable, coords: Coords, y: str, x: str) -> Plane:
+    """From 1-D y and x, which are brought to the units of the projection."""
+    north = _positions(y, coords[y], limits.AXIS_LENGTH)
+    east = _positions(x, coords[x], limits.AXIS_LENGTH)
+    crs = _stated_crs(dataset, variable)
+    to_metres = conversion(_units(coords[x]), "m")
+    scale = to_metres[0] if to_metres else 1.0
+    if crs and to_metres:
+        import pyproj
+
+        scale /= pyproj.CRS(crs).axis_info[0].unit_conversion_factor  # a projection may be in feet
+    dims = (str(coords[y].dims[0]), str(coords[x].dims[0]))
+    return dims, Mesh("projected", north * scale, east * scale, crs)
+
+
+def _from_positions(coords: Coords, lat: str, lon: str, projected: Plane | None) -> Plane:
+    """From 2-D latitudes and longitudes. A `projected` mesh is kept if it agrees with them."""
+    dims = tuple(map(str, coords[lat].dims[-2:]))
+    mesh = None
+    if projected and set(projected[0]) <= set(coords[lat].dims):
+        dims, mesh = projected
+    first = {dim: 0 for dim in coords[lat].dims if dim not in dims}  # WRF repeats them at every time
+    north = _positions(lat, coords[lat].isel(first).transpose(*dims), limits.POINTS)
+    east = _positions(lon, coords[lon].isel(first).transpose(*dims), limits.POINTS)
+    if mesh and mesh.crs and projection_fits(mesh, north, east):
+        return dims, mesh
+    if (north == north[:, :1]).all() and (east == east[:1]).all():
+        return dims, Mesh("geographic", north[:, 0], east[0])
+    if (north == north[:1]).all() and (east == east[:, :1]).all():
+        return dims[::-1], Mesh("geographic", north[0], east[:, 0])
+    return dims, Mesh("curvilinear", north, east)
+
+
+def find_mesh(
+    dataset: xr.Dataset, variable: xr.Variable, coords: Coords, settings: Mapping[str, str]
+) -> Plane:
+    coords = {name: v for name, v in coords.items() if v.ndim}
+    lat = find("latitude", coords, settings)
+    lon = find("longitude", coords, settings)
+    if lat and lon and coords[lat].ndim == coords[lon].ndim == 1:
+        return _along_degrees(dataset, variable, coords, lat, lon)
+    axes = {name: v for name, v in coords.items() if v.ndim == 1}
+    y = find("y", axes, settings)
+    x = find("x", axes, settings)
     projected = None
     if y and x and axes[y].dims != axes[x].dims:
         if _units(axes[x]).startswith("rad") and not (lat and lon):
             raise IsoplethError("its x and y are a satellite's scan angles. Read it with `kind: satellite`.")
-        metres = (conversion(_units(axes[x]), "m") or (1.0, 0.0))[0]
-        dims = (str(axes[y].dims[0]), str(axes[x].dims[0]))
-        north, east = (_positions(name, axes[name], limits.AXIS_LENGTH) for name in (y, x))
-        crs = _stated_crs(dataset, variable)
-        if crs and conversion(_units(axes[x]), "m"):
-            import pyproj
-
-            metres /= pyproj.CRS(crs).axis_info[0].unit_conversion_factor  # a projection may be in feet
-        projected = Mesh("projected", north * metres, east * metres, crs)
+        projected = _along_projection(dataset, variable, coords, y, x)
     if lat and lon and coords[lat].ndim >= 2 and set(coords[lat].dims) == set(coords[lon].dims):
-        if projected is None or not set(dims) <= set(coords[lat].dims):
-            projected, dims = None, tuple(map(str, coords[lat].dims[-2:]))
-        first = {dim: 0 for dim in coords[lat].dims if dim not in dims}  # WRF repeats them at every time
-        north, east = (
-            _positions(n, coords[n].isel(first).transpose(*dims), limits.POINTS) for n in (lat, lon)
-        )
-        if projected and projected.crs and projection_fits(projected, north, east):
-            return dims, projected
-        if (north == north[:, :1]).all() and (east == east[:1]).all():
-            return dims, Mesh("geographic", north[:, 0], east[0])
-        if (north == north[:1]).all() and (east == east[:, :1]).all():
-            return dims[::-1], Mesh("geographic", north[0], east[:, 0])
-        return dims, Mesh("curvilinear", north, east)
+        return _from_positions(coords, lat, lon, projected)
     if projected:
-        return dims, projected
+        return projected
     raise IsoplethError(
         f"none of its dimensions ({', '.join(map(str, variable.dims))}) has coordinates that are recognised "
         "as horizontal. Name them with `axes` (--axes latitude=NAME longitude=NAME)."
@@ -183,10 +203,10 @@ def find_mesh(
 
 
 def find_levels(
-    coords: Coords, given: Mapping[str, str], units: str | None
+    coords: Coords, settings: Mapping[str, str], units: str | None
 ) -> tuple[str | None, list[float]]:
     """The pressure coordinate and its levels in hPa. Other vertical axes are not levels."""
-    name = find("level", {n: v for n, v in coords.items() if v.ndim <= 1}, given)
+    name = find("level", {n: v for n, v in coords.items() if v.ndim <= 1}, settings)
     if name is None:
         return None, []
     values = np.atleast_1d(_positions(name, coords[name], limits.CHANNELS))

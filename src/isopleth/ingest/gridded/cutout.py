@@ -33,7 +33,8 @@ class Cutout:
 
     @classmethod
     def of(cls, grid: Grid, rows: np.ndarray, columns: np.ndarray) -> "Cutout":
-        top, left = int(rows.min()), int(columns.min())
+        top = int(rows.min())
+        left = int(columns.min())
         window = slice(top, int(rows.max()) + 1), slice(left, int(columns.max()) + 1)
         return cls(grid, window, rows - top, columns - left)
 
@@ -106,10 +107,12 @@ def _check_cells(rows: int, columns: int) -> None:
 def _geographic(mesh: Mesh, region: Region | None) -> Cutout:
     if np.abs(mesh.y).max() > 90 + _SLACK or np.abs(mesh.x).max() > 720:
         raise IsoplethError("its latitudes or longitudes are not degrees. Set `axes` for y and x, and `crs`.")
-    rows, (x, columns) = _ascending(mesh.y, "latitude"), eastward(mesh.x)
+    rows = _ascending(mesh.y, "latitude")
+    x, columns = eastward(mesh.x)
     if region:
         extent = f"{mesh.y.min():g} to {mesh.y.max():g}°N, {x[0]:g} to {x[-1]:g}°E"
-        rows, inside = rows[_between(mesh.y[rows], region)], _across(x, region)
+        rows = rows[_between(mesh.y[rows], region)]
+        inside = _across(x, region)
         if not rows.size or not inside.any():
             raise _outside(extent, region)
         if (np.diff(np.flatnonzero(inside)) > 1).any() and not Grid(mesh.y, x).periodic:
@@ -125,13 +128,17 @@ def _geographic(mesh: Mesh, region: Region | None) -> Cutout:
 def _projected(mesh: Mesh, region: Region | None) -> Cutout:
     _check_cells(*mesh.shape)
     if mesh.kind == "curvilinear":
-        rows, columns = np.arange(mesh.shape[0]), np.arange(mesh.shape[1])
-        rows = rows[:: 1 if mesh.y[0].mean() <= mesh.y[-1].mean() else -1]
-        columns = columns[:: 1 if wrapped(np.diff(mesh.x)).sum() >= 0 else -1]
+        rows = np.arange(mesh.shape[0])
+        columns = np.arange(mesh.shape[1])
+        if mesh.y[0].mean() > mesh.y[-1].mean():
+            rows = rows[::-1]
+        if wrapped(np.diff(mesh.x)).sum() < 0:
+            columns = columns[::-1]
         centres = np.stack([mesh.y, wrapped(mesh.x)])[:, rows][:, :, columns]
         grid = Grid(np.arange(rows.size, dtype=float), np.arange(columns.size, dtype=float), None, centres)
     else:
-        rows, columns = _ascending(mesh.y, "y"), _ascending(mesh.x, "x")
+        rows = _ascending(mesh.y, "y")
+        columns = _ascending(mesh.x, "x")
         grid = Grid(mesh.y[rows], mesh.x[columns], mesh.crs)
     if region:
         with np.errstate(invalid="ignore"):
@@ -139,7 +146,9 @@ def _projected(mesh: Mesh, region: Region | None) -> Cutout:
         if not inside.any():
             raise _outside(grid, region)
         down, along = (slice(hit.min(), hit.max() + 1) for hit in np.nonzero(inside))
-        grid, rows, columns = grid.crop(down, along), rows[down], columns[along]
+        grid = grid.crop(down, along)
+        rows = rows[down]
+        columns = columns[along]
     if min(grid.shape) < 2 or not (np.abs(grid.latitude) <= 90).all():
         raise IsoplethError(
             "its projected grid is under two cells wide, or has cells off the Earth. Check `region` and `crs`."
@@ -155,9 +164,8 @@ def _with_crs(mesh: Mesh, source: GridSource, others: list[Mesh]) -> Mesh:
         pairs = ((mesh.y, other.y), (mesh.x, other.x))
         return other.shape == mesh.shape and all(np.allclose(np.sort(a), np.sort(b)) for a, b in pairs)
 
-    text = (
-        mesh.crs or source.crs or next((other.crs for other in others if other.crs and same_axes(other)), "")
-    )
+    borrowed = (other.crs for other in others if other.crs and same_axes(other))
+    text = mesh.crs or source.crs or next(borrowed, "")
     if not text:
         raise MissingSettingError(
             "its x and y have no projection that can be read, so its latitudes and longitudes are unknown. "
@@ -192,6 +200,7 @@ def place(mesh: Mesh, source: GridSource, others: list[Mesh]) -> Cutout:
         return Cutout.of(Grid(np.zeros(1), mesh.x), np.zeros(1, int), np.arange(mesh.x.size))
     if mesh.kind == "projected":
         mesh = _with_crs(mesh, source, others)
-    return (_geographic if mesh.kind == "geographic" else _projected)(
-        mesh, None if source.regrid else source.region
-    )
+    region = None if source.regrid else source.region
+    if mesh.kind == "geographic":
+        return _geographic(mesh, region)
+    return _projected(mesh, region)

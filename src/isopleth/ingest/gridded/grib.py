@@ -58,7 +58,7 @@ def _messages(path: str, offset: int = 0) -> Generator[int, None, None]:
         file.seek(offset)
         eccodes.codes_grib_multi_support_on()
         try:
-            while (message := eccodes.codes_grib_new_from_file(file)) is not None:
+            for message in iter(lambda: eccodes.codes_grib_new_from_file(file), None):
                 try:
                     yield message
                 finally:
@@ -69,7 +69,8 @@ def _messages(path: str, offset: int = 0) -> Generator[int, None, None]:
 
 
 def _seconds(message: int, prefix: str) -> int:
-    day, time = _get(message, f"{prefix}Date", int), _get(message, f"{prefix}Time", int)
+    day = _get(message, f"{prefix}Date", int)
+    time = _get(message, f"{prefix}Time", int)
     date = datetime.date(day // 10000, day // 100 % 100, day % 100)
     return (date - datetime.date(1970, 1, 1)).days * 86400 + time // 100 * 3600 + time % 100 * 60
 
@@ -77,13 +78,26 @@ def _seconds(message: int, prefix: str) -> int:
 def _interval(message: int) -> tuple[int, int, int]:
     """The forecast's start, and the start and end of what the field covers. A file of constants may have no date."""
     try:
-        origin, end = _seconds(message, "data"), _seconds(message, "validity")
+        origin = _seconds(message, "data")
+        end = _seconds(message, "validity")
     except ValueError:
         return _UNDATED, _UNDATED, _UNDATED
     if _get(message, "stepType", str) == "instant":
         return origin, end, end
-    first, last = _get(message, "startStep", int), _get(message, "endStep", int)
-    return origin, origin + (end - origin) * first // last if last else end, end  # in any unit of steps
+    first = _get(message, "startStep", int)
+    last = _get(message, "endStep", int)
+    if not last:
+        return origin, end, end
+    return origin, origin + (end - origin) * first // last, end  # in any unit of steps
+
+
+def _product(message: int) -> str:
+    """The end of the name of a percentile, a probability, a species or a spread."""
+    numbers = {word: _number(message, key) for key, word in _PRODUCTS.items()}
+    product = "".join(f"_{word}{number:g}" for word, number in numbers.items() if number is not None)
+    if _get(message, "derivedForecast", int, 0) > 1 or _get(message, "dataType", str) == "es":
+        product += "_spread"
+    return product
 
 
 def _names(message: int, level_type: str, level: float) -> tuple[str, str]:
@@ -92,29 +106,27 @@ def _names(message: int, level_type: str, level: float) -> tuple[str, str]:
     It may also be asked for by the second name, which leaves out the bottom of a layer.
     """
     name = _get(message, "cfVarName", str, "unknown")
+    extreme = re.fullmatch(r"(m[xn]2t)\d+", name)
+    if extreme:  # one field, which ecCodes names by each message's range
+        return extreme[1], name
     if name in ("unknown", "~"):
         keys = ("discipline", "parameterCategory", "parameterNumber", "table2Version", "indicatorOfParameter")
-        name = "param" + "_".join(str(n) for key in keys if (n := _get(message, key, int)) is not None)
-    elif extreme := re.fullmatch(
-        r"(m[xn]2t)\d+", name
-    ):  # one field, which ecCodes names by each message's range
-        return extreme[1], name
+        numbers = [_get(message, key, int) for key in keys]
+        name = "param" + "_".join(str(number) for number in numbers if number is not None)
     elif re.search(r"\d", name) and level_type != "hybrid":
         level_type = "surface"
-    product = "".join(
-        f"_{word}{n:g}" for key, word in _PRODUCTS.items() if (n := _number(message, key)) is not None
-    )
-    if _get(message, "derivedForecast", int, 0) > 1 or _get(message, "dataType", str) == "es":
-        product += "_spread"
-    if level_type in _PRESSURE or (
-        level_type in _PLAIN_LEVELS and name not in ("t", "u", "v", "w", "r", "q", "gh")
-    ):
+    product = _product(message)
+    on_any_level = name in ("t", "u", "v", "w", "r", "q", "gh")
+    if level_type in _PRESSURE or (level_type in _PLAIN_LEVELS and not on_any_level):
         return name + product, ""
     if level_type == "heightAboveGround":
         return f"{name}_{level:g}m{product}", ""
-    short = f"{name}_{level_type}" + (f"_{level:g}" if level else "")
-    if level_type.endswith("Layer") and (bottom := _number(message, "bottomLevel")):
-        return f"{name}_{level_type}_{_number(message, 'topLevel') or 0:g}_{bottom:g}{product}", short
+    short = f"{name}_{level_type}"
+    if level:
+        short += f"_{level:g}"
+    if level_type.endswith("Layer") and _number(message, "bottomLevel"):
+        top = _number(message, "topLevel") or 0
+        return f"{name}_{level_type}_{top:g}_{_number(message, 'bottomLevel'):g}{product}", short
     return short + product, ""
 
 
@@ -125,7 +137,8 @@ def _number(message: int, key: str) -> float | None:
 
 
 def _as_rows(message: int, values: np.ndarray) -> np.ndarray:
-    columns, rows = _get(message, "Ni", int, 0), _get(message, "Nj", int, 0)
+    columns = _get(message, "Ni", int, 0)
+    rows = _get(message, "Nj", int, 0)
     if columns * rows != values.size:
         return values[None]
     if _get(message, "jPointsAreConsecutive", int, 0):
@@ -188,7 +201,8 @@ def _mesh(message: int) -> Mesh:
     with contextlib.suppress(pyproj.exceptions.ProjError, eccodes.CodesInternalError):
         crs = _projection(message, grid_type)
         forward = pyproj.Transformer.from_crs("EPSG:4326", crs, always_xy=True)
-        x, y = forward.transform(east[0], north[0])[0], forward.transform(east[:, 0], north[:, 0])[1]
+        x = forward.transform(east[0], north[0])[0]
+        y = forward.transform(east[:, 0], north[:, 0])[1]
         mesh = Mesh("projected", np.linspace(y[0], y[-1], y.size), np.linspace(x[0], x[-1], x.size), crs)
         if projection_fits(mesh, north, east):
             return mesh
@@ -213,18 +227,22 @@ class GribReader:
         meshes: dict[str, Mesh | str] = {}
         heads: dict[tuple, dict[str, Any]] = {}
         rows: dict[tuple, list[tuple[int, ...]]] = defaultdict(list)
-        last, place = -1, 0
+        last = -1
+        place = 0  # of a field within its message
         for message in _messages(self.path):
             offset = _get(message, "offset", int)
-            last, place = offset, place + 1 if offset == last else 0
+            place = place + 1 if offset == last else 0
+            last = offset
             grid = _get(message, "md5GridSection", str)
             if grid not in meshes:
                 try:
                     meshes[grid] = _mesh(message)
                 except IsoplethError as error:
                     meshes[grid] = str(error)
-            level_type, level = _get(message, "typeOfLevel", str), _get(message, "level", float, 0.0)
-            step_type, member = _get(message, "stepType", str), _get(message, "number", int)
+            level_type = _get(message, "typeOfLevel", str)
+            level = _get(message, "level", float, 0.0)
+            step_type = _get(message, "stepType", str)
+            member = _get(message, "number", int)
             name, shorter = _names(message, level_type, level)
             key = (name, step_type, level * _PRESSURE.get(level_type, 0), member, grid)
             if key not in heads:
@@ -236,7 +254,12 @@ class GribReader:
             heads[key]["quantum"] = max(heads[key].get("quantum", 0.0), _quantum(message))
             rows[key].append((offset, place, *_interval(message)))
         self._check_end(last)
+        return self._variables(heads, rows)
 
+    def _variables(
+        self, heads: dict[tuple, dict[str, Any]], rows: dict[tuple, list[tuple[int, ...]]]
+    ) -> list[FileVariable]:
+        """From what the messages of each field share, and each message's offset, place, origin, start and end."""
         kinds = Counter(name for name, _ in {key[:2] for key in rows})
         variables = []
         for key, head in heads.items():
@@ -250,7 +273,8 @@ class GribReader:
                     "bounds": table[:, 3:] if ranged else None,
                     "times": table[:, 4],
                 }
-            name = f"{name}_{step_type}" if step_type != "instant" and kinds[name] > 1 else name
+            if step_type != "instant" and kinds[name] > 1:
+                name = f"{name}_{step_type}"
             variables.append(FileVariable(self.path, name, member=member, positions=table[:, :2], **head))
         return variables
 
@@ -284,9 +308,11 @@ class GribReader:
         self, variable: FileVariable, records: np.ndarray, levels: list[int], window: tuple[slice, slice]
     ) -> np.ndarray:
         assert variable.positions is not None
-        return np.stack([self._field(*at)[window].copy() for at in variable.positions[records].tolist()])[
-            :, None
+        fields = [
+            self._field(offset, place)[window].copy()
+            for offset, place in variable.positions[records].tolist()
         ]
+        return np.stack(fields)[:, None]
 
     def _field(self, offset: int, place: int) -> np.ndarray:
         with contextlib.closing(_messages(self.path, offset)) as messages:

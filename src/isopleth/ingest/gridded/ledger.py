@@ -97,7 +97,9 @@ class Ledger:
         if isinstance(value, Mesh | FileVariable):
             content = {f.name: self._encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
             return {"$mesh" if isinstance(value, Mesh) else "$variable": content}
-        return [self._encode(item) for item in value] if isinstance(value, list | tuple) else value
+        if isinstance(value, list | tuple):
+            return [self._encode(item) for item in value]
+        return value
 
     def _decode(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -116,4 +118,6 @@ class Ledger:
 def _arrays_in(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [value["$array"]] if "$array" in value else _arrays_in(list(value.values()))
-    return [key for item in value for key in _arrays_in(item)] if isinstance(value, list) else []
+    if isinstance(value, list):
+        return [key for item in value for key in _arrays_in(item)]
+    return []

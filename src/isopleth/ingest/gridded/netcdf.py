@@ -14,7 +14,7 @@ from isopleth.data.vocabulary import ALIASES, VARIABLES
 from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.gridded import axes, dating, limits, producers, wrf
 from isopleth.ingest.gridded.chunks import ChunkReader
-from isopleth.ingest.gridded.file_variables import FileVariable, Mesh
+from isopleth.ingest.gridded.file_variables import FileVariable
 from isopleth.ingest.gridded.times import (
     Records,
     find_records,
@@ -85,7 +85,7 @@ class NetcdfReader:
         self.producer = producers.producer_of(self.attributes)
         self.axis_names: dict[str, str] = dict(source.axes.items())
         self._records: dict[tuple[str, ...], Records | None] = {}
-        self._meshes: dict[tuple, tuple[tuple[str, ...], Mesh]] = {}
+        self._meshes: dict[tuple, axes.Plane] = {}
         self._chunks = ChunkReader(self.dataset)
 
     def close(self) -> None:
@@ -131,7 +131,7 @@ class NetcdfReader:
             variable = dataclasses.replace(variable, question=(error.key, error.example))
         return dataclasses.replace(variable, problem=str(error))
 
-    def _mesh_of(self, array: xr.Variable, coords: axes.Coords) -> tuple[tuple[str, ...], Mesh]:
+    def _mesh_of(self, array: xr.Variable, coords: axes.Coords) -> axes.Plane:
         """Most variables of a file share their mesh and their times, which are worked out once."""
         key = (array.dims, tuple(coords), str(array.attrs.get("grid_mapping")))
         if key not in self._meshes:

@@ -47,7 +47,9 @@ class ArchiveReader:
     """The gridded files in a download, unpacked for as long as it is open."""
 
     def __init__(self, file: str, source: GridSource) -> None:
-        self.file, self.source, self._held = file, source, contextlib.ExitStack()
+        self.file = file
+        self.source = source
+        self._held = contextlib.ExitStack()
         self.members = self._held.enter_context(unpacked(file))
         self._last: tuple[str, FileReader] | None = None
 
@@ -100,4 +102,6 @@ def open_input(file: str, source: GridSource, *, within: bool = False) -> FileRe
             return GribReader(file)
         if kind == "zarr":
             return NetcdfReader(public(file), open_zarr(file, source), source)
-        return NetcdfReader(file, (open_netcdf if kind == "netcdf" else _open_geotiff)(Path(file)), source)
+        if kind == "netcdf":
+            return NetcdfReader(file, open_netcdf(Path(file)), source)
+        return NetcdfReader(file, _open_geotiff(Path(file)), source)

@@ -34,31 +34,42 @@ def check_possible(field: Field, values: np.ndarray, hint: str, *, drop: bool) -
         )
 
 
+def _is_fraction(field: Field, most: float) -> bool:
+    """Whether a relative humidity that is said to be in % is a fraction. The stratosphere is really that dry."""
+    stratosphere = max(field.variable.levels, default=1000) <= 200
+    in_percent = field.standard_name == "relative_humidity" and field.units == "%" and field.scale == 1
+    return in_percent and not stratosphere and 0.1 < most < 1.5
+
+
+def _refuse_other_units(field: Field, raw: np.ndarray) -> None:
+    """Name the units in which impossible values would be possible, if there are any."""
+    low, high = field.channel.possible
+    for units in _CONFUSED.get(field.units, ()):
+        least, most = convert(np.array([np.nanmin(raw), np.nanmax(raw)]), units, field.units)
+        if low <= least and most <= high and np.nanmax(np.abs(raw)):
+            raise _wrong_units(field, raw, units)
+
+
 def clean(field: Field, raw: np.ndarray, *, drop: bool) -> np.ndarray:
     """Floats in canonical units, NaN where missing. `raw` is left as it is."""
     if raw.dtype.kind != "f":
         raw = raw.astype(np.float64)
     low, high = field.channel.possible
-    least, most = float(np.fmin.reduce(raw, None)), float(np.fmax.reduce(raw, None))
-    stratosphere = max(field.variable.levels, default=1000) <= 200
-    moist = field.standard_name == "relative_humidity" and not stratosphere
-    if moist and (field.units, field.scale) == ("%", 1) and 0.1 < most < 1.5 and not field.vouched:
+    least = float(np.fmin.reduce(raw, None))
+    most = float(np.fmax.reduce(raw, None))
+    if not field.vouched and _is_fraction(field, most):
         raise _wrong_units(field, raw, "1")
-    ordinary = not (least * field.scale + field.offset < low or most * field.scale + field.offset > high)
-    values = (
-        raw if (field.scale, field.offset) == (1, 0) else raw.astype(np.float64) * field.scale + field.offset
-    )
-    if ordinary and not max(-least, most) >= _FILL:
+    values = raw
+    if (field.scale, field.offset) != (1, 0):
+        values = raw.astype(np.float64) * field.scale + field.offset
+    out_of_range = least * field.scale + field.offset < low or most * field.scale + field.offset > high
+    if not (out_of_range or max(-least, most) >= _FILL):
         return values
-    marked = np.isin(raw.astype(np.float32), np.array(_MARKERS, np.float32)) & (
-        (values < low) | (values > high)
-    )
-    missing = marked | ~(np.abs(raw) < _FILL)
-    raw, values = np.where(missing, np.nan, raw), np.where(missing, np.nan, values)
+    is_marker = np.isin(raw.astype(np.float32), np.array(_MARKERS, np.float32))
+    missing = (is_marker & ((values < low) | (values > high))) | ~(np.abs(raw) < _FILL)
+    raw = np.where(missing, np.nan, raw)
+    values = np.where(missing, np.nan, values)
     if not field.vouched and ((values < low) | (values > high)).any():
-        for units in _CONFUSED.get(field.units, ()):
-            ends = convert(np.array([np.nanmin(raw), np.nanmax(raw)]), units, field.units)
-            if low <= ends[0] and ends[1] <= high and np.nanmax(np.abs(raw)):
-                raise _wrong_units(field, raw, units)
+        _refuse_other_units(field, raw)
     check_possible(field, values, f"Set `units` (--units {field.name}=UNITS)", drop=drop)
     return values

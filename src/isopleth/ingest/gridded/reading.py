@@ -1,6 +1,7 @@
 """How a store's files were read, so that a model can read new ones alike; and what files hold, before any ingest."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,14 +52,14 @@ def reading_of(plan: StorePlan) -> dict[str, Any]:
     }
 
 
-def _scanned(source: GridSource, given: Sequence[str] | xr.Dataset) -> list[FileVariable]:
-    with contextlib.closing(InputFiles.of(source, given)) as inputs:
+def _scanned(source: GridSource, data: Sequence[str] | xr.Dataset) -> list[FileVariable]:
+    with contextlib.closing(InputFiles.of(source, data)) as inputs:
         return inputs.scan(Ledger(), inputs.scan_keys(Ledger(), hashed=False))
 
 
 def settings_for(
     reading: Mapping[str, Any],
-    given: Sequence[str] | xr.Dataset,
+    data: Sequence[str] | xr.Dataset,
     variables: Sequence[str] = (),
     **access: Any,
 ) -> dict[str, Any]:
@@ -67,25 +68,32 @@ def settings_for(
     Those that describe files hold only if the new ones have the same names and units, and `stamp` only if they are
     stamped at the same hours. `access` is what opening them needs, such as `storage_options`.
     """
-    settings, layouts = dict(reading.get("settings", {})), set(reading.get("layouts", ()))
+    settings = dict(reading.get("settings", {}))
+    layouts = set(reading.get("layouts", ()))
     names = {layout.rpartition(" [")[0] for layout in layouts}
-    found = []
+    namesakes = []
     if settings.keys() - {*_OF_THE_TASK}:
         scanning = {key: settings[key] for key in ("axes", "select") if key in settings}
-        found = [v for v in _scanned(GridSource(**scanning | access), given) if v.name in names]
-    if not found or not layouts.issuperset(map(_layout, found)):
+        namesakes = [v for v in _scanned(GridSource(**scanning | access), data) if v.name in names]
+    if not namesakes or not layouts.issuperset(map(_layout, namesakes)):
         settings = {key: settings[key] for key in _OF_THE_TASK if key in settings}
-    elif not _hours(found) <= set(reading["stamped_at"]):
+    elif not _hours(namesakes) <= set(reading["stamped_at"]):
         settings.pop("stamp", None)
     if variables:
-        entries = {entry.partition("=")[0].strip(): entry for entry in settings.get("variables", ())}
-        settings["variables"] = [entries.get(name, name) for name in variables]
-        wanted = {"level", *variables, *(variable.name for variable in found)}
-        for key in ("units", "cell_methods", "aggregate", "levels"):
-            if isinstance(settings.get(key), dict):
-                kept = set(variables) if key in ("aggregate", "levels") else wanted
-                settings[key] = {name: value for name, value in settings[key].items() if name in kept}
+        return _narrowed(settings, variables, {variable.name for variable in namesakes})
     return settings
+
+
+def _narrowed(settings: dict[str, Any], variables: Sequence[str], in_files: set[str]) -> dict[str, Any]:
+    """The settings for only some variables. One that names any other variable would be refused."""
+    entries = {entry.partition("=")[0].strip(): entry for entry in settings.get("variables", ())}
+    narrowed = settings | {"variables": [entries.get(name, name) for name in variables]}
+    known = {"level", *variables, *in_files}
+    allowed_names = {"units": known, "cell_methods": known, "aggregate": set(variables), "levels": known}
+    for key, allowed in allowed_names.items():
+        if isinstance(settings.get(key), dict):
+            narrowed[key] = {name: value for name, value in settings[key].items() if name in allowed}
+    return narrowed
 
 
 @dataclass(frozen=True)
@@ -98,38 +106,53 @@ class Contents:
     lead_at: Mapping[int, int] = field(default_factory=dict)  # by valid time, if there is only one
 
 
-def members_and_leads(source: GridSource, given: Sequence[str] | xr.Dataset) -> Contents:
+def _forecast_records(variable: FileVariable, source: GridSource) -> set[tuple[int, int]]:
+    """The valid time and the lead of each record. A total or a mean covers nothing at a lead of zero."""
+    assert variable.origins is not None
+    ends = _ends(variable, source)
+    least = int(variable.bounds is not None or _is_total(variable))
+    pairs = zip(ends.tolist(), (ends - variable.origins).tolist(), strict=True)
+    return {(end, lead) for end, lead in pairs if lead >= least}
+
+
+def _is_total(variable: FileVariable) -> bool:
+    return variable.method == "sum" or variable.name == "tp"
+
+
+def _is_averaged(variable: FileVariable, source: GridSource) -> bool:
+    return not _is_total(variable) and bool(source.aggregate or source.stamp or variable.bounds is not None)
+
+
+def members_and_leads(source: GridSource, data: Sequence[str] | xr.Dataset) -> Contents:
     """What is left to choose, after the source's own `member` and `lead`."""
-    members, pairs = set(), dict[str, set[tuple[int, int]]]()
-    averaged = False
-    variables = [variable for variable in _scanned(source, given) if variable.times is not None]
-    for variable in variables:
-        if variable.member is not None and source.member is None:
-            members.add(variable.member)
-        if variable.times is not None and variable.origins is not None and source.lead is None:
-            ends, origins = _ends(variable, source), variable.origins
-            total = variable.method == "sum" or variable.name == "tp"
-            found = zip(ends.tolist(), (ends - origins).tolist(), strict=True)
-            least = int(variable.bounds is not None or total)
-            pairs.setdefault(variable.name, set()).update(pair for pair in found if pair[1] >= least)
-            averaged |= not total and bool(source.aggregate or source.stamp or variable.bounds is not None)
-    leads = sorted(set.intersection(*({lead for _, lead in own} for own in pairs.values()))) if pairs else []
-    every = set().union(*pairs.values())
-    single = any(leads) and len(dict(every)) == len(every) and len(pairs) == len({v.name for v in variables})
-    overlapping = any(leads) and any(len(dict(own)) < len(own) for own in pairs.values())
+    variables = [variable for variable in _scanned(source, data) if variable.times is not None]
+    members = sorted({variable.member for variable in variables if variable.member is not None})
+    if source.member is not None or len(members) < 2:
+        members = []
+    forecasts = [variable for variable in variables if variable.origins is not None]
+    if source.lead is not None or not forecasts:
+        return Contents(members, [])
+    records: dict[str, set[tuple[int, int]]] = defaultdict(set)
+    for variable in forecasts:
+        records[variable.name] |= _forecast_records(variable, source)
+    leads = sorted(set.intersection(*({lead for _, lead in pairs} for pairs in records.values())))
+    if not any(leads):
+        return Contents(members, [])
+    all_records = set().union(*records.values())
+    lead_at = dict(all_records)
+    if len(lead_at) < len(all_records) or len(records) < len({variable.name for variable in variables}):
+        lead_at = {}
+    overlapping = any(len(dict(pairs)) < len(pairs) for pairs in records.values())
     if overlapping and source.every and (np.diff(leads) < seconds_in(source.every)).any():
-        if averaged:
+        if any(_is_averaged(variable, source) for variable in forecasts):
             raise IsoplethError(
                 f"The input holds forecasts that overlap, with steps shorter than {source.every}. Average each "
                 "forecast to that step first, or give one forecast at a time."
             )
         leads = [lead for lead in leads if not lead % seconds_in(source.every)]
-    return Contents(
-        sorted(members) if len(members) > 1 else [],
-        leads if any(leads) else [],
-        overlapping and any(leads),
-        dict(every) if single else {},
-    )
+        if not any(leads):
+            return Contents(members, [])
+    return Contents(members, leads, overlapping, lead_at)
 
 
 def _ends(variable: FileVariable, source: GridSource) -> np.ndarray:
@@ -140,4 +163,4 @@ def _ends(variable: FileVariable, source: GridSource) -> np.ndarray:
     if variable.method == "point" or source.stamp in (None, "end"):
         return variable.times
     step = commonest(np.diff(np.unique(variable.times))) or DAY
-    return variable.times + step // (1 + (source.stamp == "middle"))
+    return variable.times + (step // 2 if source.stamp == "middle" else step)

@@ -17,7 +17,9 @@ from isopleth.ingest.gridded.file_variables import Mesh
 def _extent(latitudes: np.ndarray, longitudes: np.ndarray) -> Region:
     x = eastward(np.unique(longitudes))[0]
     whole = len(x) > 1 and x[0] + 360 - x[-1] < 1.5 * np.diff(x).max()
-    return latitudes.min(), latitudes.max(), *((-180.0, 180.0) if whole else (x[0], x[-1]))
+    if whole:
+        return latitudes.min(), latitudes.max(), -180.0, 180.0
+    return latitudes.min(), latitudes.max(), x[0], x[-1]
 
 
 def _target(region: Region, spacing: float) -> Grid:
@@ -27,7 +29,8 @@ def _target(region: Region, spacing: float) -> Grid:
         return np.round(np.arange(np.ceil(low / spacing - 1e-6), high / spacing + 1e-6) * spacing, 8) + 0.0
 
     west = float(wrapped(region[2]))
-    y, x = multiples(region[0], region[1]), multiples(west, west + width(region))
+    y = multiples(region[0], region[1])
+    x = multiples(west, west + width(region))
     if not y.size or not x.size:
         raise IsoplethError(f"`regrid` is {spacing:g}°, which leaves no cell within it.")
     limits.check("the number of cells that `regrid` asks for", y.size * x.size, limits.POINTS)
@@ -37,7 +40,9 @@ def _target(region: Region, spacing: float) -> Grid:
 def _by_rows(mesh: Mesh, target: Grid) -> Regridder:
     """Linear along each circle of latitude, then linear between the circles."""
     latitudes, counts = np.unique(mesh.y, return_counts=True)
-    zero, along, points = np.zeros(1), [], []
+    zero = np.zeros(1)
+    along = []
+    points = []
     for circle in np.split(np.argsort(mesh.y, kind="stable"), np.cumsum(counts)[:-1]):
         x, order = eastward(mesh.x[circle])
         along.append(bilinear(Grid(zero, x), Grid(zero, target.x)).weights)
@@ -60,14 +65,13 @@ def _nearest(mesh: Mesh, target: Grid) -> Regridder:
 
 
 def regridded(mesh: Mesh, cutout: Cutout, spacing: float, region: Region | None) -> Cutout:
-    own, scattered = cutout.grid, mesh.kind == "scattered"
-    positions = (mesh.y, mesh.x) if scattered else (own.latitude, own.longitude)
-    target = _target(region or _extent(*positions), spacing)
-    if not scattered:
-        regridder = bilinear(own, target)
-    else:
+    if mesh.kind == "scattered":
+        target = _target(region or _extent(mesh.y, mesh.x), spacing)
         in_rows = 1 < np.unique(mesh.y).size <= mesh.y.size / 4
         regridder = _by_rows(mesh, target) if in_rows else _nearest(mesh, target)
+    else:
+        target = _target(region or _extent(cutout.grid.latitude, cutout.grid.longitude), spacing)
+        regridder = bilinear(cutout.grid, target)
     if not regridder.covered.any():
         raise IsoplethError("none of its cells is in `region`, which is south, north, west, east.")
     return dataclasses.replace(cutout, grid=target, regridder=regridder)

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cftime
 import numpy as np
@@ -78,17 +79,35 @@ def _rounded(seconds: np.ndarray, resolution: float) -> np.ndarray:
 def _in_months_or_digits(values: np.ndarray, units: str, calendar: Calendar) -> np.ndarray | None:
     """`months since` means calendar months to all who write it. CDO writes 20200131.5 for `day as %Y%m%d.%f`."""
     if units.startswith(_DIGITS):
-        month, day = np.divmod(values.astype(float), 100)
-        return (
-            calendar.month_starts((month // 100 * 12 + month % 100 - 1).astype(int))
-            + np.round((day - 1) * 1440) * 60
-        )
-    if since := re.fullmatch(r"(month|year)s? since (\d{1,4})-(\d\d?)(?:-(\d\d?))?.*", units):
-        count, part = np.divmod(values.astype(float) * (12 if since[1] == "year" else 1), 1)
-        months = count.astype(int) + 12 * int(since[2]) + int(since[3]) - 1
-        first, last = calendar.month_starts(months), calendar.month_starts(months + 1)
-        return first + np.round(part * (last - first)) + DAY * (int(since[4] or 1) - 1)
-    return None
+        year_and_month, day = np.divmod(values.astype(float), 100)
+        months = year_and_month // 100 * 12 + year_and_month % 100 - 1
+        return calendar.month_starts(months.astype(int)) + np.round((day - 1) * 1440) * 60
+    since = re.fullmatch(r"(month|year)s? since (\d{1,4})-(\d\d?)(?:-(\d\d?))?.*", units)
+    if since is None:
+        return None
+    unit, year, month, first_day = since.groups("1")
+    count, fraction = np.divmod(values.astype(float) * {"month": 1, "year": 12}[unit], 1)
+    months = count.astype(int) + 12 * int(year) + int(month) - 1
+    first = calendar.month_starts(months)
+    after = calendar.month_starts(months + 1)
+    return first + np.round(fraction * (after - first)) + DAY * (int(first_day) - 1)
+
+
+def _counted(values: np.ndarray, units: str, calendar: str) -> np.ndarray:
+    """Seconds since 1970 of numbers in units such as `hours since 2000-01-01`."""
+    in_months = _in_months_or_digits(values, units, Calendar(calendar))
+    if in_months is not None:
+        return in_months.astype(float)
+    zero, one = cftime.num2date([0, 1], units.replace("nanoseconds", "seconds"), calendar)
+    factor = (one - zero).total_seconds()
+    if units.startswith("nanoseconds"):  # which xarray writes, and cftime does not read
+        factor *= 1e-9
+    seconds = float(cftime.date2num(zero, UNITS, calendar)) + values.astype(float) * factor
+    seconds = np.where(np.abs(seconds) < 2.5e11, seconds, np.nan)  # beyond the year 9999 lie fill values
+    blur = 0.0
+    if values.dtype == np.float32:
+        blur = float(np.spacing(np.nanmax(np.abs(values), initial=0)))
+    return _rounded(seconds, blur * factor)
 
 
 def _dates(name: str, variable: xr.Variable, attrs: dict) -> tuple[xr.Variable, str]:
@@ -102,23 +121,17 @@ def _dates(name: str, variable: xr.Variable, attrs: dict) -> tuple[xr.Variable, 
         calendar = values.flat[0].calendar
         seconds = np.round(np.asarray(cftime.date2num(values, UNITS, calendar), float))
         return xr.Variable(variable.dims, seconds), Calendar(calendar).name
-    units, calendar = str(attrs.get("units", "")), str(attrs.get("calendar", "standard")).lower()
+    units = str(attrs.get("units", ""))
+    calendar = str(attrs.get("calendar", "standard")).lower()
     calendar = {"360": "360_day", "365": "noleap"}.get(calendar, calendar)
     try:
-        if (counted := _in_months_or_digits(values, units, Calendar(calendar))) is not None:
-            return xr.Variable(variable.dims, counted.astype(float)), Calendar(calendar).name
-        nano = units.startswith("nanoseconds")  # which xarray writes, and cftime does not read
-        zero, one = cftime.num2date([0, 1], units.replace("nanoseconds", "seconds"), calendar)
-        factor = (one - zero).total_seconds() * (1e-9 if nano else 1)
-        seconds = float(cftime.date2num(zero, UNITS, calendar)) + values.astype(float) * factor
+        seconds = _counted(values, units, calendar)
     except (ValueError, TypeError, OverflowError) as error:
         raise IsoplethError(
             f"'{name}' has units '{units}' in the calendar '{calendar}', which give no dates ({error}). "
             "Rewrite it in CF form, such as 'hours since 2000-01-01'."
         ) from error
-    seconds = np.where(np.abs(seconds) < 2.5e11, seconds, np.nan)  # beyond the year 9999 lie fill values
-    blur = float(np.spacing(np.nanmax(np.abs(values), initial=0))) if values.dtype == np.float32 else 0.0
-    return xr.Variable(variable.dims, _rounded(seconds, blur * factor)), Calendar(calendar).name
+    return xr.Variable(variable.dims, seconds), Calendar(calendar).name
 
 
 def _lead(name: str, variable: xr.Variable) -> xr.Variable:
@@ -132,8 +145,8 @@ def _lead(name: str, variable: xr.Variable) -> xr.Variable:
 
 
 def _named(coords: dict[str, xr.Variable], standard_name: str, names: tuple[str, ...]) -> str | None:
-    found = [n for n, v in coords.items() if v.attrs.get("standard_name") == standard_name]
-    return next(iter(found + [n for n in coords if n.lower() in names]), None)
+    by_standard_name = [n for n, v in coords.items() if v.attrs.get("standard_name") == standard_name]
+    return next(iter(by_standard_name + [n for n in coords if n.lower() in names]), None)
 
 
 def is_start(name: str, time: xr.Variable, lead: str) -> bool:
@@ -147,14 +160,12 @@ def _whole_intervals(starts: np.ndarray, ends: np.ndarray, calendar: Calendar) -
     """Some bounds name the last second, hour or day within an interval. These are the first seconds after it."""
     ends = ends + (ends % 60 == 59)
     ends = ends + 60 * ((ends % HOUR == HOUR - 60) & (ends - starts >= HOUR - 60) & (starts % HOUR == 0))
-    ends = np.where(
-        (starts % DAY == 0) & (ends - starts >= 18 * HOUR) & (ends - starts < DAY), starts + DAY, ends
-    )
-    if (long := ends - starts >= 27 * DAY).any():
-        first, after = (
-            calendar.month_starts(calendar.months(starts)),
-            calendar.month_starts(calendar.months(ends) + 1),
-        )
+    most_of_a_day = (starts % DAY == 0) & (ends - starts >= 18 * HOUR) & (ends - starts < DAY)
+    ends = np.where(most_of_a_day, starts + DAY, ends)
+    long = ends - starts >= 27 * DAY
+    if long.any():
+        first = calendar.month_starts(calendar.months(starts))
+        after = calendar.month_starts(calendar.months(ends) + 1)
         ends = np.where(long & (starts == first) & (after - ends <= DAY), after, ends)
     return ends
 
@@ -169,49 +180,68 @@ def _bounds(
 ) -> np.ndarray | None:
     """Tools that cut files often lose the attribute that points to the bounds, so those are found by name too."""
     linked = time.attrs.get("bounds") or time.encoding.get("bounds")
-    for edges in (linked, *(f"{stem}_{end}" for stem in (name, "time") for end in ("bnds", "bounds"))):
-        if edges in dataset.variables and (stated := dataset.variables[edges]).size == 2 * time.size:
-            stated = stated.transpose(*time.dims, ...) if set(time.dims) <= set(stated.dims) else stated
-            pairs = np.sort(
-                _dates(
-                    str(edges),
-                    stated,
-                    time.attrs | stated.attrs | {"calendar": time.attrs.get("calendar", "standard")},
-                )[0].values.reshape(-1, 2)[positions]
-            )
-            starts, ends = pairs.T
-            near = (times >= 2 * starts - ends) & (times <= 2 * ends - starts)  # else their units were lost
-            if near.all() and (ends > starts).any():
-                starts = starts.astype(np.int64)
-                return np.stack([starts, _whole_intervals(starts, ends.astype(np.int64), calendar)], 1)
+    usual = [f"{stem}_{suffix}" for stem in (name, "time") for suffix in ("bnds", "bounds")]
+    for candidate in (linked, *usual):
+        edges = dataset.variables.get(candidate)
+        if edges is None or edges.size != 2 * time.size:
+            continue
+        if set(time.dims) <= set(edges.dims):
+            edges = edges.transpose(*time.dims, ...)
+        attrs = time.attrs | edges.attrs | {"calendar": time.attrs.get("calendar", "standard")}
+        seconds = _dates(str(candidate), edges, attrs)[0].values
+        starts, ends = np.sort(seconds.reshape(-1, 2)[positions]).T
+        near = (times >= 2 * starts - ends) & (times <= 2 * ends - starts)  # else their units were lost
+        if near.all() and (ends > starts).any():
+            starts = starts.astype(np.int64)
+            return np.stack([starts, _whole_intervals(starts, ends.astype(np.int64), calendar)], 1)
     return None
 
 
-def find_records(
-    dataset: xr.Dataset, coords: dict[str, xr.Variable], given: str | None, calendar: str | None
-) -> Records | None:
-    """The valid times among a variable's coordinates, or None if it has no time."""
-    dated = {name: variable for name, variable in coords.items() if holds_dates(variable)}
-    if given in coords and given not in dated:
-        raise IsoplethError(f"'{given}' holds no dates: it needs units such as 'hours since 2000-01-01'.")
-    if not dated:
-        return None
-    for name in dated if calendar else ():
-        dated[name] = dated[name].copy(deep=False)
-        dated[name].attrs["calendar"] = calendar
+class _TimeNames(NamedTuple):
+    """The coordinates that hold the valid time, the start of the forecast and the lead."""
+
+    valid: str | None
+    origin: str | None
+    lead: str | None
+
+
+def _time_names(
+    coords: dict[str, xr.Variable], dated: dict[str, xr.Variable], setting: str | None
+) -> _TimeNames:
     origin = _named(dated, "forecast_reference_time", _ORIGIN_NAMES)
     lead = _named({n: v for n, v in coords.items() if n not in dated}, "forecast_period", _LEAD_NAMES)
-    others = sorted(
-        (name for name in dated if name != origin),
-        key=lambda n: (n != "valid_time", -dated[n].ndim, dated[n].attrs.get("standard_name") != "time"),
-    )
-    valid = given if given in dated else next(iter(others), None)
-    if valid and lead and not set(coords[lead].dims) <= set(dated[valid].dims):
-        origin, valid = valid, None  # a time that does not vary with the lead is the forecast's start
-    elif (
-        valid and lead and not (origin or given or coords[lead].ndim) and is_start(valid, dated[valid], lead)
-    ):
-        origin, valid = valid, None
+
+    def preference(name: str) -> tuple[bool, int, bool]:
+        return name != "valid_time", -dated[name].ndim, dated[name].attrs.get("standard_name") != "time"
+
+    valid = setting
+    if setting not in dated:
+        valid = min((name for name in dated if name != origin), key=preference, default=None)
+    if valid and lead:
+        same_at_all_leads = not set(coords[lead].dims) <= set(dated[valid].dims)
+        beside_one_lead = not (origin or setting or coords[lead].ndim)
+        if same_at_all_leads or (beside_one_lead and is_start(valid, dated[valid], lead)):
+            return _TimeNames(None, valid, lead)
+    return _TimeNames(valid, origin, lead)
+
+
+def find_records(
+    dataset: xr.Dataset, coords: dict[str, xr.Variable], setting: str | None, calendar: str | None
+) -> Records | None:
+    """The valid times among a variable's coordinates, or None if it has no time.
+
+    `setting` is the user's name for the time axis, and `calendar` overrides the file's.
+    """
+    dated = {name: variable for name, variable in coords.items() if holds_dates(variable)}
+    if setting in coords and setting not in dated:
+        raise IsoplethError(f"'{setting}' holds no dates: it needs units such as 'hours since 2000-01-01'.")
+    if not dated:
+        return None
+    if calendar:
+        for name in dated:
+            dated[name] = dated[name].copy(deep=False)
+            dated[name].attrs["calendar"] = calendar
+    valid, origin, lead = _time_names(coords, dated, setting)
 
     name = valid or origin or ""
     times, calendar = _dates(name, dated[name], dated[name].attrs)
@@ -219,7 +249,8 @@ def find_records(
     if valid is None and lead:
         leads = _lead(lead, coords[lead])
         limits.check("the number of times", math.prod({**times.sizes, **leads.sizes}.values()), limits.TIMES)
-        origins, times = times, times + leads
+        origins = times
+        times = times + leads
     elif valid and origin:
         origins = _dates(origin, dated[origin], dated[origin].attrs)[0]
     elif lead:
@@ -228,9 +259,9 @@ def find_records(
 
     flat = times.values.ravel()
     positions = np.flatnonzero(np.isfinite(flat))
-    bounds = (
-        _bounds(dataset, name, dated[name], positions, flat[positions], Calendar(calendar)) if valid else None
-    )
+    bounds = None
+    if valid:
+        bounds = _bounds(dataset, name, dated[name], positions, flat[positions], Calendar(calendar))
     starts = None
     if origins is not None and set(origins.dims) <= set(times.dims):
         starts = origins.set_dims(times.sizes).transpose(*times.dims).values.ravel()[positions]

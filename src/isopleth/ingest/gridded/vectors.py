@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,34 +38,38 @@ class Rotation:
 def _side(field: Field) -> str | None:
     """The sine and cosine of the direction of a wind turn as its two components do."""
     if field.component:
-        return (
-            {"sin": "east", "cos": "north"}[field.component]
-            if field.standard_name.startswith("wind")
-            else None
-        )
-    if (kind := field.channel.quantity.kind) in _SIDES:
-        return kind
+        if not field.standard_name.startswith("wind"):
+            return None
+        return {"sin": "east", "cos": "north"}[field.component]
+    if field.channel.quantity.kind in _SIDES:
+        return field.channel.quantity.kind
     return next((side for side, words in _SIDES.items() if described(field.variable, words)), None)
 
 
 def _along_grid(field: Field, winds: str | None) -> bool | None:
+    """Whether a component lies along an axis of the grid. None if nothing says."""
     variable = field.variable
-    if winds or variable.grid_relative is not None:
-        return winds == "grid" if winds else variable.grid_relative
+    if winds:
+        return winds == "grid"
+    if variable.grid_relative is not None:
+        return variable.grid_relative
     if re.search(r"(^|_)[xy]_|^grid_", variable.standard_name):
         return True
-    true = described(variable, "eastward|northward") or re.fullmatch(
-        r"[uv]a(s|\d*m?)", variable.name
-    )  # CMIP's names
-    return False if true or field.component else None
+    cmip_name = re.fullmatch(r"[uv]a(s|\d*m?)", variable.name)
+    if cmip_name or field.component or described(variable, "eastward|northward"):
+        return False
+    return None
 
 
 def _axes(inputs: InputFiles, mesh: Mesh | None) -> np.ndarray:
     """From the positions of the file's own cells, so it serves every projection and none."""
-    native, regridder = inputs.native[mesh], inputs.cutouts[mesh].regridder
-    if not (grid := native.grid).projected:
+    native = inputs.native[mesh]
+    regridder = inputs.cutouts[mesh].regridder
+    grid = native.grid
+    if not grid.projected:
         return np.eye(2)[..., None, None]
-    up, longitude = unit_vectors(grid.latitude, grid.longitude), np.radians(grid.longitude)
+    up = unit_vectors(grid.latitude, grid.longitude)
+    longitude = np.radians(grid.longitude)
     east = np.stack([-np.sin(longitude), np.cos(longitude), 0 * longitude], -1)
     y, x = np.gradient(up, axis=(0, 1), edge_order=2 if min(grid.shape) > 2 else 1)
     if grid.crs is None:  # the store may have turned the file's rows or columns round
@@ -80,11 +85,27 @@ def _partners(east: Field, north: Field) -> bool:
         return east.name == north.name
     for first, second in ((east.variable.name, north.variable.name), (east.name, north.name)):
         differing = [a + b for a, b in zip(first.lower(), second.lower(), strict=False) if a != b]
-        if (len(first) == len(second) and differing in (["uv"], ["xy"])) or first.replace(
-            "east", "north"
-        ) == second:
+        one_letter_apart = len(first) == len(second) and differing in (["uv"], ["xy"])
+        if one_letter_apart or first.replace("east", "north") == second:
             return True
     return False
+
+
+class _Component(NamedTuple):
+    side: str
+    level: float | None
+    field: Field
+
+
+def _check_turnable(inputs: InputFiles, channel: Channel, layers: list[Layer], turned: list[Field]) -> None:
+    """A channel is turned once it is read, so all its files must need the same turn, and extremes must not be taken."""
+    grids = [inputs.native[mesh].grid for mesh in {field.variable.mesh for field in turned}]
+    alike = len(turned) == len(layers) and all(grids[0].matches(grid) for grid in grids[1:])
+    if not alike or channel.method in {"minimum", "maximum"} - {turned[0].method}:
+        raise IsoplethError(
+            f"{turned[0]} lies along its grid's axes. Ingest it alone first, to rotate it; that store can "
+            "then join other files, or give extremes."
+        )
 
 
 def rotations(inputs: InputFiles, channels: dict[Channel, list[Layer]]) -> list[Rotation]:
@@ -102,29 +123,29 @@ def rotations(inputs: InputFiles, channels: dict[Channel, list[Layer]]) -> list[
             )
         return bool(along and turn(field.variable.mesh) > 1e-4)
 
-    waiting: dict[int, tuple[str, float | None, Field]] = {}
+    unpaired: dict[int, _Component] = {}
     for k, (channel, layers) in enumerate(channels.items()):
         side = _side(layers[0].field)
-        if side and (turned := [layer.field for layer in layers if needs_turning(layer.field)]):
-            grids = [inputs.native[mesh].grid for mesh in {field.variable.mesh for field in turned}]
-            alike = len(turned) == len(layers) and all(grids[0].matches(grid) for grid in grids[1:])
-            if not alike or channel.method in {"minimum", "maximum"} - {turned[0].method}:
-                raise IsoplethError(
-                    f"{turned[0]} lies along its grid's axes. Ingest it alone first, to rotate it; that store can "
-                    "then join other files, or give extremes."
-                )
-            waiting[k] = side, channel.level, turned[0]
-    found = []
-    for x, (side, level, field) in list(waiting.items()):
-        fitting = (
-            y for y, other in waiting.items() if other[:2] == ("north", level) and _partners(field, other[2])
-        )
-        if side == "east" and (y := next(fitting, None)) is not None:
-            found.append(Rotation(x, y, axes(field.variable.mesh)))
-            del waiting[x], waiting[y]
-    for *_, field in waiting.values():
+        if side is None:
+            continue
+        turned = [layer.field for layer in layers if needs_turning(layer.field)]
+        if turned:
+            _check_turnable(inputs, channel, layers, turned)
+            unpaired[k] = _Component(side, channel.level, turned[0])
+    pairs = []
+    for x, east in list(unpaired.items()):
+        partners = [
+            y
+            for y, north in unpaired.items()
+            if north.side == "north" and north.level == east.level and _partners(east.field, north.field)
+        ]
+        if east.side == "east" and partners:
+            pairs.append(Rotation(x, partners[0], axes(east.field.variable.mesh)))
+            del unpaired[x], unpaired[partners[0]]
+    if unpaired:
+        lone = next(iter(unpaired.values())).field
         raise IsoplethError(
-            f"{field} lies along one of its grid's axes, and cannot be turned to east and north without the other "
+            f"{lone} lies along one of its grid's axes, and cannot be turned to east and north without the other "
             "component. Give both, and name both in `variables`."
         )
-    return found
+    return pairs

@@ -8,6 +8,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from isopleth.data.cell_methods import format_cell_methods
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded.times import spelled_dates
 
@@ -17,6 +18,8 @@ _PROJECTIONS = {
     2: "+proj=stere +lat_0={pole} +lat_ts={TRUELAT1} +lon_0={STAND_LON}",
     3: "+proj=merc +lat_ts={TRUELAT1} +lon_0={STAND_LON}",
 }
+_PROJECTION_ATTRS = {"TRUELAT1", "TRUELAT2", "STAND_LON", "MOAD_CEN_LAT", "CEN_LAT", "CEN_LON", "DX", "DY"}
+_RUNNING_TOTALS = ("SFROFF", "UDROFF", "RAINC", "RAINNC")  # whatever their descriptions say
 _STANDARD_NAMES = {
     "x_wind": "U U10 U_PL",
     "y_wind": "V V10 V_PL",
@@ -28,7 +31,9 @@ _STANDARD_NAMES = {
 
 class _WeightedSum(BackendArray):
     def __init__(self, terms: Sequence[tuple[float, xr.Variable]]) -> None:
-        self.terms, self.shape, self.dtype = terms, terms[0][1].shape, np.dtype(float)
+        self.terms = terms
+        self.shape = terms[0][1].shape
+        self.dtype = np.dtype(float)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
@@ -47,7 +52,8 @@ def _positions(dataset: xr.Dataset) -> dict[str, xr.Variable]:
     """Latitudes and longitudes; and x, y and the projection, which are used if they agree with them."""
     import pyproj
 
-    attrs, coords = dataset.attrs, {}
+    attrs = dataset.attrs
+    coords = {}
     for name, axis in (("XLAT", "latitude"), ("XLONG", "longitude")):
         array = dataset.variables.get(name, dataset.variables.get(f"{name}_M"))
         if array is not None:
@@ -57,24 +63,21 @@ def _positions(dataset: xr.Dataset) -> dict[str, xr.Variable]:
                     "It is a moving nest of WRF, which has no one grid. Use its parent domain."
                 )
             coords[axis] = xr.Variable(_PLANE, first)
-    if not {"TRUELAT1", "TRUELAT2", "STAND_LON", "MOAD_CEN_LAT", "CEN_LAT", "CEN_LON", "DX", "DY"} <= set(
-        attrs
-    ):
+    template = _PROJECTIONS.get(int(attrs["MAP_PROJ"]))
+    if template is None or not attrs.keys() >= _PROJECTION_ATTRS:
         return coords
-    if text := _PROJECTIONS.get(int(attrs["MAP_PROJ"])):
-        projection = pyproj.Proj(
-            text.format(pole=np.copysign(90, attrs["TRUELAT1"]), **attrs) + " +R=6370000"
-        )
-        y, x = (
-            float(attrs[step]) * np.arange(dataset.sizes[dim])
-            for step, dim in zip(("DY", "DX"), _PLANE, strict=True)
-        )
-        if len(coords) == 2:
-            west, south = projection(*(coords[axis].values[0, 0] for axis in ("longitude", "latitude")))
-        else:
-            west, south = np.subtract(projection(attrs["CEN_LON"], attrs["CEN_LAT"]), (x.mean(), y.mean()))
-        coords["y"], coords["x"] = xr.Variable(_PLANE[0], south + y), xr.Variable(_PLANE[1], west + x)
-        coords["crs"] = xr.Variable((), 0, {"crs_wkt": projection.crs.to_wkt()})
+    projection = pyproj.Proj(
+        template.format(pole=np.copysign(90, attrs["TRUELAT1"]), **attrs) + " +R=6370000"
+    )
+    y = float(attrs["DY"]) * np.arange(dataset.sizes["south_north"])
+    x = float(attrs["DX"]) * np.arange(dataset.sizes["west_east"])
+    if len(coords) == 2:
+        west, south = projection(coords["longitude"].values[0, 0], coords["latitude"].values[0, 0])
+    else:
+        west, south = np.subtract(projection(attrs["CEN_LON"], attrs["CEN_LAT"]), (x.mean(), y.mean()))
+    coords["y"] = xr.Variable("south_north", south + y)
+    coords["x"] = xr.Variable("west_east", west + x)
+    coords["crs"] = xr.Variable((), 0, {"crs_wkt": projection.crs.to_wkt()})
     return coords
 
 
@@ -86,22 +89,19 @@ def _field(dataset: xr.Dataset, name: str) -> xr.Variable:
     for dim in {f"{dim}_stag" for dim in _PLANE}.intersection(array.dims):
         array = _sum((0.5, array.isel({dim: slice(-1)})), (0.5, array.isel({dim: slice(1, None)})))
     bucket = float(dataset.attrs.get("BUCKET_MM" if array.attrs["units"] == "mm" else "BUCKET_J", -1))
-    about = str(array.attrs.get("description", "")).upper()
-    if (about.startswith("ACCUMULATED") and "PERIOD" not in about) or name in (
-        "SFROFF",
-        "UDROFF",
-        "RAINC",
-        "RAINNC",
-    ):
+    description = str(array.attrs.get("description", "")).upper()
+    minutes = dataset.attrs.get("PREC_ACC_DT")
+    if name in _RUNNING_TOTALS or (description.startswith("ACCUMULATED") and "PERIOD" not in description):
         if bucket > 0 and f"I_{name}" in dataset.variables:
             array = _sum((1, array), (bucket, dataset.variables[f"I_{name}"]))
-        array.attrs |= {"cell_methods": "time: sum", "since_start": True}
-    elif "PERIOD" in about and (minutes := dataset.attrs.get("PREC_ACC_DT")):
-        array.attrs["cell_methods"] = f"time: sum (comment: over the last {round(60 * minutes)} s)"
+        array.attrs |= {"cell_methods": format_cell_methods("sum"), "since_start": True}
+    elif "PERIOD" in description and minutes:
+        array.attrs["cell_methods"] = format_cell_methods("sum", round(60 * minutes))
     elif not re.search("MAX|MIN|MEAN|STD|_ACC", name):
-        array.attrs["cell_methods"] = "time: point"
-    for standard_name in (standard for standard, names in _STANDARD_NAMES.items() if name in names.split()):
-        array.attrs["standard_name"] = standard_name
+        array.attrs["cell_methods"] = format_cell_methods("point")
+    for standard_name, names in _STANDARD_NAMES.items():
+        if name in names.split():
+            array.attrs["standard_name"] = standard_name
     return array
 
 
@@ -114,7 +114,8 @@ def in_cf_terms(dataset: xr.Dataset) -> xr.Dataset:
     for name in ("XTIME", "Times"):  # the second is exact
         if name in dataset.variables:
             coords["time"] = spelled_dates(name, dataset.variables[name])
-    if start := re.match(r"[12]\d{3}-\d\d-\d\d_[\d:]+", str(dataset.attrs.get("SIMULATION_START_DATE"))):
+    start = re.match(r"[12]\d{3}-\d\d-\d\d_[\d:]+", str(dataset.attrs.get("SIMULATION_START_DATE")))
+    if start:
         coords["forecast_reference_time"] = xr.Variable((), np.datetime64(start[0].replace("_", "T"), "s"))
     if "P_PL" in dataset.variables:
         coords["level"] = dataset.variables["P_PL"].isel(Time=-1, missing_dims="ignore")

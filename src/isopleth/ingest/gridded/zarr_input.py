@@ -50,9 +50,8 @@ class _StrictStore(Store):
     def __init__(self, remote: Remote | _Folder) -> None:
         super().__init__(read_only=True)
         self.remote = remote
-        self.dense: dict[
-            str, int
-        ] = {}  # each array's number of chunks along its first axis, if it fills with NaN
+        # Each array's number of chunks along its first axis, if it fills with NaN.
+        self.dense: dict[str, int] = {}
         self._masked = functools.cache(self._is_masked)
 
     def _is_masked(self, before: str, after: str, count: int) -> bool:
@@ -62,18 +61,17 @@ class _StrictStore(Store):
         )
 
     def _read(self, key: str, start: int | None, end: int | None) -> bytes | None:
-        value, chunk = self.remote.read(key, start, end), re.fullmatch(r"(([^/]+)/(?:c[/.])?)\d+(.*)", key)
-        if (
-            value is None
-            and chunk
-            and chunk[2] in self.dense
-            and not self._masked(chunk[1], chunk[3], self.dense[chunk[2]])
-        ):
+        value = self.remote.read(key, start, end)
+        chunk = re.fullmatch(r"(([^/]+)/(?:c[/.])?)\d+(.*)", key)
+        if value is not None or chunk is None:
+            return value
+        before, array, after = chunk.groups()
+        if array in self.dense and not self._masked(before, after, self.dense[array]):
             raise self.remote.fault(
                 f"cannot read {key}: it is absent. If the store leaves out empty chunks on purpose, set `sparse` "
                 "(--sparse)"
             )
-        return value
+        return None
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -100,13 +98,15 @@ def _chunks_in_time(variable: xr.Variable) -> int:
     return -(-variable.shape[0] // length) if missing and variable.ndim > 2 else 0
 
 
-def open_zarr(file: str, source: GridSource) -> xr.Dataset:
+def _is_our_store(file: str) -> bool:
     root = Path(file, "zarr.json")
-    if (
-        not is_url(file)
-        and root.is_file()
-        and read_json(root).get("attributes", {}).get("isopleth", {}).get("kind") == "grid"
-    ):
+    if is_url(file) or not root.is_file():
+        return False
+    return read_json(root).get("attributes", {}).get("isopleth", {}).get("kind") == "grid"
+
+
+def open_zarr(file: str, source: GridSource) -> xr.Dataset:
+    if _is_our_store(file):
         from isopleth.data.dataset import open_store
 
         return open_store(file)
