@@ -142,6 +142,7 @@ def _tensors_from_format_2(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
     header.pop("layout", None)
     _drop_layout(header.get("fitted"))
     _add_rain_records(header, arrays)
+    _keep_uncorrected_temperatures(header)
     if _weights_prefix(header) + "detail_centre" in arrays:
         return _into_method(header, arrays)
     return header, arrays
@@ -157,6 +158,14 @@ def _drop_layout(fitted: Any) -> None:
             fitted["training_domain"] = fitted.pop("experience")
         for part in fitted.values():
             _drop_layout(part)
+
+
+def _keep_uncorrected_temperatures(card: Json) -> None:
+    """An analysis corrected only reports of t2m and d2m for their height, and learnt the rest as stations' biases."""
+    stations = card.get("observations", {}).get("stations", {})
+    for position in stations.get("observed", []):
+        channel = card["channels"][position]
+        channel.setdefault("height_corrected", channel["variable"] in ("t2m", "d2m"))
 
 
 def _add_rain_records(header: Json, arrays: Arrays) -> None:

@@ -8,7 +8,8 @@ from isopleth.data.heights import raised
 from isopleth.data.report_store import ReportStore, write_reports
 from isopleth.data.reports import Reports
 from isopleth.data.series import StationSeries
-from isopleth.data.variables import Channel, named_like
+from isopleth.data.variables import Channel, channels_from_json, named_like
+from isopleth.migrations import upgrade_tensors
 
 AIR = "air_temperature"
 
@@ -96,3 +97,10 @@ def test_stored_reports_are_read_under_the_names_and_units_of_the_grid(tmp_path)
     np.testing.assert_allclose([*read.values, *read.errors], [[0.8, 280], [0.08, 28]], rtol=1e-6)
     series = StationSeries(reports).named_like(grid)
     assert series.read(np.zeros(1, int), grid[:1]) == pytest.approx(0.8)
+
+
+def test_an_older_analysis_keeps_the_corrections_that_it_learnt_with():
+    channels = [{"variable": name, "units": "K"} for name in ("t2m", "tasmax", "tasmin")]
+    card = {"format": 2, "channels": channels, "observations": {"stations": {"observed": [0, 1]}}}
+    upgraded = upgrade_tensors(card, {"scaling.maximum": np.zeros(3)})[0]
+    assert [channel.lapse_rate for channel in channels_from_json(upgraded["channels"])] == [0.0065, 0, 0.0065]

@@ -30,8 +30,10 @@ def in_months(step: int | None) -> int:
 
 
 def duration(step: int) -> str:
-    if months := in_months(step):
-        return f"{months} month{'s' * (months > 1)}"
+    """A step in words: `6 h`, `1 d`, `3 months`."""
+    months = in_months(step)
+    if months:
+        return "1 month" if months == 1 else f"{months} months"
     if step % DAY == 0:
         return f"{step // DAY} d"
     return f"{step / HOUR:g} h" if step >= HOUR else f"{step / 60:g} min"
@@ -121,11 +123,8 @@ class Calendar:
             return lengths
         months = np.round(lengths / (DAY * _YEAR_DAYS[self.name] / 12)).astype(np.int64)
         whole = (months > 0) & (self.shift(starts, MONTH, months) == ends)
-        return np.where(
-            whole & (np.abs(starts - self.month_starts(self.months(starts + DAY))) < DAY),
-            months * MONTH,
-            lengths,
-        )
+        from_month_start = np.abs(starts - self.month_starts(self.months(starts + DAY))) < DAY
+        return np.where(whole & from_month_start, months * MONTH, lengths)
 
     def stamps(self, ends: np.ndarray, step: int, stamp: Stamp) -> np.ndarray:
         """The start, middle or end of the intervals that end at these times."""
@@ -134,14 +133,15 @@ class Calendar:
 
     def ends(self, stamps: np.ndarray, step: int, stamp: Stamp) -> np.ndarray:
         """The inverse of `stamps`. A month may be stamped on any of its days, and at its `end` on the next."""
-        if not (count := in_months(step)):
+        count = in_months(step)
+        if not count:
             return stamps + {"start": step, "middle": step // 2, "end": 0}[stamp]
         if stamp == "end":
             return self.month_starts(self.months(stamps - DAY) + 1)
-        return self.month_starts(
-            self.months(stamps + 3 * DAY * (count % 2 == 0))
-            + (count if stamp == "start" else (count + 1) // 2)
-        )
+        if count % 2 == 0:  # the middle of two months lies within days of the second one's start
+            stamps = stamps + 3 * DAY
+        months_left = count if stamp == "start" else (count + 1) // 2
+        return self.month_starts(self.months(stamps) + months_left)
 
     def span(self, date: str) -> tuple[int, int]:
         """The first second of a year, month, day or instant, and the first one after it."""
@@ -165,7 +165,7 @@ class Calendar:
         return int(self.seconds([instant])[0])
 
     def phases(self, times: np.ndarray) -> np.ndarray:
-        """The share of the UTC day and of the year that has passed, (..., 2)."""
+        """The fraction of the UTC day and of the year that has passed, (..., 2)."""
         times = np.asarray(times)
         return np.stack([times / DAY % 1, times / (DAY * _YEAR_DAYS[self.name]) % 1], -1)
 

@@ -45,7 +45,8 @@ def _harmonics(calendar: Calendar, times: np.ndarray, daily: bool, seasonal: boo
     """(..., harmonic): every product of a daily and a yearly wave, starting with the constant."""
     angles = 2 * np.pi * calendar.phases(times)[..., None] * np.arange(1, HARMONICS + 1)
     waves = np.concatenate([np.ones_like(angles[..., :1]), np.cos(angles), np.sin(angles)], axis=-1)
-    day, year = waves[..., 0, : None if daily else 1], waves[..., 1, : None if seasonal else 1]
+    day = waves[..., 0, :] if daily else waves[..., 0, :1]
+    year = waves[..., 1, :] if seasonal else waves[..., 1, :1]
     return (day[..., :, None] * year[..., None, :]).reshape(*np.shape(times), -1)
 
 
@@ -56,10 +57,8 @@ class Climatology(Fitted):
     daily: bool
     seasonal: bool
     mean: np.ndarray  # (channel, ...)
-    basis: (
-        np.ndarray
-    )  # (harmonic, wave): with few times a day some harmonics coincide, so there are fewer waves
-    cycles: np.ndarray  # (channel, wave, ...), as shares of `size`; in 16 bits if they are many
+    basis: np.ndarray  # (harmonic, wave); fewer waves where harmonics coincide, as with few times a day
+    cycles: np.ndarray  # (channel, wave, ...), as fractions of `size`; in 16 bits if they are many
     size: np.ndarray  # (channel,)
 
     @classmethod
@@ -70,35 +69,37 @@ class Climatology(Fitted):
         """
         daily, seasonal = Cycles.of(calendar, times)
         left, sizes, right = np.linalg.svd(_harmonics(calendar, times, daily, seasonal), full_matrices=False)
-        kept = sizes > 3e-5 * sizes[0]
-        solver = (left[:, kept] / sizes[kept]).T
+        distinct = sizes > 3e-5 * sizes[0]
+        solver = (left[:, distinct] / sizes[distinct]).T
         mean = np.zeros_like(next(iter(read(times[:1])))[1][0], np.float32)
-        large, size = mean.size * len(solver) > HELD_VALUES, np.ones(len(mean), np.float32)
+        large = mean.size * len(solver) > HELD_VALUES
+        size = np.ones(len(mean), np.float32)
         cycles = np.empty((len(mean), len(solver), *mean.shape[1:]), np.float16 if large else np.float32)
-        for own in in_parts(np.arange(len(mean)), mean[0].size * len(solver), HELD_VALUES):
+        for channels in in_parts(np.arange(len(mean)), mean[0].size * len(solver), HELD_VALUES):
             blocks = (
-                (np.searchsorted(times, part), block[:, own[0] : own[-1] + 1]) for part, block in read(times)
+                (np.searchsorted(times, part), block[:, channels[0] : channels[-1] + 1])
+                for part, block in read(times)
             )
-            for k, (mean[k], terms) in zip(own, _fitted(solver, blocks), strict=True):
+            for k, (channel_mean, terms) in zip(channels, _fitted(solver, blocks), strict=True):
+                mean[k] = channel_mean
                 size[k] = np.nanmax(np.abs(terms), initial=1e-30)
                 cycles[k] = terms / size[k]
         known = {"calendar": calendar, "daily": daily, "seasonal": seasonal}
-        return cls(**known, mean=mean, basis=right[kept].T, cycles=cycles, size=size)
+        return cls(**known, mean=mean, basis=right[distinct].T, cycles=cycles, size=size)
 
     def everywhere(self, times: np.ndarray) -> np.ndarray:
         """`at`, with the domain's mean in the cells that were never seen."""
         cells = tuple(range(1, self.mean.ndim))
-        usual = np.nansum(self.mean, cells, keepdims=True) / np.isfinite(self.mean).sum(
-            cells, keepdims=True
-        ).clip(1)
+        counts = np.isfinite(self.mean).sum(cells, keepdims=True)
+        usual = np.nansum(self.mean, cells, keepdims=True) / counts.clip(1)
         return np.where(np.isnan(self.mean), usual.astype(np.float32), self.at(times))
 
     def at(self, times: np.ndarray) -> np.ndarray:
         """(*times.shape, channel, ...)."""
         waves = (_harmonics(self.calendar, times, self.daily, self.seasonal) @ self.basis).astype(np.float32)
         terms = [
-            np.tensordot(size * waves, own.astype(np.float32, copy=False), 1)
-            for size, own in zip(self.size, self.cycles, strict=True)
+            np.tensordot(size * waves, cycles.astype(np.float32, copy=False), 1)
+            for size, cycles in zip(self.size, self.cycles, strict=True)
         ]
         return self.mean + np.stack(terms, np.ndim(times))
 
@@ -108,20 +109,29 @@ def _fitted(solver: np.ndarray, blocks: Blocks) -> Iterator[tuple[np.ndarray, np
 
     Values count from the first that their cell had, which keeps 32 bits accurate.
     """
-    terms, gaps = dict[int, np.ndarray](), dict[int, np.ndarray]()
+    terms: dict[int, np.ndarray] = {}
+    gaps: dict[int, np.ndarray] = {}  # the same sums, of 1 where a value is missing
     first = total = count = np.array(np.nan)
+
+    def add(sums: dict[int, np.ndarray], k: int, weights: np.ndarray, values: np.ndarray) -> None:
+        more = np.tensordot(weights, values.astype(np.float32, copy=False), 1)
+        if k in sums:
+            sums[k] += more
+        else:
+            sums[k] = more
+
     for rows, block in blocks:
         missing = np.isnan(block)
         if np.isnan(first).any():
             first = np.where(np.isnan(first), np.fmin.reduce(block), first).astype(np.float32)
-        block, weights = np.where(missing, 0, block - first), solver[:, rows].astype(np.float32)
-        total, count = (
-            np.nan_to_num(old) + x.sum(0, np.float64) for old, x in ((total, block), (count, ~missing))
-        )
+        block = np.where(missing, 0, block - first)
+        weights = solver[:, rows].astype(np.float32)
+        total = np.nan_to_num(total) + block.sum(0, np.float64)
+        count = np.nan_to_num(count) + (~missing).sum(0, np.float64)
         for k in range(block.shape[1]):
-            for sums, values in ((terms, block[:, k]), *[(gaps, missing[:, k])] * bool(missing[:, k].any())):
-                more = np.tensordot(weights, values.astype(np.float32, copy=False), 1)
-                sums[k] = np.add(sums[k], more, out=sums[k]) if k in sums else more
+            add(terms, k, weights, block[:, k])
+            if missing[:, k].any():
+                add(gaps, k, weights, missing[:, k])
     for k, mean in enumerate(total / np.where(count > 0, count, np.nan)):
         constant = solver.sum(1).reshape(-1, *[1] * mean.ndim)
         yield first[k] + mean, terms.pop(k) + (gaps.pop(k, 0) - constant) * mean

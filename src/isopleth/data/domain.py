@@ -32,10 +32,12 @@ class Points:
 
     def part_of(self, whole: "Domain") -> tuple[np.ndarray] | None:
         """Where these points are among those of `whole`, if they all are."""
-        known = {name: k for k, name in enumerate(whole.station)} if isinstance(whole, Points) else {}
-        return (
-            (np.array([known[name] for name in self.station]),) if known.keys() >= {*self.station} else None
-        )
+        if not isinstance(whole, Points):
+            return None
+        positions = {name: k for k, name in enumerate(whole.station)}
+        if not positions.keys() >= set(self.station):
+            return None
+        return (np.array([positions[name] for name in self.station]),)
 
     def __str__(self) -> str:
         return f"{len(self.station):,} stations"

@@ -19,7 +19,8 @@ EAST = {"standard_name": "longitude", "units": "degrees_east"}
 
 def unit_vectors(latitude: np.ndarray, longitude: np.ndarray) -> np.ndarray:
     """Positions in degrees as points on the unit sphere, along a new last axis."""
-    lat, lon = np.deg2rad(latitude), np.deg2rad(longitude)
+    lat = np.deg2rad(latitude)
+    lon = np.deg2rad(longitude)
     return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)
 
 
@@ -123,7 +124,8 @@ class Grid:
 
         The outer cells reach half a cell beyond their centres, so an index may be as low as -0.5.
         """
-        y, x = np.asarray(latitude, dtype=float), np.asarray(longitude, dtype=float)
+        y = np.asarray(latitude, dtype=float)
+        x = np.asarray(longitude, dtype=float)
         if self.centres is not None:
             row, column = self._locate_curvilinear(y, x)
         else:
@@ -132,7 +134,8 @@ class Grid:
             else:
                 west = edges(self.x)[0]
                 x = (x - west) % 360 + west
-            row, column = _fractional_index(self.y, y), _fractional_index(self.x, x)
+            row = _fractional_index(self.y, y)
+            column = _fractional_index(self.x, x)
         outside = np.isnan(row) | np.isnan(column)
         return np.where(outside, np.nan, row), np.where(outside, np.nan, column)
 
@@ -142,7 +145,8 @@ class Grid:
         """The nearest cell, plus the offset from it in that cell's own axes."""
         from scipy.spatial import KDTree
 
-        cells, points = unit_vectors(self.latitude, self.longitude), unit_vectors(latitude, longitude)
+        cells = unit_vectors(self.latitude, self.longitude)
+        points = unit_vectors(latitude, longitude)
         nearest = np.unravel_index(KDTree(cells.reshape(-1, 3)).query(points)[1], self.shape)
         axes = np.stack([along[nearest] for along in np.gradient(cells, axis=(0, 1))], -1)
         offset = (np.linalg.pinv(axes) @ (points - cells[nearest])[..., None])[..., 0]
@@ -174,7 +178,8 @@ class Grid:
         return bool(np.linalg.norm(ours - theirs, axis=-1).max() <= tolerance)
 
     def __str__(self) -> str:
-        lat, lon = self.latitude, self.longitude
+        lat = self.latitude
+        lon = self.longitude
         return (
             f"{self.shape[0]}×{self.shape[1]} {'projected ' if self.projected else ''}cells, "
             f"{lat.min():g} to {lat.max():g}°N, {lon.min():g} to {lon.max():g}°E"
@@ -205,14 +210,16 @@ class Grid:
 
     def to_json(self) -> dict[str, Any]:
         """`centres` are packed as text, since millions are too many for lists."""
-        centres = (
-            None if self.centres is None else base64.b64encode(self.centres.astype("<f8").tobytes()).decode()
-        )
+        centres = None
+        if self.centres is not None:
+            centres = base64.b64encode(self.centres.astype("<f8").tobytes()).decode()
         return {"y": self.y.tolist(), "x": self.x.tolist(), "crs": self.crs, "centres": centres}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Grid:
-        y, x, centres = np.array(saved["y"], float), np.array(saved["x"], float), saved["centres"]
+        y = np.array(saved["y"], float)
+        x = np.array(saved["x"], float)
+        centres = saved["centres"]
         if isinstance(centres, str):
             centres = np.frombuffer(base64.b64decode(centres), "<f8").reshape(2, len(y), len(x))
         return cls(y, x, saved["crs"], None if centres is None else np.array(centres, float))

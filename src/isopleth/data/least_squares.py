@@ -11,7 +11,8 @@ def ridge(gram: np.ndarray, moments: np.ndarray, penalty: float) -> np.ndarray:
     The penalty is on the other columns, standardised, and is relative to the number of rows.
     """
     count = np.maximum(gram[..., :1, :1], 1)
-    mean, target = gram[..., 1:, :1] / count, moments[..., :1, :] / count
+    mean = gram[..., 1:, :1] / count
+    target = moments[..., :1, :] / count
     covariance = gram[..., 1:, 1:] / count - mean * mean.mT
     variance = covariance.diagonal(0, -2, -1)[..., None]
     varies = variance > 1e-12 * mean**2
@@ -36,44 +37,53 @@ class NormalEquations:
     def add(self, features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         """Each has a row for each case. A row's weights are all the same, or zero where a target is missing."""
         if not self.gram.size:
-            self.gram, self.moments = (np.zeros((features.shape[1], x.shape[1])) for x in (features, targets))
+            self.gram = np.zeros((features.shape[1], features.shape[1]))
+            self.moments = np.zeros((features.shape[1], targets.shape[1]))
         root = np.sqrt(weights.max(1, keepdims=True))
-        rows, missing = features * root, (weights == 0) & (root > 0)
+        rows = features * root
+        missing = (weights == 0) & (root > 0)
         self.gram += rows.T @ rows
         self.moments += features.T @ (targets * weights)
         for k in np.flatnonzero(missing.any(0)).tolist():
-            own = rows[missing[:, k]].astype(np.float64)
-            self.lacking[k] = self.lacking.get(k, 0) + own.T @ own
+            lacking_rows = rows[missing[:, k]].astype(np.float64)
+            self.lacking[k] = self.lacking.get(k, 0) + lacking_rows.T @ lacking_rows
+
+    def of_targets(self, targets: list[int], columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """X'X and X'y of some columns, for targets that are missing in the same rows."""
+        gram = self.gram - self.lacking.get(targets[0], 0)
+        return gram[np.ix_(columns, columns)], self.moments[columns][:, targets]
 
     def best(
         self, held: "NormalEquations", penalties: Sequence[float], columns: np.ndarray | None = None
     ) -> np.ndarray:
         """Coefficients (target, feature) of some columns, each target's with the penalty that does best on `held`."""
-        columns = np.arange(len(self.gram)) if columns is None else columns
-        apart, count = self.lacking.keys() | held.lacking.keys(), self.moments.shape[1]
-        found = np.zeros((count, len(columns)))
-        for own in filter(None, [[k for k in range(count) if k not in apart], *([k] for k in apart)]):
-            (gram, moments), judging = (
-                (
-                    (sums.gram - sums.lacking.get(own[0], 0))[np.ix_(columns, columns)],
-                    sums.moments[columns][:, own],
-                )
-                for sums in (self, held)
-            )
+        if columns is None:
+            columns = np.arange(len(self.gram))
+        count = self.moments.shape[1]
+        incomplete = self.lacking.keys() | held.lacking.keys()
+        complete = [k for k in range(count) if k not in incomplete]
+        groups = [complete, *([k] for k in incomplete)]
+        coefficients = np.zeros((count, len(columns)))
+        for targets in filter(None, groups):
+            gram, moments = self.of_targets(targets, columns)
             if gram[0, 0] > 1e-4 * self.gram[0, 0]:  # or it is missing throughout, and only rounding is left
                 fits = np.stack(
                     [ridge(gram, moments, penalty) for penalty in sorted(penalties, reverse=True)]
                 )
-                found[own] = fits[squared_error(fits, *judging).argmin(0), :, np.arange(len(own))]
-        return found
+                best = squared_error(fits, *held.of_targets(targets, columns)).argmin(0)
+                coefficients[targets] = fits[best, :, np.arange(len(targets))]
+        return coefficients
 
 
-def cross_validated(folds: Sequence[NormalEquations], penalties: Sequence[float], kept: float) -> np.ndarray:
+def cross_validated(
+    folds: Sequence[NormalEquations], penalties: Sequence[float], fraction: float
+) -> np.ndarray:
     """Coefficients (target, feature) from all folds.
 
-    Each fold is predicted from the others. The penalty is the largest that keeps a share of the best one's gain there.
+    Each fold is predicted from the others. The penalty is the largest that keeps a `fraction` of the best one's gain.
     """
-    folds, found = [fold for fold in folds if fold.gram.size], []
+    folds = [fold for fold in folds if fold.gram.size]
+    coefficients = []
     for k in range(folds[0].moments.shape[1]):
         parts = [(fold.gram - fold.lacking.get(k, 0), fold.moments[:, [k]]) for fold in folds]
         gram, moments = (np.sum(column, 0) for column in zip(*parts, strict=True))
@@ -81,7 +91,7 @@ def cross_validated(folds: Sequence[NormalEquations], penalties: Sequence[float]
             penalty: sum(squared_error(ridge(gram - g, moments - m, penalty), g, m)[0] for g, m in parts)
             for penalty in sorted(penalties, reverse=True)
         }
-        enough = kept * min(errors.values()) + (1 - kept) * errors[max(penalties)]
+        enough = fraction * min(errors.values()) + (1 - fraction) * errors[max(penalties)]
         penalty = next((penalty for penalty, error in errors.items() if error < enough), max(penalties))
-        found.append(ridge(gram, moments, penalty)[:, 0] if gram[0, 0] > 0.5 else 0 * gram[0])
-    return np.array(found)
+        coefficients.append(ridge(gram, moments, penalty)[:, 0] if gram[0, 0] > 0.5 else 0 * gram[0])
+    return np.array(coefficients)

@@ -36,7 +36,8 @@ class Prediction:
         axes = (len(labels or [0]) for labels in (self.lead_hours, self.members))
         shape = (len(self.times), *axes, len(self.channels), *self.domain.shape)
         for name in ("values", "spread"):
-            if (array := getattr(self, name)) is not None:
+            array = getattr(self, name)
+            if array is not None:
                 object.__setattr__(self, name, np.asarray(array, np.float32).reshape(shape))
 
     @staticmethod
@@ -61,11 +62,14 @@ class Prediction:
         values, channels = fold_angles(self.values, self.channels, 3)
         if self.spread is None:
             return replace(self, values=values, channels=channels)
-        spread, kept = self.spread.copy(), [channel.component != "cos" for channel in self.channels]
-        for k in (k for k, channel in enumerate(self.channels) if channel.component == "sin"):
-            across, length = (np.hypot(x[:, :, :, k], x[:, :, :, k + 1]) for x in (self.spread, self.values))
-            spread[:, :, :, k] = np.degrees(np.arctan2(across, length))
-        return replace(self, values=values, channels=channels, spread=spread[:, :, :, kept])
+        spread = self.spread.copy()
+        for k, channel in enumerate(self.channels):
+            if channel.component == "sin":
+                across = np.hypot(self.spread[:, :, :, k], self.spread[:, :, :, k + 1])
+                length = np.hypot(self.values[:, :, :, k], self.values[:, :, :, k + 1])
+                spread[:, :, :, k] = np.degrees(np.arctan2(across, length))
+        shown = [channel.component != "cos" for channel in self.channels]
+        return replace(self, values=values, channels=channels, spread=spread[:, :, :, shown])
 
     def at(self, times: np.ndarray | slice, lead: int = 0) -> "Prediction":
         """Some of the times, by position or by a mask, at one of the leads."""

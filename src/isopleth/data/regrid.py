@@ -21,7 +21,8 @@ class Regridder:
     """
 
     def __init__(self, weights: sparse.sparray, shape: tuple[int, ...]) -> None:
-        self.weights, self.shape = sparse.csr_array(weights), shape
+        self.weights = sparse.csr_array(weights)
+        self.shape = shape
         self.weights.eliminate_zeros()
         self._totals = self.weights.sum(1)[:, None]
 
@@ -32,9 +33,11 @@ class Regridder:
 
     def __call__(self, fields: np.ndarray) -> np.ndarray:
         columns = fields.reshape(-1, self.weights.shape[1]).T
-        known, totals = np.isfinite(columns), self._totals
+        known = np.isfinite(columns)
+        totals = self._totals
         if not known.all():
-            columns, totals = np.where(known, columns, 0), self.weights @ known.astype(np.float32)
+            columns = np.where(known, columns, 0)
+            totals = self.weights @ known.astype(np.float32)
         means = self.weights @ columns / np.where(totals > 0, totals, np.nan)
         return means.T.reshape(*fields.shape[:-2], *self.shape).astype(np.result_type(fields, np.float32))
 
@@ -76,13 +79,12 @@ def spacing(grid: Grid) -> float:
 
 def _corners(index: np.ndarray, shape: tuple[int, ...], periodic: bool) -> tuple[np.ndarray, ...]:
     """Rows, columns and weights (4, point) of the centres round each (row, column); level beyond the outer ones."""
-    below, step = (
-        np.floor(index).astype(np.int64).T[:, None],
-        np.array([[0, 0, 1, 1], [0, 1, 0, 1]])[..., None],
-    )
-    (rows, columns), share = below + step, index.T[:, None] - below
+    below = np.floor(index).astype(np.int64).T[:, None]
+    step = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])[..., None]
+    rows, columns = below + step
+    fraction = index.T[:, None] - below
     columns = columns % shape[1] if periodic else columns.clip(0, shape[1] - 1)
-    return rows.clip(0, shape[0] - 1), columns, np.where(step, share, 1 - share).prod(0)
+    return rows.clip(0, shape[0] - 1), columns, np.where(step, fraction, 1 - fraction).prod(0)
 
 
 def bilinear_at(source: Grid, index: np.ndarray) -> Regridder:
@@ -120,23 +122,24 @@ def conservative(source: Grid, target: Grid) -> Regridder:
         turns = [_overlaps(edges(source.x) + turn, edges(target.x)) for turn in (-360, 0, 360)]
         return Regridder(sparse.kron(along_y, sum(turns[1:], turns[0])), target.shape)
     if source.crs is not None and source.crs == target.crs:
-        shares = sparse.kron(
-            _overlaps(edges(source.y), edges(target.y), as_share=True),
-            _overlaps(edges(source.x), edges(target.x), as_share=True),
+        fractions = sparse.kron(
+            _overlaps(edges(source.y), edges(target.y), as_fraction=True),
+            _overlaps(edges(source.x), edges(target.x), as_fraction=True),
         )
-        return Regridder(shares @ sparse.diags_array(source.area.ravel()), target.shape)
+        return Regridder(fractions @ sparse.diags_array(source.area.ravel()), target.shape)
     return Regridder(_counted_overlaps(source, target), target.shape)
 
 
-def _overlaps(source: np.ndarray, target: np.ndarray, as_share: bool = False) -> sparse.csr_array:
-    """The length that each target interval shares with each source interval, or its share of the latter."""
+def _overlaps(source: np.ndarray, target: np.ndarray, as_fraction: bool = False) -> sparse.csr_array:
+    """The length that each target interval shares with each source interval, or its fraction of the latter."""
     cuts = np.union1d(source, target)
-    middles, lengths = (cuts[1:] + cuts[:-1]) / 2, np.diff(cuts)
+    middles = (cuts[1:] + cuts[:-1]) / 2
     inside = (middles > max(source[0], target[0])) & (middles < min(source[-1], target[-1]))
     into, out_of = (np.searchsorted(bounds, middles[inside]) - 1 for bounds in (target, source))
-    lengths, widths = lengths[inside], np.diff(source)[out_of]
+    lengths = np.diff(cuts)[inside]
+    widths = np.diff(source)[out_of]
     real = lengths > _ON_CENTRE * np.minimum(widths, np.diff(target)[into])
-    values = lengths / widths if as_share else lengths
+    values = lengths / widths if as_fraction else lengths
     return sparse.csr_array((values * real, (into, out_of)), (len(target) - 1, len(source) - 1))
 
 
@@ -146,17 +149,20 @@ def _counted_overlaps(source: Grid, target: Grid) -> sparse.csr_array:
     small, large = (source, target) if reverse else (target, source)
     centres = unit_vectors(small.latitude, small.longitude)
     along_y, along_x = (step.reshape(-1, 1, 1, 3) for step in np.gradient(centres, axis=(0, 1)))
-    centres, area = centres.reshape(-1, 1, 1, 3), small.area.ravel()
+    centres = centres.reshape(-1, 1, 1, 3)
+    area = small.area.ravel()
     shifts = ((np.arange(_SAMPLES_ACROSS) + 0.5) / _SAMPLES_ACROSS - 0.5)[:, None]
     parts = []
-    for start in range(0, len(centres), length := _POINTS_AT_ONCE // _SAMPLES_ACROSS**2):
+    length = _POINTS_AT_ONCE // _SAMPLES_ACROSS**2
+    for start in range(0, len(centres), length):
         part = slice(start, start + length)
         points = centres[part] + shifts[:, None] * along_y[part] + shifts * along_x[part]
         x, y, z = points.reshape(-1, 3).T
-        found = large.locate(np.rad2deg(np.arctan2(z, np.hypot(x, y))), np.rad2deg(np.arctan2(y, x)))
-        inside = np.flatnonzero(~np.isnan(found[0]))
-        nearest = tuple(np.round(index[inside]).astype(np.int64) for index in found)
-        owner, cells = inside // _SAMPLES_ACROSS**2, np.ravel_multi_index(nearest, large.shape, mode="clip")
+        located = large.locate(np.rad2deg(np.arctan2(z, np.hypot(x, y))), np.rad2deg(np.arctan2(y, x)))
+        inside = np.flatnonzero(~np.isnan(located[0]))
+        nearest = tuple(np.round(index[inside]).astype(np.int64) for index in located)
+        owner = inside // _SAMPLES_ACROSS**2
+        cells = np.ravel_multi_index(nearest, large.shape, mode="clip")
         parts.append(sparse.csr_array((area[part][owner], (owner, cells)), (len(points), large.area.size)))
     overlaps = sparse.vstack(parts)
     return sparse.csr_array(overlaps.T if reverse else overlaps)
@@ -195,7 +201,8 @@ def coarsen_grid(grid: Grid, factor: int) -> Grid:
 def block_means(fields: np.ndarray, grid: Grid, factor: int) -> np.ndarray:
     """Area-weighted means of (..., y, x) on `coarsen_grid`, without missing cells; NaN where all are."""
     rows, columns = _whole_blocks(grid, factor)
-    values, area = in_blocks(fields[..., rows, columns], factor), in_blocks(grid.area[rows, columns], factor)
+    values = in_blocks(fields[..., rows, columns], factor)
+    area = in_blocks(grid.area[rows, columns], factor)
     known = np.isfinite(values)
     sums, totals = (np.einsum("...iajb,iajb->...ij", x, area) for x in (np.where(known, values, 0), known))
     return (sums / np.where(totals > 0, totals, np.nan)).astype(np.result_type(fields, np.float32))

@@ -16,7 +16,8 @@ class TileSampler:
         self, grid: Grid, tile: Sequence[int] | None, chosen: Sequence[Sequence[int]] | None, key: str
     ) -> None:
         self.shape = (tile[0], tile[1]) if tile else grid.shape
-        (rows, columns), (height, width) = grid.shape, self.shape
+        rows, columns = grid.shape
+        height, width = self.shape
         if height > rows or width > columns:
             raise IsoplethError(
                 f"{key}.tile is {height}×{width}, larger than the domain of {rows}×{columns} cells."
@@ -38,12 +39,13 @@ class TileSampler:
 
 def crop(field: np.ndarray, origins: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     """Tiles of a field (..., y, x) that does not change, as (tile, ..., *shape). Columns wrap."""
-    (height, width), whole = shape, field.shape[-1]
+    height, width = shape
+    whole = field.shape[-1]
 
-    def columns(start: int) -> slice | np.ndarray:  # slices are several times faster
-        return (
-            slice(start, start + width) if 0 <= start <= whole - width else (start + np.arange(width)) % whole
-        )
+    def columns(start: int) -> slice | np.ndarray:
+        if 0 <= start <= whole - width:
+            return slice(start, start + width)  # several times faster
+        return (start + np.arange(width)) % whole
 
     return np.stack([field[..., i : i + height, columns(j)] for i, j in origins])
 
@@ -72,12 +74,13 @@ def cover(shape: tuple[int, int], tile: int, halo: int, periodic: bool = False) 
         spans = []
         for start in range(0, size, tile):
             stop = min(start + tile, size)
-            first, last = (
-                (start - halo, stop + halo) if wraps else (max(start - halo, 0), min(stop + halo, size))
-            )
-            spans.append(
-                (np.arange(first, last) % size, slice(start - first, stop - first), slice(start, stop))
-            )
+            first = start - halo
+            last = stop + halo
+            if not wraps:
+                first = max(first, 0)
+                last = min(last, size)
+            core = slice(start - first, stop - first)
+            spans.append((np.arange(first, last) % size, core, slice(start, stop)))
         return spans
 
     return [

@@ -23,10 +23,9 @@ class TimeAxis:
 
     def at(self, times: np.ndarray) -> "TimeAxis":
         """For other times of the same kind. The user's own stamps are kept if all are known."""
-        known = self.labels is not None and np.isin(times, self.times).all()
-        labels = (
-            self.labels[np.searchsorted(self.times, times)] if known and self.labels is not None else None
-        )
+        labels = None
+        if self.labels is not None and np.isin(times, self.times).all():
+            labels = self.labels[np.searchsorted(self.times, times)]
         return replace(self, times=times, labels=labels)
 
     def bounds(self, channels: Sequence[Channel]) -> np.ndarray | None:
@@ -40,17 +39,19 @@ class TimeAxis:
     def shown(self, channels: Sequence[Channel], as_given: bool = False) -> np.ndarray:
         """The user's stamps; but unless `as_given`, a sum or an instant stands at the end of its step."""
         bounds = self.bounds(channels)
-        if bounds is None or (
-            not as_given and any(c.method == "sum" or not c.over_interval for c in channels)
-        ):
+        at_end = not as_given and any(c.method == "sum" or not c.over_interval for c in channels)
+        if bounds is None or at_end:
             return np.asarray(self.times, np.int64)
         if self.labels is not None:
             return self.labels
-        return bounds.sum(-1) // 2 if self.stamp == "middle" else bounds[:, int(self.stamp == "end")]
+        if self.stamp == "middle":
+            return bounds.sum(-1) // 2
+        return bounds[:, 1] if self.stamp == "end" else bounds[:, 0]
 
     def coords(self, channels: Sequence[Channel], as_given: bool = False) -> dict[str, Any]:
         """`time` and `time_bounds` for an xarray Dataset, as CF numbers. `xr.decode_cf` makes dates of them."""
-        if (bounds := self.bounds(channels)) is None:
+        bounds = self.bounds(channels)
+        if bounds is None:
             return {"time": ("time", self.shown(channels), self.calendar.attrs)}
         return {
             "time": ("time", self.shown(channels, as_given), self.calendar.attrs | {"bounds": "time_bounds"}),

@@ -70,22 +70,23 @@ def split_scale(units: str) -> tuple[float, str]:
 
 
 @functools.cache
-def conversion(found: str, wanted: str) -> tuple[float, float] | None:
-    """(scale, offset) such that wanted = found × scale + offset, or None if the units do not convert.
+def conversion(stated: str, wanted: str) -> tuple[float, float] | None:
+    """(scale, offset) such that wanted = stated × scale + offset, or None if the units do not convert.
 
     A kilogram of water a square metre is a millimetre, and geopotential over gravity is height.
     """
-    if found.strip() == wanted.strip():
+    if stated.strip() == wanted.strip():
         return 1.0, 0.0
-    factor, base = split_scale(found)
-    scaled = re.fullmatch(r"\s*(\d*\.?\d+(?:e-?\d+)?+)[\s*]*([^\d\s*./-].*)", found)
+    factor, base = split_scale(stated)
+    scaled = re.fullmatch(r"\s*(\d*\.?\d+(?:e-?\d+)?+)[\s*]*([^\d\s*./-].*)", stated)
     if factor == 1 and scaled:
         factor = float(scaled[1])
         base = scaled[2]
-    if base != found:  # UDUNITS would lose the offset of 0.1 degC
+    if base != stated:  # UDUNITS would lose the offset of 0.1 degC
         line = conversion(base, wanted)
         return line and (float(f"{factor * line[0]:.14g}"), line[1])
-    source, target = _parse(found), _parse(wanted)
+    source = _parse(stated)
+    target = _parse(wanted)
     if source.is_convertible(target):
         # UDUNITS also converts reciprocals, such as s m-1 to m s-1, which no scale and offset can.
         if not (source / target).is_dimensionless():
@@ -95,15 +96,16 @@ def conversion(found: str, wanted: str) -> tuple[float, float] | None:
     for first, second, factor in _EQUIVALENT:
         for near, far, scale in ((first, second, factor), (second, first, 1 / factor)):
             if source.is_convertible(near) and target.is_convertible(far):
-                before, after = conversion(found, near), conversion(far, wanted)
+                before = conversion(stated, near)
+                after = conversion(far, wanted)
                 if before and after:
                     return before[0] * scale * after[0], 0.0
     return None
 
 
-def convert(values: Any, found: str, wanted: str) -> Any:
+def convert(values: Any, stated: str, wanted: str) -> Any:
     """Numbers or arrays in the wanted units. Raises ValueError, for the caller to name its file."""
-    line = conversion(found, wanted)
+    line = conversion(stated, wanted)
     if line is None:
-        raise ValueError(f"'{found}' cannot be converted to '{wanted}'")
+        raise ValueError(f"'{stated}' cannot be converted to '{wanted}'")
     return values if line == (1.0, 0.0) else values * line[0] + line[1]

@@ -58,6 +58,8 @@ class Channel:
     ceiling: float | None = field(default=None, compare=False)
     record: float | None = field(default=None, compare=False)  # the most rain that training saw, in mm
     categorical: bool = field(default=False, compare=False)  # class codes, as of land use, which have no mean
+    # False in a model whose stations' biases were learnt with no lapse rate, and so already hold its effect.
+    height_corrected: bool = field(default=True, compare=False)
 
     @classmethod
     def of(cls, variable: str, level: float | None = None, method: Method | None = None) -> "Channel":
@@ -110,7 +112,7 @@ class Channel:
     @property
     def lapse_rate(self) -> float:
         """What it loses with each metre that the ground is higher, in its own units. Only temperatures have one."""
-        if not self.near_surface or not quantity(self._standard_name).lapse_rate:
+        if not (self.height_corrected and self.near_surface and quantity(self._standard_name).lapse_rate):
             return 0.0
         low, high = self._in_own_units((0, self.quantity.lapse_rate)) or (0.0, 0.0)
         return round(high - low, 12)

@@ -16,17 +16,26 @@ class Row(NamedTuple):
     step: int | None
     least: float | None
     most: float | None
-    missing: float  # a share
+    missing: float  # a fraction
     stamp: str | None = None  # where the file's times lie in their intervals, or `static`
     also: str = ""  # any further step of the conversion
 
     @property
     def conversion(self) -> str:
-        found, wanted = self.units_in_file.replace("**", ""), self.channel.units
-        scale, offset = conversion(found, wanted) or (1, 0)
-        how = ", ".join([f"×{scale:g}"] * (scale != 1) + [f"{offset:+g}"] * (offset != 0))
-        units = f"{found or 'no units'} to {wanted}" + f" ({how})" * bool(how) if found != wanted else ""
-        return "; ".join(filter(None, [units, self.also])) or "none"
+        stated = self.units_in_file.replace("**", "")
+        wanted = self.channel.units
+        if stated == wanted:
+            return self.also or "none"
+        scale, offset = conversion(stated, wanted) or (1, 0)
+        operations = []
+        if scale != 1:
+            operations.append(f"×{scale:g}")
+        if offset != 0:
+            operations.append(f"{offset:+g}")
+        words = f"{stated or 'no units'} to {wanted}"
+        if operations:
+            words += f" ({', '.join(operations)})"
+        return f"{words}; {self.also}" if self.also else words
 
     @property
     def interval(self) -> str:
@@ -42,7 +51,8 @@ class Row(NamedTuple):
         return "dates alone" if self.channel.period else "not stated"
 
     def cells(self) -> list[str]:
-        name, attrs = self.channel.variable, self.channel.attrs
+        name = self.channel.variable
+        attrs = self.channel.attrs
         meaning = attrs["long_name"] if attrs["long_name"] != name else attrs.get("standard_name", "")
         units = "" if self.channel.units == "1" else self.channel.units
         values = "no value" if self.least is None else f"{self.least:.6g} to {self.most:.6g} {units}"

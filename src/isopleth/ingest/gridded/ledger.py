@@ -20,23 +20,9 @@ FOLDER = ".ingest"
 @functools.cache
 def code_hash() -> str:
     """What was read by other code may have been read differently, so it is not reused."""
-    here = Path(__file__).parent
-    modules = [path for path in sorted(here.glob("*.py")) if path.stem not in ("inspection", "summary")]
-    modules += [
-        here.parents[1] / "data" / f"{name}.py"
-        for name in (
-            "calendar",
-            "cell_methods",
-            "grid",
-            "regrid",
-            "units",
-            "variables",
-            "vocabulary",
-            "writer",
-        )
-    ]
-    modules += [here.parent / "netcdf_files.py", here.parent / "negative_rain.py"]
-    return digest([sha256(path) for path in modules])
+    package = Path(__file__).parents[2]
+    folders = (package / "ingest" / "gridded", package / "ingest", package / "data")
+    return digest([sha256(module) for folder in folders for module in sorted(folder.glob("*.py"))])
 
 
 def known_inputs(store: Path) -> dict[str, str]:

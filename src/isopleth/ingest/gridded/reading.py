@@ -47,6 +47,9 @@ def reading_of(plan: StorePlan) -> dict[str, Any]:
         source = source.model_copy(update={"levels": _levels_by_variable(plan.channels)})
     return {
         "settings": source.model_dump(mode="json", exclude_defaults=True, exclude=_OF_ONE_RUN),
+        "originals": {
+            name: [fields[0].variable.name, fields[0].stated_units] for name, fields in plan.fields.items()
+        },
         "layouts": sorted(set(map(_layout, variables))),
         "stamped_at": sorted(_hours(variables)) if source.stamp else [],  # seconds after midnight
     }
@@ -55,6 +58,11 @@ def reading_of(plan: StorePlan) -> dict[str, Any]:
 def _scanned(source: GridSource, data: Sequence[str] | xr.Dataset) -> list[FileVariable]:
     with contextlib.closing(InputFiles.of(source, data)) as inputs:
         return inputs.scan(Ledger(), inputs.scan_keys(Ledger(), hashed=False))
+
+
+def names_in(data: Sequence[str] | xr.Dataset) -> set[str]:
+    """The names of the variables that files hold, as the files spell them."""
+    return {variable.name for variable in _scanned(GridSource(), data)}
 
 
 def settings_for(
