@@ -5,9 +5,12 @@ import xarray as xr
 from scipy.interpolate import RegularGridInterpolator
 
 from isopleth.config.sources import CoarsenedSource
+from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.regrid import bilinear, block_means, coarsen_grid, conservative
 from isopleth.data.store import Store
+from isopleth.data.variables import Channel
+from isopleth.data.writer import write_store
 from isopleth.errors import IsoplethError
 from isopleth.ingest.coarsen import coarsen
 
@@ -96,10 +99,22 @@ def test_a_curvilinear_grid_is_coarsened_to_its_blocks_centres():
     assert coarsen_grid(grid, 3).matches(coarsen_grid(known, 3))
 
 
-def test_the_coarsened_store_says_what_it_is(world, tmp_path):
-    grid = world.grid()
-    fields, height = world.fields(grid)
-    fine, source = world.store(grid, fields, height), {"kind": "coarsened", "of": "fine"}
+def test_the_coarsened_store_says_what_it_is(tmp_path):
+    grid = Grid(np.arange(40.0, 52), np.arange(16.0))
+    values = np.random.default_rng(0).random((3, 2, *grid.shape), np.float32)
+    fields = {"tp": values[:, 1]}
+    height = 1000 * values[0, 0]
+    write_store(
+        tmp_path / "fine.zarr",
+        grid=grid,
+        calendar=Calendar(),
+        times=3600 * np.arange(3),
+        channels=[Channel.of("t2m"), Channel.of("tp")],
+        blocks=[values],
+        static={Channel.of("orog"): height},
+    )
+    fine = Store(tmp_path / "fine.zarr")
+    source = {"kind": "coarsened", "of": "fine"}
     coarsen(CoarsenedSource(**source, factor=4, variables=["tp", "orog"]), fine, tmp_path / "out.zarr")
     store = Store(tmp_path / "out.zarr")
     assert (store.origin, store.step, store.channels) == ("coarsened", fine.step, fine.select(["tp"]))

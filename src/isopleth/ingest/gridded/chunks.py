@@ -16,7 +16,7 @@ AHEAD_BYTES = 2**28  # of one variable
 class _ReadAhead(NamedTuple):
     """Later records of a chunk that was decoded for an earlier one."""
 
-    index: str  # along the other dimensions
+    place: str  # its index along the other dimensions
     start: int
     values: np.ndarray
 
@@ -102,7 +102,7 @@ class ChunkReader:
             return
         while wanted.size:
             ahead = self._ahead.pop(variable.name, None)
-            if ahead is None or ahead.index != repr(index) or not ahead.start <= wanted[0] < ahead.stop:
+            if ahead is None or ahead.place != repr(index) or not ahead.start <= wanted[0] < ahead.stop:
                 ahead = None  # frees the old values before the new ones are read
                 start = int(wanted[0])
                 stop = min(start + room, (start // chunk + 1) * chunk)

@@ -79,8 +79,10 @@ class NetcdfReader:
                 raise IsoplethError(f"{label}: {error}") from None
         self.coverage = dating.coverage_of(dataset)
         self.dataset = dating.with_dates(dataset, self.coverage) if self.coverage else dataset
-        times = [array for array in dataset.variables.values() if array.ndim == 1 and holds_dates(array)]
-        attributes = [pair for holder in (dataset, *times) for pair in holder.attrs.items()]
+        times = [
+            array.attrs for array in dataset.variables.values() if array.ndim == 1 and holds_dates(array)
+        ]
+        attributes = [pair for attrs in (dataset.attrs, *times) for pair in attrs.items()]
         self.attributes = "\n".join(f"{key}={value}"[:2000] for key, value in attributes)
         self.producer = producers.producer_of(self.attributes)
         self.axis_names: dict[str, str] = dict(source.axes.items())

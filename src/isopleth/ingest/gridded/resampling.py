@@ -163,7 +163,7 @@ class Resampled:
         field = self.field
         if self.increments is None or step is None:
             sampled = self.series.step and step and self.series.step < step
-            if sampled and field.may_be_total and self.method is None:
+            if step and sampled and field.may_be_total and self.method is None:
                 raise MissingSettingError(
                     f"{field} is in {field.units}, and does not say whether it is a total, to be summed over the step "
                     f"of {duration(step)}, or a state. Set `cell_methods` "

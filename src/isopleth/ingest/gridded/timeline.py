@@ -223,6 +223,6 @@ class Timeline:
             layers[channel] = one.series.layers
             terms[channel] = one.terms(self.times, self.step)
             labels.append(one.labels(self.times))
-        agree = all(other is not None and np.array_equal(other, labels[0]) for other in labels)
+        agree = len({None if stamps is None else stamps.tobytes() for stamps in labels}) == 1
         axis = TimeAxis(self.calendar, self.times, self.step, self.stamp, labels[0] if agree else None)
         return axis, layers, terms
