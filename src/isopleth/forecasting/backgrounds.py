@@ -24,17 +24,20 @@ from isopleth.shares import ALONE, PeriodShare, Shares
 def make(run: Run, steps: int, out: Path, shares: Shares = ALONE) -> None:
     """Forecast `steps` ahead from every state of the model's data, but never across a gap in it."""
     with shares.made(partial(_write, run, steps), out) as folders:
-        if parts := [folder / "share.zarr" for folder in folders if (folder / "share.zarr").exists()]:
+        parts = [folder / "share.zarr" for folder in folders if (folder / "share.zarr").exists()]
+        if parts:
             join_stores(parts, out)
 
 
 def _write(run: Run, steps: int, out: Path, share: PeriodShare) -> None:
     feed = ForecastData(run).feed
-    store, reach = feed.store, offsets(feed.store, steps)
+    store = feed.store
+    reach = offsets(feed.store, steps)
     starts = store.times[np.isin(store.times[:, None] + reach, store.times).all(axis=1)]
     if not len(starts):
         raise IsoplethError(f"{store.path} never has {steps + 1} times in a row, as a background needs.")
-    if not (parts := share.of(in_parts(starts, store.grid.area.size, CELLS_AT_ONCE))):
+    parts = share.of(in_parts(starts, store.grid.area.size, CELLS_AT_ONCE))
+    if not parts:
         return
     model = trained_model(run)
     assert isinstance(model, LearnedForecast)

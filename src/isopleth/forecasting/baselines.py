@@ -38,6 +38,7 @@ class Persistence(Baseline):
 
     def predict(self, inputs: Inputs) -> Prediction:
         state = inputs.fields
-        if (missing := np.isnan(state)).any():
+        missing = np.isnan(state)
+        if missing.any():
             state = np.where(missing, self._climatology.everywhere(inputs.times), state)
         return inputs.prediction(self.channels, np.repeat(state[:, None], len(inputs.lead_hours or ()), 1))

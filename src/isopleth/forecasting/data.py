@@ -27,10 +27,13 @@ def offsets(store: Store, steps: int) -> list[int]:
 
 
 def times_in(store: Store, period: Period | None) -> np.ndarray:
+    """The store's times within a period. Refuses a period that has none."""
     if period is None:
         return store.times
-    (first, last), dates = span_of(store.calendar, period), dated(store, store.times)
-    if not len(times := store.times[(dates >= first) & (dates <= last)]):
+    first, last = span_of(store.calendar, period)
+    dates = dated(store, store.times)
+    times = store.times[(dates >= first) & (dates <= last)]
+    if not len(times):
         held = " to ".join(dict.fromkeys(store.calendar.text(time) for time in store.labels[[0, -1]]))
         raise IsoplethError(
             f"--period: {store.path} has no time from {period.start} to {period.end}. It holds {held}."
@@ -40,14 +43,16 @@ def times_in(store: Store, period: Period | None) -> np.ndarray:
 
 def refuse_new_gaps(store: Store, times: np.ndarray, channels: Sequence[Channel], masked: np.ndarray) -> None:
     """Refuse NaN, except where training had it too. `masked` broadcasts to (channel, y, x)."""
-    for part, fields in store.blocks(times, channels) if not masked.all() else ():
+    if masked.all():
+        return
+    for part, fields in store.blocks(times, channels):
         counts = (np.isnan(fields) & ~masked).sum((2, 3))
-        for time, k in np.argwhere(counts):
+        if counts.any():
+            time, k = np.argwhere(counts)[0]
             raise IsoplethError(
                 f"{store.path}: {channels[k].name} is missing (NaN) at {store.calendar.text(part[time])}, in "
                 f"{counts[time, k]:,} of the cells that always had a value in training. Mend the file, or "
-                "keep to other "
-                "times with --period."
+                "keep to other times with --period."
             )
 
 
@@ -55,8 +60,11 @@ class StateFeed:
     """A store's states, each the start of a forecast that goes `leads` seconds ahead."""
 
     def __init__(self, store: Store, channels: Sequence[Channel], leads: Sequence[int]) -> None:
-        self.store, self.channels = store, tuple(channels)
-        self.grid, self.calendar, self.times = store.grid, store.calendar, store.times
+        self.store = store
+        self.channels = tuple(channels)
+        self.grid = store.grid
+        self.calendar = store.calendar
+        self.times = store.times
         self.lead_hours = tuple(lead / HOUR for lead in leads)
         self.size = self.grid.area.size * -(-len(leads) // 4)  # long forecasts come in smaller blocks
 
@@ -72,9 +80,11 @@ class ForecastData(RunData):
 
     def __init__(self, run: Run) -> None:
         assert isinstance(run.model, ForecastConfig)
-        self.run, self.config = run, run.model
+        self.run = run
+        self.config = run.model
         self.truth = self.gridded("data")
-        self.grid, self.channels = self.truth.grid, self.bounded(self.truth.select(self.config.variables))
+        self.grid = self.truth.grid
+        self.channels = self.bounded(self.truth.select(self.config.variables))
         self.feed = StateFeed(self.truth, self.channels, offsets(self.truth, self.config.lead_steps))
 
     def times(self, split: SplitName) -> np.ndarray:
@@ -96,15 +106,12 @@ def require_same(
 ) -> None:
     """Refuse a model whose channels, in any order, or whose time step are not the analysis's."""
     wanted = [channel.name for channel in channels]
-    faults = [
-        f"{fault} {', '.join(found)}"
-        for fault, found in [
-            ("lacks", [name for name in wanted if name not in names]),
-            ("also needs", [name for name in names if name not in wanted]),
-            ("names twice", [name for name in wanted if names.count(name) > 1]),
-        ]
-        if found
-    ]
+    misfits = {
+        "lacks": [name for name in wanted if name not in names],
+        "also needs": [name for name in names if name not in wanted],
+        "names twice": [name for name in wanted if names.count(name) > 1],
+    }
+    faults = [f"{fault} {', '.join(which)}" for fault, which in misfits.items() if which]
     if faults:
         raise IsoplethError(
             f"The forecast model {model} must have the analysis's channels, but it {' and '.join(faults)}. "

@@ -46,23 +46,26 @@ class Exported(nn.Module):
         stated: ForecastLabel | None,
     ) -> None:
         super().__init__()
-        self.path, self.step = path, step
+        self.path = path
+        self.step = step
         self.program, label = _load(path)
         if label and stated and label != stated:
             raise IsoplethError(
                 f"{path} says {label!r} of itself, and `forecast_label` disagrees. Remove that key."
             )
-        if not (label := label or stated):
-            order = ", ".join(channel.name for channel in channels)
+        label = label or stated
+        if not label:
+            names = ", ".join(channel.name for channel in channels)
             raise IsoplethError(
                 f"{path} does not say in which order it takes its channels, nor how far it steps. Export it with the "
                 f"extra file {LABEL}, or set `forecast_label`, such as "
-                f"{{channels: [{order}], step_hours: {step / HOUR:g}}}."
+                f"{{channels: [{names}], step_hours: {step / HOUR:g}}}."
             )
         require_same(path, label.channels, label.step_hours * HOUR, channels, step)
         channels = sorted(channels, key=lambda channel: label.channels.index(channel.name))
-        self.scaling, own = Scaling(channels), positions(channels, scaling.channels)
-        self.scaling.load_state_dict({name: values[own] for name, values in scaling.state_dict().items()})
+        self.scaling = Scaling(channels)
+        order = positions(channels, scaling.channels)
+        self.scaling.load_state_dict({name: values[order] for name, values in scaling.state_dict().items()})
         self.on_device: dict[torch.device, nn.Module] = {}
 
         signature = self.program.graph_signature
@@ -82,7 +85,9 @@ class Exported(nn.Module):
         if state.device not in self.on_device:
             moved = move_to_device_pass(self.program, state.device)
             self.on_device[state.device] = moved.module().requires_grad_(False)
-        model, dtype, size = self.on_device[state.device], self.takes[0].dtype, self.takes[0].shape[0]
+        model = self.on_device[state.device]
+        dtype = self.takes[0].dtype
+        size = self.takes[0].shape[0]
         arguments = [self.scaling.restore(state), time][: len(self.takes)]
         with without_autocast(state):
             if isinstance(size, int):  # exported for one batch size: fill it, and drop the extra results

@@ -36,30 +36,42 @@ def forecast(
     """(time, lead, channel, y, x) in physical units. A missing value starts from its channel's mean."""
     scaling = stepper.scaling
     state = scaling(torch.tensor(inputs.fields).to(scaling.centre)).nan_to_num()
-    kept = []
+    states = []
     for step in range(steps):
         time = torch.from_numpy(inputs.calendar.features(inputs.times + step * stepper.step))
         state = stepper.step_domain(state, time.to(state), tile)
         if not last_only or step == steps - 1:
-            kept.append(scaling.restore(state).float().cpu())
-    return torch.stack(kept, dim=1).numpy()
+            states.append(scaling.restore(state).float().cpu())
+    return torch.stack(states, dim=1).numpy()
 
 
 class Forecaster:
     """A frozen model as a `Predictor` of `channels`, which are the model's own in any order."""
 
     def __init__(self, stepper: ForecastModel, channels: Sequence[Channel], steps: int) -> None:
-        self.stepper, self.channels = stepper, tuple(channels)
+        self.stepper = stepper
+        self.channels = _with_records(channels, stepper.scaling)
         self.lead_hours = tuple(step * stepper.step / HOUR for step in range(1, steps + 1))
         self.order = positions(stepper.scaling.channels, channels)
 
     def predict(self, inputs: Inputs) -> Prediction:
         start = replace(inputs, fields=inputs.fields[:, self.order], lead_hours=self.lead_hours)
         values = forecast(self.stepper, start, len(self.lead_hours))
-        return start.prediction(self.channels, values[:, :, np.argsort(self.order)])
+        return replace(start, fields=inputs.fields).prediction(
+            self.channels, values[:, :, np.argsort(self.order)]
+        )
 
     def notes(self) -> dict[str, Any]:
         return {}
+
+
+def _with_records(channels: Sequence[Channel], scaling: Scaling) -> tuple[Channel, ...]:
+    """Each channel of rain with the most that the scaling was fitted to."""
+    maxima = scaling.maximum.flatten()[positions(channels, scaling.channels)].tolist()
+    return tuple(
+        replace(channel, record=maximum) if channel.rain else channel
+        for channel, maximum in zip(channels, maxima, strict=True)
+    )
 
 
 def positions(wanted: Sequence[Channel], among: Sequence[Channel]) -> list[int]:

@@ -37,7 +37,8 @@ class LearnedForecast(SavedModel):
 
     def __init__(self, card: ForecastCard) -> None:
         super().__init__(card)
-        self.grid, self.step = Grid.from_json(card.grid), card.step
+        self.grid = Grid.from_json(card.grid)
+        self.step = card.step
         self.periodic = self.grid.periodic  # a cached property would break a compiled graph
         self.scaling = Scaling(self.channels)
         self.register_buffer("place", torch.zeros(3 + len(card.static), *self.grid.shape))
@@ -81,7 +82,8 @@ class LearnedForecast(SavedModel):
         """One step of whole domains, tile by tile. Tiles exchange their halos at every step."""
         after = torch.empty_like(state)
         for window in cover(self.grid.shape, _aligned(tile or TILE), self.halo, self.grid.periodic):
-            rows, columns = torch.from_numpy(window.rows), torch.from_numpy(window.columns)
+            rows = torch.from_numpy(window.rows)
+            columns = torch.from_numpy(window.columns)
             origin = torch.stack([rows[0], columns[0]]).to(state.device)
             count = max(1, CELLS_AT_ONCE // (len(rows) * len(columns)))
             for part, when, out in zip(
@@ -102,7 +104,8 @@ class LearnedForecast(SavedModel):
         store = new.main_input("initial", self.card.needs("initial"))
         if not store.grid.matches(self.grid):
             raise IsoplethError(f"{store.path} has {store.grid}, and this forecast model has {self.grid}.")
-        channels, times = store.select([channel.name for channel in self.channels]), times_in(store, period)
+        channels = store.select([channel.name for channel in self.channels])
+        times = times_in(store, period)
         refuse_other_units(channels, self.channels, "The initial state")
         refuse_unfamiliar(self.card, self.scaling, at_times(store, times), new)
         had_gaps = self.card.gaps

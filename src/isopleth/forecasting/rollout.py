@@ -43,14 +43,19 @@ class Rollout(nn.Module):
         checkpointing: bool = False,
     ) -> None:
         super().__init__()
-        self.stepper, self.truth, self.shape, self.checkpointing = stepper, truth, shape, checkpointing
+        self.stepper = stepper
+        self.truth = truth
+        self.shape = shape
+        self.checkpointing = checkpointing
         self.reach = offsets(truth, steps)
         self.terms = {f"step{step}": 1 / steps for step in range(1, steps + 1)}
-        self.scaling, self.channels = copy.deepcopy(scaling), scaling.channels
+        self.scaling = copy.deepcopy(scaling)
+        self.channels = scaling.channels
         self.usual = scaling.restore(0 * scaling.centre).numpy()  # stands in for what is missing
 
         # Both scalings are affine in the same values, so one converts to the other without leaving them.
-        theirs, order = stepper.scaling, positions(stepper.scaling.channels, scaling.channels)
+        theirs = stepper.scaling
+        order = positions(theirs.channels, scaling.channels)
         self.reordered = order != sorted(order)
         self.register_buffer("order", torch.tensor([order, np.argsort(order).tolist()]), persistent=False)
         self.register_buffer("gain", scaling.scale[order] / theirs.scale, persistent=False)
@@ -73,10 +78,12 @@ class Rollout(nn.Module):
             "rollout_time": torch.from_numpy(self.truth.calendar.features(valid - self.reach[0])),
             "rollout_origins": torch.tensor(origins),
         }
-        targets, weights = {}, dict.fromkeys(self.terms, area)
+        targets = {}
+        weights = dict.fromkeys(self.terms, area)
         for term, tiles in zip(self.terms, np.split(later, len(self.reach)), strict=True):
             if np.isnan(tiles.max()):
-                weights[term] = area * torch.from_numpy(~(missing := np.isnan(tiles)))
+                missing = np.isnan(tiles)
+                weights[term] = area * torch.from_numpy(~missing)
                 np.copyto(tiles, self.usual, where=missing)
             targets[term] = torch.from_numpy(tiles)
         if self.shape != self.truth.grid.shape:
@@ -98,14 +105,10 @@ class Rollout(nn.Module):
 
     def _rim(self, origins: np.ndarray) -> np.ndarray:
         """True, in (tile, 1, y, x), at the cells near an edge that is not the domain's."""
-        grid, near = self.truth.grid, []
-        for start, size, whole, wraps in zip(
-            origins.T[:, :, None], self.shape, grid.shape, (False, grid.periodic), strict=True
-        ):
-            cells, width = np.arange(size), min(RIM, size // 4) * (size < whole)
-            first, last = (start > 0) | wraps, (start + size < whole) | wraps
-            near.append((first & (cells < width)) | (last & (cells >= size - width)))
-        return near[0][:, None, :, None] | near[1][:, None, None, :]
+        grid = self.truth.grid
+        rows = _near_a_cut(origins[:, :1], self.shape[0], grid.shape[0], wraps=False)
+        columns = _near_a_cut(origins[:, 1:], self.shape[1], grid.shape[1], wraps=grid.periodic)
+        return rows[:, None, :, None] | columns[:, None, None, :]
 
     def forward(self, state: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
         outputs = {}
@@ -127,3 +130,12 @@ class Rollout(nn.Module):
             state = state[:, self.order[0]]
         state = (self.stepper(state * self.gain + self.shift, time, origins) - self.shift) / self.gain
         return state[:, self.order[1]] if self.reordered else state
+
+
+def _near_a_cut(starts: np.ndarray, size: int, whole: int, wraps: bool) -> np.ndarray:
+    """Along one axis of `whole` cells, which cells (tile, cell) of tiles that start at `starts` (tile, 1) are rim."""
+    cells = np.arange(size)
+    width = min(RIM, size // 4) if size < whole else 0
+    cut_before = (starts > 0) | wraps
+    cut_after = (starts + size < whole) | wraps
+    return (cut_before & (cells < width)) | (cut_after & (cells >= size - width))

@@ -32,7 +32,10 @@ class Forecasting:
 
     def __init__(self, run: Run) -> None:
         self.data = data = ForecastData(run)
-        config, self.store, self.channels, self.tiles = data.config, data.truth, data.channels, data.tiles()
+        config = data.config
+        self.store = data.truth
+        self.channels = data.channels
+        self.tiles = data.tiles()
         self.times = {"train": data.times("train"), "validation": data.times("validation")}
         model = _new_model(data)
         self.scaling = copy.deepcopy(model.scaling)  # batches are made on the CPU
@@ -81,7 +84,9 @@ def _scored(terms: dict[str, T]) -> dict[str, T]:
 
 
 def _new_model(data: ForecastData) -> LearnedForecast:
-    config, feed, static = data.config, data.feed, data.static_fields()
+    config = data.config
+    feed = data.feed
+    static = data.static_fields()
     cycles = Cycles.of(feed.calendar, data.times("train"))
     statistics = data.statistics(config.data, data.channels)
     whole = len(sample_times(feed.store, data.run.splits, "train")) * feed.grid.area.size

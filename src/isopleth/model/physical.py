@@ -34,6 +34,13 @@ RAIN_CEILING = 2.0
 _LEAST_RECORD = 1.0  # mm
 
 
+def rain_ceiling(channel: Channel) -> float:
+    """In mm, while the input is within its own record. Infinite for a channel that has no record."""
+    if channel.record is None:
+        return np.inf
+    return RAIN_CEILING * max(channel.record, _LEAST_RECORD)
+
+
 def beyond_record(fields: np.ndarray, channels: Sequence[Channel]) -> np.ndarray:
     """At each time, the input's heaviest rain over its own record in training, and at least 1.
 
@@ -78,9 +85,8 @@ class _Fields:
         for k, channel in enumerate(self.channels):
             field = self.values[:, :, :, k]
             np.clip(field, *channel.range, out=field)
-            if channel.rain and channel.record is not None:
-                ceiling = RAIN_CEILING * max(channel.record, _LEAST_RECORD)
-                np.minimum(field, ceiling * wetter, out=field, casting="unsafe")
+            if channel.rain:
+                np.minimum(field, rain_ceiling(channel) * wetter, out=field, casting="unsafe")
 
     def converts(self, k: int, units: str) -> bool:
         return conversion(self.channels[k].units, units) is not None

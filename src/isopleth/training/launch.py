@@ -35,7 +35,12 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or each rank adds pages to a one-line refusal
     if job.run.model.train.compile is True or job.run.model.network.gains_from_compiling:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(job.run.layout.root.absolute() / ".compiled"))
-    if topology := find_topology():
+        # Triton would put its own cache inside that one, and its compilations race on a shared file system.
+        os.environ.setdefault(
+            "TRITON_CACHE_DIR", str(Path(tempfile.gettempdir(), f"isopleth-triton-{os.getuid()}"))
+        )
+    topology = find_topology()
+    if topology:
         _be_rank(job, topology, threads, prepare)
         return
 

@@ -249,9 +249,9 @@ def _say_what_runs_again(plan: Plan) -> None:
 def _refuse_absent_gpus(plan: Plan) -> None:
     for run in plan.config.runs().values():
         if run.model.compute.gpus_per_node and f"train/{run.name}" in plan.reasons:
-            from isopleth.training.devices import wants_gpus
+            from isopleth.training.devices import local_ranks, wants_gpus
 
             try:
-                wants_gpus(run.model.compute, run.model.compute.gpus_per_node)
+                wants_gpus(run.model.compute, local_ranks(run.model.compute))
             except IsoplethError as error:
                 raise IsoplethError(f"{run.key}.{error}") from None

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from isopleth.data.variables import Channel
 from isopleth.downscaling.methods.tiles import Problem, Tiles
-from isopleth.downscaling.networks.conservation import MEMBERS_TRACE, conserve
+from isopleth.downscaling.networks.conservation import MEMBERS_TRACE, conserve, spill_over
 from isopleth.downscaling.networks.first_guess import FirstGuess
 from isopleth.model.method import Method, Wrapped, Wrapper
+from isopleth.model.physical import rain_ceiling
 from isopleth.model.scaling import without_autocast
 
 
@@ -43,16 +44,27 @@ class Conserving(Wrapper[Tiles]):
 
     def after(self, prediction: Tensor, features: Tiles) -> Tensor:
         assert features.shares is not None
+        shares = features.shares
         block_values = features.actual.block_values(self.guess)
         rain = self.guess.target.rain
         with without_autocast(prediction):
             if prediction.ndim > block_values.ndim:
-                return conserve(
-                    prediction, block_values[:, None], features.shares[:, None], rain, MEMBERS_TRACE
-                )
-            if self.guess.target.has_rain:  # a dry cell has no say in its block's sum, and so no gradient
-                prediction = torch.where(rain, prediction.relu(), prediction)
-            return conserve(prediction, block_values, features.shares, rain)
+                shares = shares[:, None]
+                conserved = conserve(prediction, block_values[:, None], shares, rain, MEMBERS_TRACE)
+            else:
+                if self.guess.target.has_rain:  # a dry cell has no say in its block's sum, and so no gradient
+                    prediction = torch.where(rain, prediction.relu(), prediction)
+                conserved = conserve(prediction, block_values, shares, rain)
+        if not conserved.requires_grad:
+            self._keep_under_ceilings(conserved, shares)
+        return conserved
+
+    def _keep_under_ceilings(self, fields: Tensor, shares: Tensor) -> None:
+        """In place. The last step of a prediction would cut off such rain, and the block would lose it."""
+        for k, channel in enumerate(self.guess.target.channels):
+            if channel.record is not None:
+                rain = fields.select(-3, k)
+                rain.copy_(spill_over(rain, shares.select(-3, k), rain_ceiling(channel), self.guess.factor))
 
 
 @dataclass

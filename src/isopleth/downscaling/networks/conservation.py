@@ -52,3 +52,17 @@ def conserve(fine: Tensor, coarse: Tensor, shares: Tensor, rain: Tensor, trace: 
     return torch.where(rain & (shares.sum((-3, -1), keepdim=True) > 0), scaled, blocks - excess).reshape(
         fine.shape
     )
+
+
+def spill_over(rain: Tensor, shares: Tensor, ceiling: float, factor: int) -> Tensor:
+    """Rain (..., y, x) under a ceiling, with each block's mean kept.
+
+    What is cut off goes to the block's other cells, in proportion to their room. A block whose own mean is over the
+    ceiling is left as it is.
+    """
+    blocks, shares = (x.unflatten(-1, (-1, factor)).unflatten(-3, (-1, factor)) for x in (rain, shares))
+    cut = blocks.clamp(max=ceiling)
+    excess = ((blocks - cut) * shares).sum((-3, -1), keepdim=True)
+    room = ((ceiling - cut) * shares).sum((-3, -1), keepdim=True)
+    spilt = cut + (ceiling - cut) * excess / room
+    return torch.where((excess > 0) & (excess < room), spilt, blocks).reshape(rain.shape)
