@@ -1,6 +1,7 @@
-"""The two walks of docs/, and what else their models must do with users' files."""
+"""The walks of docs/ that downscale, and what else their models must do with users' files."""
 
 import contextlib
+import json
 import re
 import shlex
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 import xarray as xr
 import yaml
 from scipy.ndimage import gaussian_filter
+from shapely.geometry import box, mapping
 from studies import build
 from typer.testing import CliRunner
 
@@ -26,10 +28,15 @@ from isopleth.files import read_json
 class Walker:
     """Follows the walks in docs/ in this process, on a small made-up country and with few steps."""
 
+    STEPS = 2
+
     def __init__(self, home):
         self.home, self.folder, self.config, self.said = home, home, {}, []
         self.data = home / "data"
         self.data.mkdir()
+        self.write_files()
+
+    def write_files(self):
         days = xr.date_range("1994", "2000", inclusive="left")
         reanalysis = self.predictors(days[(days.month == 1) & days.year.isin([1994, 1995, 1996, 1999])], 0)
         reanalysis.to_netcdf(self.data / "reanalysis.nc")
@@ -73,8 +80,6 @@ class Walker:
         for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
             if language == "yaml":
                 self.config = merged(self.config, yaml.safe_load(block))
-                for model in self.config["models"].values():
-                    model["train"] |= {"steps": 2, "tensorboard": False}
                 (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config))
             elif language == "python":
                 with contextlib.chdir(self.folder):
@@ -87,7 +92,9 @@ class Walker:
         if program == "cd":
             self.folder /= words[0]
         elif words[0] == "run":
-            build(load_config(Path("config.yaml")), "evaluate", 1)
+            config = load_config(Path("config.yaml"))
+            short = {name: {"train": {"steps": self.STEPS, "tensorboard": False}} for name in config.models}
+            build(config.changed({"models": short}), "evaluate", 1)
         else:
             result = CliRunner().invoke(app, words, catch_exceptions=False)
             assert result.exit_code == 0, result.output
@@ -198,3 +205,66 @@ def test_forecasts_keep_their_leads(walked, week):
     forecasts = forecasts.assign_coords(step=forecasts.step.copy(data=steps / 2))
     with pytest.raises(IsoplethError, match="Average each forecast"):
         isopleth.downscale(ridge, forecasts, settings={"input": {"every": "1d", "aggregate": "mean"}})
+
+
+class CatchmentWalker(Walker):
+    """Winters of noon instants and six gauges. The climate model has other names, daily means and 360 days."""
+
+    STEPS = 60
+
+    def write_files(self):
+        noons = xr.date_range("2000-01-01T12", "2005-03-01")
+        reanalysis = self.weather(noons[noons.month < 3], 0).rename(plev="level").assign_coords(level=[500])
+        reanalysis.level.attrs["units"] = "hPa"
+        reanalysis["z"] = (9.80665 * reanalysis.zg).assign_attrs(units="m2 s-2", standard_name="geopotential")
+        reanalysis[["psl", "z"]].rename(psl="msl").to_netcdf(self.data / "reanalysis.nc")
+        gauges = {"lat": [41, 41.3, 41.6] * 2, "lon": [3.0] * 3 + [3.6] * 3, "height": [200] * 3 + [900] * 3}
+        gauges = pd.DataFrame(gauges, pd.Index([f"G{k}" for k in range(6)], name="station"))
+        gauges.to_csv(self.data / "stations.csv")
+        pressure = reanalysis.psl.interp(gauges[["lat", "lon"]].to_xarray()).to_pandas()
+        noise = np.random.default_rng(1).normal(size=pressure.shape)
+        self.rain = ((101000 - pressure) / 100 + noise).clip(lower=0) * (1 + gauges.height / 1000)
+        self.rain.rename(index=lambda noon: noon.date()).round(1).to_csv(
+            self.data / "precip.csv", index_label="date"
+        )
+        features = [
+            {
+                "type": "Feature",
+                "properties": {"name": name},
+                "geometry": mapping(box(west, 40.9, west + 0.4, 41.7)),
+            }
+            for name, west in (("Plain", 2.8), ("Hills", 3.4))
+        ]
+        (self.data / "catchments.geojson").write_text(
+            json.dumps({"type": "FeatureCollection", "features": features})
+        )
+        for name, year, wetter in (("historical", 2000, 1), ("future", 2090, 1.2)):
+            days = xr.date_range(f"{year}-01-01T12", periods=1800, calendar="360_day", use_cftime=True)
+            run = self.weather(days[days.month < 3], 2, spacing=2.4)
+            rate = wetter * (1 + (101000 - run.psl).clip(0) / 300) / 86400
+            run["pr"] = rate.assign_attrs(units="kg m-2 s-1", standard_name="precipitation_flux")
+            run["psl"] = run.psl.copy(data=run.psl + 600)
+            for field in run.values():
+                field.attrs["cell_methods"] = "time: mean"
+            run.to_netcdf(self.data / f"{name}.nc")
+
+    def weather(self, times, seed, spacing=3):
+        fields = self.predictors(times, seed, spacing)
+        height = (5500 + 20 * (fields.ta850 - 275)).expand_dims(plev=[50000.0], axis=1)
+        height.plev.attrs["units"] = "Pa"
+        height.attrs = {"units": "m", "standard_name": "geopotential_height"}
+        return fields[["psl"]].assign(zg=height)
+
+
+@pytest.mark.slow
+def test_gauges_and_a_climate_run_give_catchment_series(tmp_path):
+    walker = CatchmentWalker(tmp_path)
+    walker.follow("walk-catchments.md")
+    past, future = (pd.read_csv(walker.folder / f"{name}.csv") for name in ("past", "future"))
+    assert future.columns.tolist() == ["date", "member", "Plain", "Hills"]
+    assert len(future) == 5 * 60 * 10 and "2090-02-30" in set(future.date)
+    observed = walker.rain.mean().to_numpy().reshape(2, 3).mean(1)
+    means = [table[["Plain", "Hills"]].mean() for table in (past, future)]
+    np.testing.assert_allclose(means[0], observed, rtol=0.15)
+    np.testing.assert_allclose(means[1] / means[0], 1.2, atol=0.01)
+    assert re.search(r"tp +\+20\.0% +\+20\.0%", (walker.folder / "future.change.txt").read_text())

@@ -117,6 +117,7 @@ def test_rain_and_extremes_get_an_ensemble(tmp_path, name, ensemble):
     stamps = {role: {"stamp": "start"} for role in ("input", "target")}
     model = drafted(tmp_path, stamps, input=halved(temperature(DAYS)), target=target).models["downscaler"]
     assert (model.ensemble, model.neighbours) == (ensemble, [-1, 1])
+    assert model.refit and model.method == ("quantiles" if ensemble else "correction")
     alone = drafted(tmp_path, {"target": {"stamp": "start"}}, target=target)
     assert alone.models["downscaler"].ensemble == ensemble and alone.models["downscaler"].conserve
     assert (alone.data["input"].of, alone.data["input"].factor) == ("target", 2)

@@ -74,12 +74,8 @@ def draft_assimilation(
     model |= {source.name: source.name for source in (background, target, terrain) if source}
     model["observations"] = list(names.values())
     model["variables"] = _analysed(background, target, None if images or products else stations)
-    if stations:
-        half_step = (background.extent.step or 3600) // 120
-        model["window_minutes"] = [
-            min(WINDOW_MINUTES[0], half_step),
-            min(WINDOW_MINUTES[1], max(half_step - 1, 0)),
-        ]
+    if observed:
+        model["window_minutes"] = _window(background, [source for source in gridded if source])
     model |= analysis_settings(
         training_samples(times), background.extent, bool(target), bool(images or products)
     )
@@ -98,6 +94,22 @@ def _source_names(
     for product in products:
         names[product] = f"{product}_grid" if product in taken else product
     return dict.fromkeys(names, "observations") if len(names) == 1 else names
+
+
+def _window(background: DraftSource, products: Sequence[DraftSource]) -> list[int]:
+    """Minutes before and after an analysis. No observation lies in the windows of two."""
+    minutes = (background.extent.step or 3600) // 60
+    before = min(WINDOW_MINUTES[0], minutes // 2)
+    after = min(WINDOW_MINUTES[1], max(minutes // 2 - 1, 0))
+    at_other_times = any(
+        np.isin(product.extent.times, background.extent.times).mean() < 0.5 for product in products
+    )
+    covers_interval = background.extent.stamp and all(
+        channel.over_interval for channel in background.channels
+    )
+    if at_other_times and not covers_interval:  # then each scene since the last analysis counts
+        before = min(max(minutes - after - 1, 0), 1440)
+    return [before, after]
 
 
 def _meanings(source: DraftSource) -> list[str]:

@@ -9,6 +9,7 @@ from isopleth.data.domain import Points
 from isopleth.ingest.survey import Extent
 
 LONG_RECORD = 2000  # times to train on. Fewer are soon learnt by heart
+SHORT_RECORD = 400
 TRAINING_FRACTION = 0.65  # of a record, about
 _CELLS_IN_BATCH = 2**19
 
@@ -38,30 +39,21 @@ def _stencil(samples: int, fine: Extent, among_inputs: bool) -> dict[str, Any]:
     cells = math.prod(fine.domain.shape)
     if not among_inputs:  # as iberia
         network = {"width": 64, "radius": 1, "dropout": 0.2}
-        train = _length(samples, cells, 16, 14, 4000) | {"weight_decay": 3}
+        train = _length(samples, cells, 16, 14, 3000) | {"weight_decay": 3}
     elif samples < LONG_RECORD:  # as uk
         network = {"width": 48, "dropout": 0.3}
         train = _length(samples, cells, 16, 10, 1000) | {"weight_decay": 1}
     else:  # as europe
         network = {"width": 128, "dropout": 0.2}
-        train = _length(samples, cells, 32, 30, 6000) | {"weight_decay": 0.3}
+        train = _length(samples, cells, 32, 30, 4000) | {"weight_decay": 0.3}
     train |= {"betas": [0.9, 0.99], "loss": "huber", "export": "rmse"}
-    return {"network": {"name": "stencil"} | network, "train": train}
-
-
-def _stencil_ensemble(samples: int, fine: Extent) -> dict[str, Any]:
-    train = _length(samples, math.prod(fine.domain.shape), 16, 14, 2000)
-    return {
-        "ensemble": True,
-        "network": {"name": "stencil", "width": 64, "radius": 1, "dropout": 0.2},
-        "train": train | {"betas": [0.9, 0.99], "weight_decay": 3},
-    }
+    return {"network": {"name": "stencil"} | network, "refit": True, "train": train}
 
 
 def downscaler_settings(samples: int, coarse: Extent, fine: Extent) -> dict[str, Any]:
     """For a real pair of an input and a target."""
     if _needs_members(fine) or isinstance(fine.domain, Points):
-        return _stencil_ensemble(samples, fine)
+        return {"method": "quantiles"}  # which has its own defaults, and refits
     among_inputs = {channel.name for channel in fine.channels} <= {
         channel.name for channel in coarse.channels
     }
@@ -72,11 +64,12 @@ def block_mean_settings(samples: int, fine: Extent) -> dict[str, Any]:
     """For an input that is the target's own block means, which the output then keeps."""
     if not _needs_members(fine):
         return {"conserve": True} | _stencil(samples, fine, among_inputs=True)
-    train = _length(samples, math.prod(fine.domain.shape), 16, 12, 2000)
+    train = _length(samples, math.prod(fine.domain.shape), 16, 12, 1200)
     settings = {  # as radar
         "neighbours": [-1, 1],
         "ensemble": True,
         "conserve": True,
+        "refit": True,
         "network": {"name": "stencil", "width": 64, "own_weights": "none", "dropout": 0.1},
         "train": train | {"learning_rate": 0.003, "betas": [0.9, 0.99], "weight_decay": 0.1},
     }
@@ -91,12 +84,23 @@ def analysis_settings(samples: int, background: Extent, target: bool, images: bo
         return {}
     cells = math.prod(background.domain.shape)
     common = {"betas": [0.9, 0.98], "weight_decay": 0.1, "schedule": "linear", "loss": "mse"}
+    if images and samples < SHORT_RECORD:  # as soil; faster or longer training learns so few times by heart
+        steps = max(10 * round(0.15 * samples), 20)
+        train: dict[str, Any] = {
+            "steps": steps,
+            "batch_size": 8,
+            "learning_rate": 0.001,
+            "weight_decay": 0.3,
+            "ema": 0.9,
+        }
+        train |= {"schedule": "linear", "warmup_steps": 10, "loss": "huber", "validate_every": 10}
+        return {"network": {"name": "fuxi_da", "width": 4, "detail": 16}, "refit": True, "train": train}
     if images:  # as the demo
-        train = _length(samples, cells, 8, 8, 3000) | {"optimizer": "muon", "learning_rate": 0.01}
+        train = _length(samples, cells, 8, 8, 2000) | {"optimizer": "muon", "learning_rate": 0.01}
         width = 8 if samples < LONG_RECORD else 16
-        return {"network": {"name": "fuxi_da", "width": width}, "train": train | common}
+        return {"network": {"name": "fuxi_da", "width": width}, "refit": True, "train": train | common}
     network: dict[str, Any] = {"name": "covariance", "width": 16}  # as stations
     if samples < LONG_RECORD:  # each cell's own weights need a long record
         network["cell_features"] = 0
-    train = _length(samples, cells, 8, 5, 3000) | {"optimizer": "muon", "learning_rate": 0.004}
-    return {"network": network, "train": train | common}
+    train = _length(samples, cells, 8, 5, 2000) | {"optimizer": "muon", "learning_rate": 0.004}
+    return {"network": network, "refit": True, "train": train | common}
