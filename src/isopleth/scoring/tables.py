@@ -77,6 +77,8 @@ class TableInput(Input):
     def open(
         self, held: ExitStack, meanings: Collection[str], lead: int | None, places: Points | None
     ) -> MethodSeries:
+        if not self.parts:
+            raise IsoplethError(f"{self} has no rows.")
         leads = self.leads(meanings)
         if leads and (lead or 0) not in leads:
             hours = ", ".join(f"{seconds / 3600:g}" for seconds in leads)
