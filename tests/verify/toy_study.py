@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from isopleth.config.evaluation import Evaluation, Scored
+from isopleth.config.evaluation import Evaluation, ScoredModel
 from isopleth.config.layout import Layout
 from isopleth.config.splits import Splits
 from isopleth.data.calendar import Calendar
@@ -121,7 +121,7 @@ class Study:
         Climatology.of(self.calendar, self.times[train], lambda _: blocks).save(
             self.layout.fitted(name, "climatology")
         )
-        entry = Scored.model_construct(
+        entry = ScoredModel.model_construct(
             name=name,
             task=task,
             family=family or name,

@@ -58,7 +58,7 @@ class Evaluation(Section):
         return widths
 
 
-class Scored(Section):
+class ScoredModel(Section):
     """One `model` of metrics.json."""
 
     name: str
@@ -83,4 +83,4 @@ class Scored(Section):
     differs: dict[str, Any] = {}  # the settings that make it a variant, by dotted key
     validation: Path | None = None  # its sums on validation data, and its baselines'
     validation_baselines: Path | None = None
-    folds: list["Scored"] = []  # which are pooled in its place
+    folds: list["ScoredModel"] = []  # which are pooled in its place

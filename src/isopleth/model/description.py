@@ -72,6 +72,8 @@ def _made(card: Card) -> Iterator[str]:
     if checkpoint in ("loss", "rmse", "psnr", "ssim"):
         weights += f", the best by validation {checkpoint}"
     yield f"{weights}, from seed {card.provenance['seed']}. Format {card.format}."
+    if card.provenance["step"] == 0:
+        yield "Training added nothing: these are the untrained weights."
     if card.provenance.get("refit"):
         yield "It has learnt from the validation split too."
     for name, choice in card.choice.items():

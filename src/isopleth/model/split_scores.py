@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from isopleth.config.evaluation import Evaluation, Scored
+from isopleth.config.evaluation import Evaluation, ScoredModel
 from isopleth.config.run import Run
 from isopleth.config.splits import SplitName
 from isopleth.files import write_json
@@ -21,7 +21,7 @@ from isopleth.verify.tally import NOTES, join_tallies, tally
 def tally_methods(
     data: RunData,
     methods: Mapping[str, Callable[[], Predictor]],
-    entry: Scored,
+    entry: ScoredModel,
     settings: Evaluation,
     split: SplitName,
     out: Path,
@@ -46,7 +46,7 @@ def tally_methods(
 
 
 def score_baselines(
-    run: Run, entry: Scored, settings: Evaluation, split: SplitName, out: Path, shares: Shares = ALONE
+    run: Run, entry: ScoredModel, settings: Evaluation, split: SplitName, out: Path, shares: Shares = ALONE
 ) -> None:
     def work(folder: Path, share: PeriodShare) -> None:
         data = open_data(run.held_out() if split == "validation" else run)

@@ -9,7 +9,7 @@ import matplotlib.style
 import numpy as np
 import yaml
 
-from isopleth.config.evaluation import Scored
+from isopleth.config.evaluation import ScoredModel
 from isopleth.config.layout import Layout
 from isopleth.data.series import open_series
 from isopleth.data.store import Store
@@ -26,7 +26,7 @@ from isopleth.verify.metrics_file import Record, read_metrics
 TRAINING_KEYS = ("iterations", "final_loss", "world_size", "resumed_from", "code_changes")
 
 
-def _case_reader(entry: Scored, with_input: bool) -> CaseReader:
+def _case_reader(entry: ScoredModel, with_input: bool) -> CaseReader:
     """The input of a forecast is the truth at its start."""
     truth = open_series(entry.store, entry.window)
     aligned = AlignedPredictions({"model": entry.methods["model"]}, truth, entry.splits)
@@ -38,9 +38,9 @@ def _case_reader(entry: Scored, with_input: bool) -> CaseReader:
     return CaseReader(aligned, shown if isinstance(shown, Store) else None)
 
 
-def write_report(layout: Layout, entries: Sequence[Scored], *, experiments: Mapping[str, Path]) -> None:
+def write_report(layout: Layout, entries: Sequence[ScoredModel], *, experiments: Mapping[str, Path]) -> None:
     """The report of a study. A model's first seed is shown in full, and the others by their spread."""
-    families: dict[str, list[Scored]] = {}
+    families: dict[str, list[ScoredModel]] = {}
     for entry in entries:
         families.setdefault(entry.family, []).append(entry)
     subjects = []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from isopleth.config.evaluation import Evaluation, Scored
+from isopleth.config.evaluation import Evaluation, ScoredModel
 from isopleth.config.run import Run
 from isopleth.data.tensors import Damaged, read_header
 from isopleth.files import link, read_json, remove, write_json
@@ -51,7 +51,7 @@ def exported(run: Run, steps: Iterable[int], folder: Path) -> Iterator[tuple[int
         yield step, path
 
 
-def validate(run: Run, entry: Scored, settings: Evaluation, out: Path, shares: Shares = ALONE) -> None:
+def validate(run: Run, entry: ScoredModel, settings: Evaluation, out: Path, shares: Shares = ALONE) -> None:
     """Score the model on validation data, and each step of `train.evaluate`, whose model goes in `steps/`."""
 
     def work(folder: Path, share: PeriodShare) -> None:

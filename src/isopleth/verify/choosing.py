@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from isopleth.config.evaluation import Scored
+from isopleth.config.evaluation import ScoredModel
 from isopleth.verify.bootstrap import Resampling
 from isopleth.verify.metrics_file import Record
 from isopleth.verify.score_sums import ScoreSums
@@ -33,7 +33,7 @@ def _against(sums: ScoreSums, base: ScoreSums) -> Record | None:
     return against_model(ours, theirs, None)
 
 
-def _family_row(seeds: Sequence[Scored], verdicts: Sequence[Record], summaries: Record) -> Record:
+def _family_row(seeds: Sequence[ScoredModel], verdicts: Sequence[Record], summaries: Record) -> Record:
     """Means over the runs that differ only in their seed."""
     trainings = [summaries.get(entry.name, {}) for entry in seeds]
     fields = []
@@ -52,7 +52,7 @@ def _family_row(seeds: Sequence[Scored], verdicts: Sequence[Record], summaries: 
 
 
 def ranking(
-    entries: Sequence[Scored], validated: Mapping[str, ScoreSums], summaries: Record
+    entries: Sequence[ScoredModel], validated: Mapping[str, ScoreSums], summaries: Record
 ) -> Iterator[Record]:
     """A model, which comes first, and its variants, by the change in their score from the mean over its seeds.
 

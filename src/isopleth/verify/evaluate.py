@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from isopleth.config.evaluation import Evaluation, Scored
+from isopleth.config.evaluation import Evaluation, ScoredModel
 from isopleth.config.layout import Layout, forecasts_from
 from isopleth.data.domain import Domain
 from isopleth.data.prediction import LEFT_MISSING
@@ -26,7 +26,7 @@ from isopleth.verify.tally import KEPT, beside, in_time, read_notes, read_tallie
 from isopleth.verify.verdicts import against_model, mismatch
 
 
-def prediction_sets(entry: Scored) -> list[dict[str, Path]]:
+def prediction_sets(entry: ScoredModel) -> list[dict[str, Path]]:
     """Each method's written predictions, `model` first; then the forecasts that start from them, if there are any."""
     stores = sorted(entry.others.glob("[!.]*.zarr")) if entry.others else []
     forecasts = set(map(forecasts_from, stores))
@@ -37,7 +37,7 @@ def prediction_sets(entry: Scored) -> list[dict[str, Path]]:
 
 
 def evaluate(
-    entries: Sequence[Scored],
+    entries: Sequence[ScoredModel],
     *,
     layout: Layout,
     settings: Evaluation,
@@ -75,7 +75,7 @@ def evaluate(
             findings.write(layout)
 
 
-def _add_model(entry: Scored, folders: Sequence[Path], layout: Layout, findings: Findings) -> None:
+def _add_model(entry: ScoredModel, folders: Sequence[Path], layout: Layout, findings: Findings) -> None:
     domain = _domain(entry)
     polygons = study_polygons(entry)
     for sums in _gathered(entry, folders, findings.settings):
@@ -84,7 +84,7 @@ def _add_model(entry: Scored, folders: Sequence[Path], layout: Layout, findings:
             findings.metrics["models"][entry.name] = _described(entry, layout, sums)
 
 
-def _domain(entry: Scored) -> Domain:
+def _domain(entry: ScoredModel) -> Domain:
     first, *others = (PredictionStore(fold.methods["model"]).domain for fold in entry.folds or [entry])
     for other in others:
         if not other.matches(first):
@@ -94,7 +94,7 @@ def _domain(entry: Scored) -> Domain:
     return first
 
 
-def _gathered(entry: Scored, folders: Sequence[Path], settings: Evaluation) -> Iterator[ScoreSums]:
+def _gathered(entry: ScoredModel, folders: Sequence[Path], settings: Evaluation) -> Iterator[ScoreSums]:
     """At each lead, with the baselines' sums, and over all folds."""
     folds_by_lead: dict[float, list[ScoreSums]] = {}
     for fold in entry.folds or [entry]:
@@ -120,7 +120,7 @@ def _validation_gain(model_dir: Path) -> float | None:
     return (untrained - min(loss for _, loss in losses)) / abs(untrained)
 
 
-def _add_validation(entries: Sequence[Scored], findings: Findings) -> None:
+def _add_validation(entries: Sequence[ScoredModel], findings: Findings) -> None:
     metrics = findings.metrics
     summaries = metrics["provenance"]["training"]
     validated = {}
@@ -136,7 +136,7 @@ def _add_validation(entries: Sequence[Scored], findings: Findings) -> None:
             kept = read_json(entry.validation / KEPT)
             lost = [step for step in entry.train.evaluated_steps(summary["iterations"]) if step not in kept]
             metrics["models"][entry.name] |= {"steps_kept": kept, "steps_not_kept": lost}
-    by_base: dict[str, list[Scored]] = {}
+    by_base: dict[str, list[ScoredModel]] = {}
     for entry in entries:
         by_base.setdefault(entry.name.partition(".")[0], []).append(entry)
     for runs in by_base.values():
@@ -144,7 +144,7 @@ def _add_validation(entries: Sequence[Scored], findings: Findings) -> None:
             metrics["rankings"] += ranking(runs, validated, summaries)
 
 
-def _variants(entries: Sequence[Scored], findings: Findings) -> Iterator[Record]:
+def _variants(entries: Sequence[ScoredModel], findings: Findings) -> Iterator[Record]:
     """Each `<model>.<variant>` against `<model>`, at every lead at which they have the same test data."""
     bases = {entry.name: entry.name.partition(".")[0] for entry in entries if entry.name == entry.family}
     scored = dict.fromkeys((record["model"], record["lead_hours"]) for record in findings.metrics["scores"])
@@ -161,7 +161,7 @@ def _variants(entries: Sequence[Scored], findings: Findings) -> Iterator[Record]
             yield verdict
 
 
-def _described(entry: Scored, layout: Layout, sums: ScoreSums) -> Record:
+def _described(entry: ScoredModel, layout: Layout, sums: ScoreSums) -> Record:
     """What a reader must know of a model to weigh its scores."""
     folds = [PredictionStore(fold.methods["model"]) for fold in entry.folds or [entry]]
     periods = [[sums.label(time) for time in fold.times[[0, -1]]] for fold in folds]

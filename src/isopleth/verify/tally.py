@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from isopleth.config.evaluation import Evaluation, Scored
+from isopleth.config.evaluation import Evaluation, ScoredModel
 from isopleth.config.splits import SplitName
 from isopleth.data.areas import AreaMeans, Polygons
 from isopleth.data.climatology import Climatology
@@ -39,7 +39,7 @@ AREAS = "areas"  # the folder for the sums of means over areas
 ON_VALIDATION = ("rmse", "mae", "bias", "crps", "spread_ratio")
 
 
-def study_polygons(entry: Scored) -> Polygons | None:
+def study_polygons(entry: ScoredModel) -> Polygons | None:
     """Those of `evaluation.areas`, if there are any."""
     if entry.areas is None:
         return None
@@ -48,7 +48,7 @@ def study_polygons(entry: Scored) -> Polygons | None:
     return read_polygons(entry.areas)
 
 
-def _reached_leads(entry: Scored, aligned: AlignedPredictions, split: SplitName) -> list[float]:
+def _reached_leads(entry: ScoredModel, aligned: AlignedPredictions, split: SplitName) -> list[float]:
     reached = [hours for k, hours in enumerate(aligned.leads) if aligned.scored[:, k].any()]
     if not reached:
         raise IsoplethError(
@@ -63,7 +63,7 @@ def _reached_leads(entry: Scored, aligned: AlignedPredictions, split: SplitName)
 
 
 def _scorers(
-    entry: Scored, aligned: AlignedPredictions, settings: Evaluation, split: SplitName, onward: bool
+    entry: ScoredModel, aligned: AlignedPredictions, settings: Evaluation, split: SplitName, onward: bool
 ) -> list[Scorer]:
     """One for each lead. `onward` is true of the forecasts that start from the entry's own predictions."""
     truth = aligned.truth
@@ -119,7 +119,7 @@ def _scorers(
 
 
 def tally(
-    entry: Scored,
+    entry: ScoredModel,
     sets: Sequence[Mapping[str, Path | Predictions]],
     settings: Evaluation,
     split: SplitName,

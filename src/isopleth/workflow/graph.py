@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from isopleth.config.evaluation import Scored
+from isopleth.config.evaluation import ScoredModel
 from isopleth.config.messages import differences
 from isopleth.config.run import Run
 from isopleth.config.study import Config
@@ -48,7 +48,7 @@ def study_stages(config: Config, without: Sequence[str] = ()) -> dict[str, Stage
 
 def _add_results(study: Scope, folds: Sequence[Scope], without: Sequence[str]) -> None:
     """Add the evaluation and the report, with all that they need."""
-    entries: list[Scored] = []
+    entries: list[ScoredModel] = []
     needs: list[Stage] = []
     experiments: list[Stage] = []
     for run in study.runs.values():
@@ -79,7 +79,7 @@ def _add_results(study: Scope, folds: Sequence[Scope], without: Sequence[str]) -
         track(study, evaluation, tracked)
 
 
-def _scored(scope: Scope, run: Run, needs: list[Stage]) -> Scored:
+def _scored(scope: Scope, run: Run, needs: list[Stage]) -> ScoredModel:
     """A run's entry in the evaluation. The stages that make what the entry names are appended to `needs`."""
     needs.append(predict(scope, run))
     if run.model.has_control():
@@ -96,7 +96,7 @@ def _scored(scope: Scope, run: Run, needs: list[Stage]) -> Scored:
     return entry_of(scope, run).model_copy(update={key: stage.outputs[0] for key, stage in sums.items()})
 
 
-def _derived_entry(scope: Scope, run: Run, suffix: str, **changes: Any) -> Scored:
+def _derived_entry(scope: Scope, run: Run, suffix: str, **changes: Any) -> ScoredModel:
     name = f"{run.name}.{suffix}"
     return entry_of(scope, run).model_copy(update={"name": name, "family": name, **changes})
 

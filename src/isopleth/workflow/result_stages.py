@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from isopleth.config.evaluation import Scored
+from isopleth.config.evaluation import ScoredModel
 from isopleth.config.layout import forecasts_from
 from isopleth.config.run import Run
 from isopleth.config.sources import parent
@@ -111,16 +111,17 @@ def _summing(
     )
 
 
-def entry_of(scope: Scope, run: Run) -> Scored:
+def entry_of(scope: Scope, run: Run) -> ScoredModel:
     """What scoring needs to know of a run."""
     methods = {}
     for checkpoint, path in run.predictions().items():
-        methods["model" if checkpoint == "model" else f"checkpoint:{checkpoint}"] = path
+        method = checkpoint if checkpoint in ("model", "network") else f"checkpoint:{checkpoint}"
+        methods[method] = path
     if run.model.has_control():
         methods["control"] = scope.layout.prediction(f"{run.name}.control")
     truth = run.model.truth()
     shown_input = run.model.shown_input()
-    return Scored(
+    return ScoredModel(
         name=run.name + scope.layout.fold,
         task=run.model.task,
         family=run.family,
@@ -183,7 +184,7 @@ def experiment(scope: Scope, run: Run, name: str) -> Stage:
 
 
 def evaluate(
-    scope: Scope, entries: Sequence[Scored], needs: Iterable[Stage], experiments: Sequence[Stage]
+    scope: Scope, entries: Sequence[ScoredModel], needs: Iterable[Stage], experiments: Sequence[Stage]
 ) -> Stage:
     config = scope.config
     layout = scope.layout

@@ -42,7 +42,12 @@ class Timeline:
             listed = "; ".join(breaks[:3])
             if len(breaks) > 3:
                 listed += f", and {len(breaks) - 3} more"
-            log.warning("%s has gaps in time, which no sample will cross: %s.", merger.inputs, listed)
+            log.warning(
+                "%s has gaps in time, which no sample will cross: %s.",
+                merger.inputs,
+                listed,
+                extra={"concerns_training": True},
+            )
 
     def _series(self, layers: dict[Channel, list[Layer]]) -> dict[Channel, RecordSeries]:
         """Beside daily values, which need it, `stamp` is not meant for hourly totals, which end at their times."""
