@@ -21,6 +21,14 @@ class MissingSettingError(IsoplethError):
         self.example = example
 
 
+class EmptyFieldError(IsoplethError):
+    """Every value of a field is missing. `names` are the variables of such fields."""
+
+    def __init__(self, message: str, names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.names = list(names)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     names = sorted(known)

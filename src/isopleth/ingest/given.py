@@ -17,6 +17,7 @@ from isopleth.config.inputs import is_url
 from isopleth.config.intervals import MONTH
 from isopleth.config.messages import explain
 from isopleth.config.observations import StationSource
+from isopleth.data.arrays import refusing_damage
 from isopleth.data.calendar import in_months
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
@@ -36,8 +37,14 @@ _READ_LIKE = {"historical": "input"}  # the same variables and, unless it has it
 
 def stored_kind(item: Given) -> str | None:
     """`grid` or `stations` for a store that Isopleth wrote, which needs no ingest."""
-    root = Path(item) / "zarr.json" if isinstance(item, str) and not is_url(item) else None
-    if root is None or not root.is_file() or "isopleth" not in read_json(root).get("attributes", {}):
+    if not isinstance(item, str) or is_url(item):
+        return None
+    root = Path(item) / "zarr.json"
+    if not root.is_file():
+        return None
+    with refusing_damage(root.parent):
+        attributes = read_json(root).get("attributes", {})
+    if "isopleth" not in attributes:
         return None
     return read_header(root.parent)["kind"]
 
@@ -77,7 +84,7 @@ class NewData:
     reading: Mapping[str, Any] = field(default_factory=dict)  # by role, how training's files were read
 
     def source(self, kind: type[S], role: str, defaults: Mapping[str, Any]) -> S:
-        settings = {**defaults, **self._own(role)}
+        settings = {**defaults, **self._settings_of(role)}
         try:
             return kind.model_validate(settings)
         except ValidationError as error:
@@ -97,47 +104,49 @@ class NewData:
 
         The store replaces the last one of that role and lead, unless it is kept `apart`.
         """
-        chosen = {"member": member, "lead": None if lead is None else f"{lead}s"}
-        name = f"{role}.apart" if apart else role if lead is None else f"{role}.{lead}"
-        store = self.fields(
-            role,
-            self.given[role],
-            needs.variables,
-            name,
-            {k: v for k, v in chosen.items() if v is not None},
-            **needs.settings(),
-        )
+        name = role
+        chosen: dict[str, Any] = {}
+        if member is not None:
+            chosen["member"] = member
+        if lead is not None:
+            chosen["lead"] = f"{lead}s"
+            name = f"{role}.{lead}"
+        if apart:
+            name = f"{role}.apart"
+        store = self.fields(role, self.given[role], needs.variables, name, chosen, **needs.settings())
         if needs.by_label:
-            store.times, store.stamp, store.bounds = store.labels, None, None
+            store.times = store.labels
+            store.stamp = None
+            store.bounds = None
         return store
 
     def contents(self, role: str, needs: InputNeeds) -> Contents:
         """Every member counts, even if training read only one."""
-        if self._stored(role, self.given[role]):
+        if self._is_stored(role, self.given[role]):
             return Contents()
-        source, given = self._reading(role, self.given[role], needs.variables, needs.settings())
-        return members_and_leads(source.model_copy(update={"member": self._own(role).get("member")}), given)
+        source, data = self._reading(role, self.given[role], needs.variables, needs.settings())
+        member = self._settings_of(role).get("member")
+        return members_and_leads(source.model_copy(update={"member": member}), data)
 
-    def _own(self, role: str) -> Mapping[str, Any]:
+    def _settings_of(self, role: str) -> Mapping[str, Any]:
         return self.settings.get(role) or self.settings.get(_READ_LIKE.get(role, role)) or {}
 
-    def _stored(self, role: str, items: list[Given]) -> bool:
-        return len(items) == 1 and stored_kind(items[0]) == "grid" and not self._own(role)
+    def _is_stored(self, role: str, items: list[Given]) -> bool:
+        return len(items) == 1 and stored_kind(items[0]) == "grid" and not self._settings_of(role)
 
     def _reading(
         self, role: str, items: list[Given], variables: Sequence[str], defaults: Mapping[str, Any]
     ) -> tuple[GridSource, Any]:
+        """The settings under which to read some items, and the items as ingest takes them."""
         files = [item for item in items if isinstance(item, str)]
-        if not items or (
-            len(files) < len(items) and (len(items) > 1 or not isinstance(items[0], xr.Dataset))
-        ):
+        is_one_dataset = len(items) == 1 and isinstance(items[0], xr.Dataset)
+        if not items or not (is_one_dataset or len(files) == len(items)):
             raise IsoplethError(f"Give the {role} as one xarray Dataset, or as paths.")
-        given: Any = files or items[0]
-        access = {key: value for key, value in self._own(role).items() if key == "storage_options"}
-        remembered = settings_for(
-            self.reading.get(_READ_LIKE.get(role, role)) or {}, given, variables, **access
-        )
-        return self.source(GridSource, role, {**defaults, **remembered, "files": files}), given
+        data: Any = files or items[0]
+        access = {key: value for key, value in self._settings_of(role).items() if key == "storage_options"}
+        in_training = self.reading.get(_READ_LIKE.get(role, role)) or {}
+        remembered = settings_for(in_training, data, variables, **access)
+        return self.source(GridSource, role, {**defaults, **remembered, "files": files}), data
 
     def fields(
         self,
@@ -148,24 +157,25 @@ class NewData:
         chosen: Mapping[str, Any] | None = None,
         **defaults: Any,
     ) -> Store:
-        if self._stored(role, items):
+        if self._is_stored(role, items):
             return Store(str(items[0]))
-        (source, given), out = self._reading(role, items, variables, defaults), self.scratch / (name or role)
-        if chosen and "lead" in chosen and not out.exists():  # another lead's store knows what the files hold
-            for other in list(self.scratch.glob(f"{role}.[0-9]*"))[:1]:
-                shutil.copytree(other, out)
+        source, data = self._reading(role, items, variables, defaults)
         source = source.model_copy(update=chosen)
-        if isinstance(given, xr.Dataset):
-            ingest_dataset(given, source, out)
+        out = self.scratch / (name or role)
+        if chosen and "lead" in chosen and not out.exists():  # another lead's store knows what the files hold
+            other_lead = next(self.scratch.glob(f"{role}.[0-9]*"), None)
+            if other_lead:
+                shutil.copytree(other_lead, out)
+        if isinstance(data, xr.Dataset):
+            ingest_dataset(data, source, out)
         else:
-            ingest(source, given, out)
+            ingest(source, data, out)
         return Store(out)
 
     def sites(self, grid: Grid) -> Points | None:
         """Those of the role `at`. One outside the grid gets missing values."""
-        if not (
-            tables := [Path(item) if isinstance(item, str) else item for item in self.given.get("at", [])]
-        ):
+        tables = [Path(item) if isinstance(item, str) else item for item in self.given.get("at", [])]
+        if not tables:
             return None
         sites = stations.read_sites(tables, self.source(StationSource, "at", {}))
         if np.isnan(grid.locate(sites.latitude, sites.longitude)[0]).all():

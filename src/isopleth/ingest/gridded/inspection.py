@@ -125,7 +125,7 @@ def _sample(plan: StorePlan) -> None:
         rows = np.unique([0, len(plan.times) - 1])
         tallies = [summary.tally(plan.read(row[None])) for row in rows]
         statistics = summary.merge(plan.channels, tallies, len(rows) * plan.grid.area.size)
-        summary.check(statistics, "At the first and last time")
+        summary.check(plan.channels, statistics, "At the first and last time")
 
 
 def _first_answer(error: IsoplethError, source: GridSource) -> GridSource | None:

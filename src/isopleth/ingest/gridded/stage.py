@@ -184,7 +184,7 @@ def _build(plan: StorePlan, old: Path, out: Path, folder: Path, workers: int) ->
     for channel, values in plan.static.items():
         statistics |= summary.merge([channel], [summary.tally(values[None, None])], values.size)
     try:
-        summary.check(statistics, str(inputs))
+        summary.check([*plan.channels, *plan.static], statistics, str(inputs))
     except IsoplethError:
         remove(folder)  # other channels make other shards, so none of these could be kept
         raise

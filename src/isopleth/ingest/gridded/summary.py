@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from isopleth.data.moments import Moments
-from isopleth.data.variables import Channel, folded
-from isopleth.errors import IsoplethError
+from isopleth.data.variables import Channel, folded, variables_of
+from isopleth.errors import EmptyFieldError
 from isopleth.ingest.gridded.plan import StorePlan
 from isopleth.ingest.table import Row, render
 
@@ -47,12 +47,15 @@ def merge(channels: Sequence[Channel], tallies: Iterable[Any], values_each: int)
     return merged
 
 
-def check(statistics: dict[str, dict[str, Any]], files: str) -> None:
-    empty = [name for name, entry in statistics.items() if entry["minimum"] is None]
+def check(channels: Iterable[Channel], statistics: dict[str, dict[str, Any]], files: str) -> None:
+    """Refuse channels that have no value, and warn of those that have none at some times."""
+    empty = [channel for channel in channels if statistics[channel.name]["minimum"] is None]
     if empty:
-        raise IsoplethError(
-            f"{files}: {', '.join(empty)} is all missing (NaN). Check `region` and `period`, or leave it out with "
-            "`variables` or `levels`."
+        names = ", ".join(channel.name for channel in empty)
+        raise EmptyFieldError(
+            f"{files}: {names} is all missing (NaN). Check `region` and `period`, or leave it out with "
+            "`variables` or `levels`.",
+            variables_of(empty),
         )
     for name, entry in statistics.items():
         if entry["empty_times"]:
