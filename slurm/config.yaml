@@ -17,6 +17,7 @@ default-resources:
 #   backgrounds: {slurm_partition: gpu}
 #   predict: {slurm_partition: gpu}
 #   validate: {slurm_partition: gpu}
+#   experiment: {slurm_partition: gpu}
 #   share: {slurm_partition: gpu}
 
 # A job that fails is submitted again, with more memory and time. A training goes on from its checkpoint.

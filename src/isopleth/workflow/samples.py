@@ -26,8 +26,9 @@ def samples(
     """
     folders = {key: path for key, path in {"data_dir": data_dir, "results_dir": results_dir}.items() if path}
     study = load_config(config, folders)
-    for what, name, known in [("model", model, study.runs()), ("split", split, get_args(SplitName))]:
-        if name not in known:
-            raise IsoplethError(f"{config} has no {what} '{name}'. {suggest(name, known)}")
+    if model not in study.runs():
+        raise IsoplethError(f"{config} has no model '{model}'. {suggest(model, study.runs())}")
+    if split not in get_args(SplitName):
+        raise IsoplethError(f"{config} has no split '{split}'. {suggest(split, get_args(SplitName))}")
     with prepared(study, f"train/{model}", [Path(config)], folders) as plan:
         return Samples(plan.stages[f"train/{model}"].arguments["run"], split)

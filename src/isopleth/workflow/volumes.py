@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from isopleth.config.sources import STATION_KINDS, parent
+from isopleth.config.sources import STATION_KINDS
 from isopleth.config.splits import SplitName
 from isopleth.config.study import Config
 from isopleth.data.calendar import HOUR, Calendar
@@ -31,19 +31,22 @@ class Volume:
     reports: int = 0
 
     @classmethod
-    def of(cls, found: Any, config: Config, reports: int = 0) -> "Volume":
+    def of(cls, extent: Any, config: Config, reports: int = 0) -> "Volume":
         """Of a store or an `Extent`."""
-        counts = {
-            name: math.ceil(
-                in_split(found, found.times, config.splits, name).sum() / getattr(config.splits, name).stride
-            )
-            for name in get_args(SplitName)
-        }
-        return cls((*found.domain.shape,), found.channels, len(found.times), counts, reports)
+        times_in_split = {}
+        for split in get_args(SplitName):
+            times = in_split(extent, extent.times, config.splits, split).sum()
+            times_in_split[split] = math.ceil(times / getattr(config.splits, split).stride)
+        return cls(tuple(extent.domain.shape), extent.channels, len(extent.times), times_in_split, reports)
 
     def keeping(self, names: Sequence[str]) -> "Volume":
-        kept = tuple(c for c in self.channels if not names or {c.name, c.variable} & {*names})
-        return replace(self, channels=kept)
+        """With only these channels or variables, or with all if none is named."""
+        if not names:
+            return self
+        channels = [
+            channel for channel in self.channels if channel.name in names or channel.variable in names
+        ]
+        return replace(self, channels=tuple(channels))
 
     @property
     def places(self) -> int:
@@ -62,51 +65,62 @@ class Volume:
 def stored(config: Config, name: str) -> Volume:
     path = config.borrowed(name) if name in config.borrow else config.layout.store(name)
     if config.data[name].kind in STATION_KINDS:
-        return Volume.of(found := of_reports(ReportStore(path)), config, found.reports)
+        extent = of_reports(ReportStore(path))
+        return Volume.of(extent, config, extent.reports)
     return Volume.of(Store(path), config)
 
 
 def _simulated(source: Any, config: Config) -> Volume:
     from isopleth.simulate.atmosphere import channels_of
 
-    calendar, step = Calendar(), source.step_hours * HOUR
+    calendar = Calendar()
+    step = source.step_hours * HOUR
     times = calendar.seconds(np.datetime64(source.start)) + step * np.arange(source.length)
     grid = Grid(np.linspace(0, 1, source.shape[0]), np.linspace(0, 1, source.shape[1]))
     return Volume.of(Extent(calendar, times, step, domain=grid, channels=channels_of(source)), config)
 
 
-def _derived(source: Any, of: Volume) -> Volume:
+def _derived(source: Any, origin: Volume) -> Volume:
     from isopleth.simulate.radiance import BANDS
 
     if source.kind == "simulated_stations":
-        reports = int(source.count * of.times * (1 - source.missing)) * max(len(source.pressures), 1)
-        return replace(
-            of, shape=(source.count,), channels=(*map(Channel, source.variables),), reports=reports
-        )
-    of = replace(of, shape=tuple(side // getattr(source, "factor", 1) for side in of.shape))
+        reports = int(source.count * origin.times * (1 - source.missing)) * max(len(source.pressures), 1)
+        channels = tuple(map(Channel, source.variables))
+        return replace(origin, shape=(source.count,), channels=channels, reports=reports)
+    factor = getattr(source, "factor", 1)
+    coarser = replace(origin, shape=tuple(side // factor for side in origin.shape))
     if source.kind == "coarsened":
-        return of.keeping(source.variables)
+        return coarser.keeping(source.variables)
     images = len(getattr(source, "bands", BANDS)) * len(source.frames) + 1
-    return replace(of, channels=(Channel("image"),) * images)
+    return replace(coarser, channels=(Channel("image"),) * images)
+
+
+def _surveyed(plan: Plan, stage: Stage) -> Volume:
+    source: Any = plan.config.data[stage.subject]
+    survey = survey_grids if source.kind == "grid" else survey_tables
+    try:
+        extent = survey(source, *(plan.files.names(key) for key in stage.files))
+    except IsoplethError as error:
+        raise IsoplethError(f"data.{stage.subject}: {error}") from None
+    return Volume.of(extent, plan.config, extent.reports)
 
 
 def volumes(plan: Plan, starting: Stage | None = None) -> dict[str, Volume]:
     """Of every source; or of those behind a stage that is `starting`, whose stores are made."""
-    config, found = plan.config, dict[str, Volume]()
-    stages, unmade = (starting.chain, [starting.name]) if starting else (plan.stages, [*plan.why])
-    for stage in (stage for stage in stages.values() if stage.makes_store):
-        source: Any = config.data[name := stage.name.partition("/")[2]]
+    config = plan.config
+    stages = starting.chain if starting else plan.stages
+    unmade = [starting.name] if starting else list(plan.reasons)
+    by_source: dict[str, Volume] = {}
+    for stage in stages.values():
+        if not stage.makes_store:
+            continue
+        name = stage.subject
         if stage.name not in unmade or stage.rule == "borrow":
-            found[name] = stored(config, name)
-        elif made_from := parent(source):
-            found[name] = _derived(source, found[made_from[1]])
+            by_source[name] = stored(config, name)
+        elif stage.needs:
+            by_source[name] = _derived(config.data[name], by_source[stage.needs[0].subject])
         elif stage.rule == "generate":
-            found[name] = _simulated(source, config)
+            by_source[name] = _simulated(config.data[name], config)
         else:
-            survey = survey_grids if source.kind == "grid" else survey_tables
-            try:
-                extent = survey(source, *(plan.files.names(key) for key in stage.files))
-            except IsoplethError as error:
-                raise IsoplethError(f"data.{name}: {error}") from None
-            found[name] = Volume.of(extent, config, extent.reports)
-    return found
+            by_source[name] = _surveyed(plan, stage)
+    return by_source
