@@ -7,6 +7,7 @@ import json
 import logging
 import os
 import platform
+import tempfile
 from importlib import metadata
 from pathlib import Path
 from pkgutil import resolve_name
@@ -92,6 +93,8 @@ def train(job: Job, run: Run) -> None:
     from isopleth.training.launch import launch
 
     os.environ["ISOPLETH_NOTIFY"] = json.dumps(job.config.runs()[run.name].model.train.notify)
+    if run.model.compute.nodes > 1:  # or ranks that compile at once would race on the shared file system
+        os.environ.setdefault("TRITON_CACHE_DIR", f"{tempfile.gettempdir()}/isopleth-triton-{os.getuid()}")
     launch(job.training_file(run), job.threads)
 
 
