@@ -21,8 +21,10 @@ _MEASURE = """
 import json, resource, subprocess, sys, time
 started = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True)
-wall, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(json.dumps({"seconds": wall, "wall_seconds": wall, "peak_mb": peak // 1024}))
+wall = time.perf_counter() - started
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+cpu = usage.ru_utime + usage.ru_stime
+print(json.dumps({"seconds": wall, "wall_seconds": wall, "cpu_seconds": cpu, "peak_mb": usage.ru_maxrss // 1024}))
 """
 
 
@@ -37,7 +39,7 @@ class Bench:
 
 
 def process(command: Sequence[object], cores: int | None = 1) -> Result:
-    """Run a command on so many cores. Gives its wall time and peak memory, and the JSON of its last line."""
+    """Run a command on so many cores. Gives its times and peak memory, and the JSON of its last line."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     threads = {
         name: str(len(allowed)) for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")

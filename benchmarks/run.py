@@ -24,6 +24,7 @@ COMPILED_LOOP = "that loop with torch.compile, autocast and a fused optimiser"
 ROWS = {
     "read": ("stores:read", "anemoi-datasets", 5),
     "ingest": ("stores:ingest", "anemoi-datasets create", 5),
+    "ingest_stations": ("station_files:ingest_stations", "pandas.read_csv of each file, and a sort", 0.33),
     "train_fuxi_da": ("training:train_fuxi_da", PLAIN_LOOP, 1.5),
     "train_geoan": ("training:train_geoan", PLAIN_LOOP, 1.5),
     "train_fuxi_da_compiled": ("training:train_fuxi_da_compiled", COMPILED_LOOP, 1),
@@ -40,7 +41,7 @@ GROUPS = [
     ("analyse", "analyse_dense"),
     ("train_fuxi_da", "train_geoan", "train_fuxi_da_compiled", "train_geoan_compiled"),
     ("time_to_skill",),
-    ("ingest", "read"),
+    ("ingest", "read", "ingest_stations"),
 ]
 NEEDS_DATA = {"ingest", "analyse", "time_to_skill"}
 FAILED = "it failed"
