@@ -50,6 +50,7 @@ def assert_rain(reports):
             "date,station,value\n2000-01-01,42,0.9\n2000-01-01,2006,3.7\n2000-01-02,42,0\n2000-01-02,2006,\n",
             {},
         ),
+        ("pr.csv", RAIN.replace("YYYYMMDD", "Fecha"), {"columns": {"time": "fecha"}}),
         ("gauges.csv", RAIN, {"variables": "tp"}),
         ("niederschlag.csv", RAIN, {"variables": {"tp": "niederschlag"}}),
     ],
@@ -99,6 +100,7 @@ def test_files_of_several_variables_make_one_report(read, by_name):
         ({"data.csv": RAIN, "s.txt": LIST}, "nothing says which variable"),
         ({"tmax_tmin.csv": RAIN, "s.txt": LIST}, "nothing says which variable"),
         ({"soil_temp.csv": RAIN, "s.txt": LIST}, "described as 'soil_temp'"),
+        ({"precip.csv": RAIN.replace("YYYYMMDD", "Fecha"), "s.txt": LIST}, "Set `columns.time`"),
         ({"precip.csv": RAIN}, "does not say where they are"),
         ({"precip.csv": RAIN.replace("NaN", "-99"), "s.txt": LIST}, "line 3: '-99' in column '2006'"),
         (

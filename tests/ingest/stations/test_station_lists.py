@@ -80,6 +80,14 @@ def test_a_fault_in_a_list_matters_only_for_a_station_that_reports(read, row, ca
         read({"a.csv": REPORTS, "list.txt": listing.format(other=18, id=17)})
 
 
+def test_a_list_among_the_files_needs_none_of_the_reports_columns(read):
+    files = {
+        "a.csv": REPORTS.replace("time,station", "when,code"),
+        "list.csv": "id,lat,lon,z\n17,59.3,18.1,44\n",
+    }
+    assert place(read(files, columns={"time": "when", "station": "code"})) == (59.3, 18.1, 44)
+
+
 def test_unused_rows_still_show_the_decimal_mark(read):
     listing = "id;lat;lon\n17;59,312;18,125\n18;56,6;21,5\n"
     assert place(read({"a.csv": REPORTS, "list.txt": listing})) == (59.312, 18.125, np.nan)
@@ -126,6 +134,7 @@ def test_two_lists_may_give_one_place_rounded_or_without_its_height(read):
         ("Elevation (ft AMSL)", 76.2),
         ("fasl", 76.2),
         ("height_agl", np.nan),
+        ("Height (m above ground)", np.nan),
         ("sensor_height", np.nan),
     ],
 )

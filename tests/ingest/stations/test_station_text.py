@@ -183,6 +183,7 @@ def test_the_message_names_the_setting_that_resolves_it(read, content, cause, se
         (CLEAN[:-12], {}, "line 3 has 4 cells"),
         (CLEAN.replace("279.15", "279,15"), {}, "line 2 has 7 cells"),
         (CLEAN.replace("07005", '"07005'), {}, "quotation mark"),
+        (CLEAN.replace(",07", ',"07'), {}, "line 2 has a quotation mark that is not closed"),
         (CLEAN.replace("msl", "t2m"), {}, "could each be t2m"),
         (CLEAN.replace("12-01T06", "02-30T06"), {}, "line 3: the time '2024-02-30T06:00Z'"),
         (with_times("13/12/2024", "14/12/2024"), {}, 'probably to "%d/%m/%Y".'),

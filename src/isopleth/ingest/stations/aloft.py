@@ -151,8 +151,6 @@ def is_no_height(finder: ColumnFinder, heading: str) -> bool:
     units = (finder.units(heading) or "").lower()
     if finder.named.height or finder.table.standard_names.get(heading):
         return False
-    if re.search(r"above (the )?(ground|surface)|\ba\.?g\.?l\b", units):
-        return True
     if name not in ("alti", "alt", "height"):
         return False
     values = _roughly(finder, heading)

@@ -15,6 +15,7 @@ from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.stations.cells import words
 from isopleth.ingest.stations.columns import ColumnFinder, listed
 from isopleth.ingest.stations.producers import producer_of
+from isopleth.ingest.stations.rows import lists_positions
 from isopleth.ingest.stations.spellings import is_known, plain, role_of, split_heading, variable_of
 from isopleth.ingest.stations.stated_units import could_be
 from isopleth.ingest.stations.table import RawTable, from_texts
@@ -31,8 +32,7 @@ def with_named_variable(
     """
     previous = None
     for table in tables:
-        if table.headings[:1] == [""] and not ColumnFinder(table, source.columns).time():
-            table = replace(table, cells=table.cells.rename_columns(["time", *table.headings[1:]]))
+        table = _with_index_named(table, source)
         finder = ColumnFinder(table, source.columns)
         if _names_its_variables(finder, source):
             yield table
@@ -46,17 +46,29 @@ def with_named_variable(
             yield table
 
 
+def _with_index_named(table: RawTable, source: StationSource) -> RawTable:
+    """pandas writes an index of times under no heading."""
+    if table.headings[:1] != [""] or not table.row_count or source.columns.time:
+        return table
+    is_date = re.search(r"\d{4}[-/.]\d|\d[-/.]\d{4}", str(table.cells.column(0)[0].as_py()))
+    if not is_date or ColumnFinder(table).time():
+        return table
+    return replace(table, cells=table.cells.rename_columns(["time", *table.headings[1:]]))
+
+
 def _names_its_variables(finder: ColumnFinder, source: StationSource) -> bool:
-    """One heading in ten may be a variable's name by chance: Rain is a town."""
+    """Whether headings or labels say what a table holds, or it holds no reports at all."""
     table = finder.table
     variables = [heading for heading in finder.headings if variable_of(heading, aloft=True)]
-    if 10 * len(variables) > len(finder.headings) or (variables and finder.column("value")):
+    if 10 * len(variables) > len(finder.headings):  # fewer may be stations: Rain is a town
         return True
     if table.standard_names or table.aloft or producer_of(finder.headings).name:
         return True
     if any(finder.matching(label or name) for name, label in source.variables.items()):
         return True
-    return bool(finder.column("variable") or not finder.time())
+    if lists_positions(table, source) or finder.column("variable") or not finder.time():
+        return True
+    return bool(variables and finder.column("value"))
 
 
 def _stem(origin: str) -> str:

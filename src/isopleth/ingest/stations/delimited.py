@@ -160,15 +160,12 @@ def _refuse_swallowed_rows(table: RawTable, rows: SplitRows, header: Header) -> 
     """A stray quotation mark makes one cell of the lines below it."""
     for row in np.flatnonzero(rows.line_counts > 1):
         for column in table.cells.columns:
-            _, *later_lines = column[row].as_py().split("\n")
-            if any(_looks_like_a_row(line, header) for line in later_lines):
+            cell = column[row].as_py()
+            holds_a_row = cell.count(header.separator) >= len(header.names) - 1
+            if holds_a_row and re.search(r"\n.*\d\d", cell):
                 raise IsoplethError(
                     f"{table.at(row)} has a quotation mark that is not closed, and takes in the rows below it."
                 )
-
-
-def _looks_like_a_row(line: str, header: Header) -> bool:
-    return header.separator in line and re.search(r"\d\d", line) is not None
 
 
 def _cause(line: str, too_many: bool) -> str:

@@ -119,11 +119,19 @@ def _likeliest_line(
             f"{origin} has no header: no line splits into columns at "
             f"{' or '.join(map(repr, separators))}. Set `separator`."
         )
-    line = head[best[0]]
-    starts_unnamed = not names_in(line, best[1])[0]  # as pandas writes an index of times
-    if not (convincing or merits[best].known_names or starts_unnamed) and _is_row(line):
+    if (
+        not (convincing or merits[best].known_names)
+        and _is_row(head[best[0]])
+        and not _heads_times(head, *best)
+    ):
         raise IsoplethError(f"{origin} has no header above its rows. Name its columns in order, in `header`.")
     return best
+
+
+def _heads_times(head: list[str], number: int, separator: str) -> bool:
+    """Whether a line's first cell is a word or nothing, above a number. Its other cells may be stations' numbers."""
+    first_cells = [names_in(line, separator)[0] for line in head[number : number + 2]]
+    return [cell[:1].isdigit() for cell in first_cells] == [False, True]
 
 
 def _merit(head: list[str], number: int, separator: str, is_known: Callable[[str], bool]) -> _Merit | None:

@@ -11,7 +11,9 @@ import pandas as pd
 
 from isopleth.config.intervals import MONTH, Method, Stamp, seconds_in
 from isopleth.config.observations import StationSource
-from isopleth.data.calendar import DAY, HOUR, duration
+from isopleth.data import pairing
+from isopleth.data.calendar import DAY, HOUR
+from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError, MissingSettingError
 from isopleth.ingest.stations.producers import Meaning
 from isopleth.ingest.stations.spellings import REPORTED
@@ -35,7 +37,7 @@ class Interval(NamedTuple):
     def in_words(self) -> str:
         if self.by_date:
             return "given by date alone"
-        return f"a {self.method} over {duration(self.period)}" if self.period else "an instant"
+        return pairing.interval(Channel("", method=self.method or "point", period=self.period), None)
 
 
 class TableTimes(NamedTuple):

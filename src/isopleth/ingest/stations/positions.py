@@ -1,6 +1,7 @@
 """Where stations stand: the columns of a position, and lists of positions."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from isopleth.ingest.stations.units import UnitConverter
 POSITION = ["latitude", "longitude", "height"]
 
 _NO_HEIGHT = (-999, -999.9, -9999, -9999.9, -99999, 9999, 9999.9, 99999)  # marks that are no height on land
+_ABOVE_GROUND = re.compile(r"above (the )?(ground|surface)|\ba\.?g\.?l\b", re.IGNORECASE)
 _PARTS_OF_A_DEGREE = {"min": 60, "sec": 3600}
 _ROUNDED_TO_HUNDREDTHS = 0.0051  # degrees
 _TIME_BITS = 38  # hold any time in seconds, so that a station and a time make one key
@@ -46,12 +48,14 @@ def position_columns(finder: ColumnFinder, source: StationSource) -> dict[str, N
                     if plain(other).startswith(split_heading(heading).name + part):
                         columns[f"{role} {part}"] = NumberColumn(other, Meaning(f"{role} {part}"))
     heading = finder.column("height")
-    if heading:
-        meaning = Meaning(
-            "height", finder.units(heading), label=heading, columns=[heading], missing=_NO_HEIGHT
-        )
-        columns["height"] = NumberColumn(heading, meaning)
+    if heading and (finder.named.height or not _ABOVE_GROUND.search(finder.units(heading) or "")):
+        columns["height"] = _height_column(finder, heading)
     return columns
+
+
+def _height_column(finder: ColumnFinder, heading: str) -> NumberColumn:
+    meaning = Meaning("height", finder.units(heading), label=heading, columns=[heading], missing=_NO_HEIGHT)
+    return NumberColumn(heading, meaning)
 
 
 def converted_positions(
@@ -143,11 +147,7 @@ class PositionList:
         self._refuse_malformed(finder, wanted)
         columns = position_columns(finder, source)
         if "height" not in columns and finder.matching("z"):  # beside a latitude and longitude alone
-            heading = finder.matching("z")[0]
-            meaning = Meaning(
-                "height", finder.units(heading), label=heading, columns=[heading], missing=_NO_HEIGHT
-            )
-            columns["height"] = NumberColumn(heading, meaning)
+            columns["height"] = _height_column(finder, finder.matching("z")[0])
         marks = None
         if wanted is not None and stations is not None:
             marks = decimal_marks(table, columns, source)

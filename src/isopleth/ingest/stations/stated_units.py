@@ -1,6 +1,7 @@
 """Reading what a heading, an attribute or a legend says about units: it may hold a remark as well, or nothing else."""
 
 import functools
+import math
 import re
 
 from isopleth.data.units import conversion, split_scale
@@ -31,7 +32,7 @@ HEMISPHERES = {"latitude": ("N", "S"), "longitude": ("E", "W")}
 @functools.lru_cache(1024)
 def line_to(stated: str, wanted: str) -> Line | None:
     """The conversion from units as tables state them, such as `10s deg`, `m above sea level` or `mm/3h`."""
-    stated = _PER_PERIOD.sub("", stated.strip())
+    stated = _PER_PERIOD.sub("", " ".join(stated.split()))
     tenths = _TIMES_TEN.fullmatch(stated)
     if tenths:
         stated = f"0.1 {tenths[1]}"
@@ -44,7 +45,10 @@ def line_to(stated: str, wanted: str) -> Line | None:
         length = _LENGTH_AND_REMARK.fullmatch(stated)
         if length and conversion(stated, "m") is None:
             stated = length[1]
-    return conversion(stated, wanted)
+    line = conversion(stated, wanted)
+    if line is None or not 0 < line[0] < math.inf:  # UDUNITS takes `mm -1` for a product
+        return None
+    return line
 
 
 def is_rain_rate(units: str | None) -> bool:
