@@ -13,6 +13,7 @@ def release_freed_memory() -> None:
 def keep_freed_memory() -> None:
     """Stop glibc from giving a step's activations back to the kernel, to fault them in again at the next."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        trim_threshold = -1  # the numbers of these settings in malloc.h
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)  # the most that every release accepts
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

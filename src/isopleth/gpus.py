@@ -27,7 +27,8 @@ def visible_gpus() -> list[str]:
     """The names that CUDA_VISIBLE_DEVICES takes for them. A Slurm node may show GPUs that the job was not granted."""
     if "SLURM_JOB_ID" in os.environ and not any(map(os.environ.get, GRANTS)):
         return []
-    count, listed = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [gpu.strip() for gpu in listed.split(",")][:count] if listed else [str(i) for i in range(count)]
 
 
@@ -67,7 +68,8 @@ def starts(index: int, needed: bool) -> bool:
 
 def claim(visible: Sequence[str], count: int, held: ExitStack, wait: Callable[[], bool]) -> list[str]:
     """`count` GPUs that no other process of Isopleth holds, until `held` closes. Or none, once `wait()` is false."""
-    job, told = os.environ.get("SLURM_JOB_ID", ""), False  # each job may know its own GPU as 0
+    job = os.environ.get("SLURM_JOB_ID", "")  # each job may know its own GPU as 0
+    told = False
     locks = {
         gpu: Path(tempfile.gettempdir(), f"isopleth-gpu{job}-{gpu.replace('/', '-')}.lock") for gpu in visible
     }
@@ -121,15 +123,17 @@ class _Lease:
     """A GPU, or else the CPU, for all the modules of this process that predict. It ends with the last of them."""
 
     def __init__(self, needed: bool) -> None:
-        self.device, held, visible = torch.device("cpu"), ExitStack(), visible_gpus()
+        self.device = torch.device("cpu")
+        held = ExitStack()
+        visible = visible_gpus()
         weakref.finalize(self, held.close)
         if needed and not visible:
             raise IsoplethError(
                 "The device is `cuda`, but torch sees no GPU on this machine. Choose `cpu` or `auto`."
             )
         claimed = claim(with_room(visible), 1, held, wait=lambda: needed) if visible else []
-        if claimed and starts(index := visible.index(claimed[0]), needed):
-            self.device = torch.device("cuda", index)
+        if claimed and starts(visible.index(claimed[0]), needed):
+            self.device = torch.device("cuda", visible.index(claimed[0]))
             held.enter_context(without_tf32())
             return
         held.close()

@@ -60,7 +60,7 @@ class ForecastChoice:
             exported = Exported(path, channels, step, analysis.scaling, None)
             exported.try_on(grid.shape, "the domain")
             return Forecaster(exported, channels, 1), sha256(path)
-        model = open_model(self.model, self.network)
+        model = open_model(self.model, self.network, analysis.error.device.type)
         if not isinstance(model, LearnedForecast):
             raise IsoplethError(
                 f"--forecast: {model.path} was trained to {model.card.task}, so it cannot forecast."

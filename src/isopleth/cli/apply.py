@@ -1,7 +1,7 @@
 """The options that all commands which apply a trained model share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 from typer.core import TyperCommand
@@ -36,6 +36,9 @@ Out = Annotated[Path, Option(help="NetCDF or Zarr, by its suffix: .nc or .zarr. 
 At = Annotated[str | None, Option(metavar="SITES", help="A table of positions at which to give values.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace OUT if it exists.")]
 Tile = Annotated[int | None, Option(min=8, help="Cells along a tile's side. Smaller tiles need less memory.")]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda"], Option(help="Where the model runs. `auto` takes a GPU if one is free.")
+]
 Network = Annotated[str | None, Option(help="module:Class, for a model with a custom network.")]
 Settings = Annotated[
     Path | None,
@@ -58,5 +61,12 @@ def application(context: Context, **inputs: Any) -> "Application":
     settings = read_yaml(Path(given["settings"])) if given["settings"] else {}
     allowed = {name: given[name] for name in given.keys() & {"extrapolate", "other_times", "other_grid"}}
     return Application(
-        given["model"], inputs, settings, given["network"], given["tile"], given["overwrite"], allowed
+        given["model"],
+        inputs,
+        settings,
+        given["network"],
+        given["tile"],
+        given["overwrite"],
+        allowed,
+        given["device"],
     )

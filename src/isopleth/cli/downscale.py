@@ -45,6 +45,7 @@ def downscale(
     ] = True,
     overwrite: apply.Overwrite = False,
     tile: apply.Tile = None,
+    device: apply.Device = "auto",
     network: apply.Network = None,
     settings: apply.Settings = None,
     extrapolate: apply.Extrapolate = False,

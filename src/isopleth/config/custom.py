@@ -22,7 +22,8 @@ class Own(Section):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core: Any, handler: Any) -> Any:
-        handler.resolve_ref_schema(schema := handler(core)).update(type=["object", "string"], pattern=_PATH)
+        schema = handler(core)
+        handler.resolve_ref_schema(schema).update(type=["object", "string"], pattern=_PATH)
         return schema
 
 

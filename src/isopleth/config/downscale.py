@@ -41,12 +41,10 @@ class StencilNetwork(Network):
         return (sizes.get(self.own_weights or "none", 0) + self.depth + 1) * self.width
 
     def bulk(self, cells: int, values: int) -> tuple[float, float]:
-        own = min(4 * values * self.width, 2**24) * (
-            self.own_weights != "none" and values * self.width <= 2**24
-        )
-        return 6 * self.depth * self.width**2 + (
-            self.depth + 1
-        ) * self.width * cells + own, 7 * self.depth * self.width
+        weights = 6 * self.depth * self.width**2 + (self.depth + 1) * self.width * cells
+        if self.own_weights != "none" and values * self.width <= 2**24:
+            weights += min(4 * values * self.width, 2**24)
+        return weights, 7 * self.depth * self.width
 
 
 class MLPNetwork(Network):

@@ -56,7 +56,7 @@ class ExperimentalConfig(ModelConfig):
     )
 
     def experiments(self) -> dict[str, Experiment]:
-        found = {
+        by_name = {
             "diagnostics": Experiment(
                 "isopleth.assimilation.experiments.sensitivity:diagnose",
                 "diagnostics",
@@ -64,14 +64,14 @@ class ExperimentalConfig(ModelConfig):
             )
         }
         if self.cycling:
-            found["cycling"] = Experiment(
+            by_name["cycling"] = Experiment(
                 "isopleth.assimilation.experiments.cycling:cycle", "cycling", default=True, scored=True
             )
         if self.withheld:
-            found["withheld"] = Experiment(
+            by_name["withheld"] = Experiment(
                 "isopleth.assimilation.experiments.withheld:apply",
                 "withheld",
                 default=True,
                 sources=[self.withheld.observations],
             )
-        return found
+        return by_name

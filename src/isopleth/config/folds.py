@@ -14,7 +14,8 @@ def fold_splits(splits: Splits, count: int) -> list[Splits]:
     Each run is tested once. As many years as the validation split has, just before it or else just after, validate.
     """
     given = [split for _, split in splits]
-    start, end = min(given, key=lambda x: x.bounds()[0]).start, max(given, key=lambda x: x.bounds()[1]).end
+    start = min(given, key=lambda x: x.bounds()[0]).start
+    end = max(given, key=lambda x: x.bounds()[1]).end
     first = _month(start) - (_month(start) - _month(splits.test.start)) % 12
     years = (_month(end, True) - first) // 12 + 1
     if count > years or years + -years // count < 2:
@@ -38,24 +39,24 @@ def fold_splits(splits: Splits, count: int) -> list[Splits]:
         )
 
     holes = [hole for split in given for hole in split.exclude if is_bad(hole, split)]
-    wanted, folds = (_month(splits.validation.end, True) - _month(splits.validation.start)) // 12 + 1, []
+    wanted = (_month(splits.validation.end, True) - _month(splits.validation.start)) // 12 + 1
+    folds = []
     for k in range(count):
-        year, after = years * k // count, years * (k + 1) // count
+        year = years * k // count
+        after = years * (k + 1) // count
         length = min(wanted, (years - after + year) // 2)
-        test, validation = (
-            period(year, after - year),
-            period(year - length if year >= length else after, length),
-        )
+        test = period(year, after - year)
+        validation = period(year - length if year >= length else after, length)
         periods = {"train": period(0, years), "validation": validation, "test": test}
         folds.append(
             Splits(
                 **{
                     name: Split(
-                        **dict(own),
+                        **dict(dates),
                         stride=getattr(splits, name).stride,
-                        exclude=holes + [validation, test] * (name == "train"),
+                        exclude=[*holes, validation, test] if name == "train" else holes,
                     )
-                    for name, own in periods.items()
+                    for name, dates in periods.items()
                 }
             )
         )

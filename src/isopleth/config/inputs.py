@@ -31,10 +31,10 @@ def _files_in(path: Path) -> list[Path]:
 
 def expand(names: Iterable[str | Path], base: Path = Path(), key: str = "") -> list[str]:
     """Absolute paths of files and Zarr stores, each once. URLs pass through. Relative names start at `base`."""
-    found: list[str] = []
+    paths: list[str] = []
     for name in map(str, names):
         if is_url(name):
-            found.append(name)
+            paths.append(name)
             continue
         typed = Path(name).expanduser()
         path = base.absolute() / typed
@@ -49,5 +49,5 @@ def expand(names: Iterable[str | Path], base: Path = Path(), key: str = "") -> l
             fault = "holds no data files" if matches else absent
             hint = " Relative paths start at data_dir." if key and not typed.is_absolute() else ""
             raise IsoplethError(f"{key + ': ' if key else ''}{base / typed} {fault}.{hint}")
-        found += files
-    return list(dict.fromkeys(found))
+        paths += files
+    return list(dict.fromkeys(paths))

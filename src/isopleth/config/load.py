@@ -74,7 +74,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
-        if (at := text.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+        at = text.find("\N{NO-BREAK SPACE}".encode())
+        if at >= 0:
             hint += f" Line {len(text[: at + 1].splitlines())} has a non-breaking space; use a plain one."
         raise IsoplethError(f"{path}{line}: {error.problem}.{hint}") from None
     except yaml.YAMLError as error:
@@ -105,14 +106,18 @@ def parse_overrides(settings: Sequence[str]) -> dict[str, Any]:
 
 def _with_borrowed(settings: dict[str, Any]) -> dict[str, Any]:
     """Each borrowed source, and any that it was made from, gets the settings that its study made it with."""
-    borrow, data = settings.get("borrow"), settings.get("data") or {}
+    borrow = settings.get("borrow")
+    data = settings.get("data") or {}
     if not (borrow and isinstance(borrow, dict) and isinstance(data, dict)):
         return settings
-    borrow, data, waiting = dict(borrow), dict(data), list(borrow)
+    borrow = dict(borrow)
+    data = dict(data)
+    waiting = list(borrow)
     for name in waiting:
         study = Path(str(settings.get("data_dir", ""))).expanduser() / Path(str(borrow[name])).expanduser()
         rules = ("ingest", "generate", "coarsen", "borrow")
-        receipts = [file for rule in rules if (file := study / f"workflow/done/{rule}/{name}.json").is_file()]
+        candidates = [study / f"workflow/done/{rule}/{name}.json" for rule in rules]
+        receipts = [file for file in candidates if file.is_file()]
         made = read_json(max(receipts, key=lambda file: file.stat().st_mtime)) if receipts else {}
         if "config" not in made:
             raise IsoplethError(
@@ -124,7 +129,8 @@ def _with_borrowed(settings: dict[str, Any]) -> dict[str, Any]:
                 f"'{name}' is under `data`, and is borrowed too. Rename or remove data.{name}."
             )
         data[name] = source = made["config"]["data"][name]
-        if (parent := source.get("of") or source.get("on")) and parent not in borrow:
+        parent = source.get("of") or source.get("on")
+        if parent and parent not in borrow:
             borrow[parent] = borrow[name]
             waiting.append(parent)
     return settings | {"borrow": borrow, "data": data}

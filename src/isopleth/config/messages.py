@@ -16,8 +16,8 @@ def _alternatives(node: dict[str, Any], root: dict[str, Any]) -> Iterator[dict[s
     """The plain schemas that a reference or a union stands for."""
     if "$ref" in node:
         yield from _alternatives(root["$defs"][node["$ref"].rpartition("/")[2]], root)
-    elif options := node.get("anyOf") or node.get("oneOf"):
-        for option in options:
+    elif "anyOf" in node or "oneOf" in node:
+        for option in node.get("anyOf") or node["oneOf"]:
             yield from _alternatives(option, root)
     else:
         yield node
@@ -25,7 +25,9 @@ def _alternatives(node: dict[str, Any], root: dict[str, Any]) -> Iterator[dict[s
 
 def _follow(location: Sequence[str | int], given: Any, root: dict[str, Any]) -> tuple[list[str], set[str]]:
     """The keys along an error's location, less pydantic's own labels, and the keys allowed beside the last."""
-    keys, allowed, nodes = [], set(), [root]
+    keys = []
+    allowed = set()
+    nodes = [root]
     for position, step in enumerate(location):
         tags = [node["discriminator"]["mapping"] for node in nodes if "discriminator" in node]
         if tags and step in tags[0]:
@@ -76,17 +78,16 @@ def explain(error: ValidationError, given: Any, schema: dict[str, Any], prefix: 
     """The most telling of the faults: an unknown key comes first, since it is often why another is missing."""
     fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
     keys, allowed = _follow(fault["loc"], given, schema)
-    where, context = ".".join([prefix, *keys]).strip("."), fault.get("ctx", {})
+    where = ".".join([prefix, *keys]).strip(".")
+    context = fault.get("ctx", {})
     match fault["type"]:
         case "extra_forbidden":
             return f"{where} is not a known key. {suggest(keys[-1], allowed)}"
         case "missing":
             return f"{where} is missing."
         case "union_tag_invalid":
-            key, known = (
-                context["discriminator"].strip("'"),
-                context["expected_tags"].replace("'", "").split(", "),
-            )
+            key = context["discriminator"].strip("'")
+            known = context["expected_tags"].replace("'", "").split(", ")
             return f"{where}.{key}: '{context['tag']}' is not known. {suggest(context['tag'], known)}"
         case "union_tag_not_found":
             key = context["discriminator"].strip("'")

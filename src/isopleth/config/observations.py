@@ -124,12 +124,12 @@ class StationSource(Intervals):
         """These settings, with `defaults` wherever they were left alone. Marks of missing values add up."""
         if not any(defaults.values()):
             return self
-        own = self.model_dump(exclude_defaults=True)
+        stated = self.model_dump(exclude_defaults=True)
         both = {
-            "columns": defaults.get("columns", {}) | own.get("columns", {}),
+            "columns": defaults.get("columns", {}) | stated.get("columns", {}),
             "missing": [*self.missing, *defaults.get("missing", [])],
         }
-        return self.model_validate({**defaults, **own, **both})
+        return self.model_validate({**defaults, **stated, **both})
 
     @field_validator("time_zone")
     @classmethod

@@ -10,7 +10,8 @@ PRIVATE = ("notify", "storage_options")  # keys whose values are never written o
 
 def split(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The settings that may be written, and the secrets, which `merged` lays over them."""
-    shown, hidden = dict[str, Any](), dict[str, Any]()
+    shown = dict[str, Any]()
+    hidden = dict[str, Any]()
     for key, value in settings.items():
         if key in PRIVATE:
             rest = value

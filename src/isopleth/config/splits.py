@@ -51,7 +51,8 @@ class Period(Section):
     end: Date = Field(description="The last date, all of which is included.")
 
     def bounds(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        start, end = date_parts(self.start), date_parts(self.end)
+        start = date_parts(self.start)
+        end = date_parts(self.end)
         return start + _FIRST[len(start) :], end + _LAST[len(end) :]
 
     @model_validator(mode="after")
@@ -92,10 +93,8 @@ class Splits(Section):
     @model_validator(mode="after")
     def _apart(self) -> Self:
         for (a, first), (b, second) in itertools.combinations(self, 2):
-            both, holes = (
-                (_seconds(first), _seconds(second)),
-                [*map(_seconds, first.exclude + second.exclude)],
-            )
+            both = (_seconds(first), _seconds(second))
+            holes = [*map(_seconds, first.exclude + second.exclude)]
             for start in sorted([*(span.start for span in both), *(hole.stop for hole in holes)]):
                 if all(start in span for span in both) and not any(start in hole for hole in holes):
                     shared = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=start)

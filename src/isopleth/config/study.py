@@ -83,19 +83,22 @@ class Config(Section):
     @field_validator("results_dir")
     @classmethod
     def _no_wildcards(cls, folder: Path) -> Path:
-        if found := re.search(r"[{}]|<[a-z][a-z0-9_]*>", str(folder)):
+        wildcard = re.search(r"[{}]|<[a-z][a-z0-9_]*>", str(folder))
+        if wildcard:
             raise ValueError(
-                f"Snakemake reads {found[0]} in a path as a variable; choose a folder without it"
+                f"Snakemake reads {wildcard[0]} in a path as a variable; choose a folder without it"
             )
         return folder
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
-        if both := sorted(self.data.keys() & self.models.keys()):
+        both = sorted(self.data.keys() & self.models.keys())
+        if both:
             raise ValueError(f"'{both[0]}' names both a data source and a model; rename one")
         needs: dict[str, set[str]] = {}
         for name, source in self.data.items():
-            if made_from := parent(source):
+            made_from = parent(source)
+            if made_from:
                 key, other = made_from
                 gridded = [known for known, given in self.data.items() if given.kind in FIELD_KINDS]
                 if other not in gridded:
@@ -164,7 +167,8 @@ class Config(Section):
                         else f"two are named {variant}"
                     )
                     raise ValueError(f"{key}: {cause}; choose another")
-                if nested := {"variants", "sweep", "task"} & changes.keys():
+                nested = {"variants", "sweep", "task"} & changes.keys()
+                if nested:
                     raise ValueError(f"{key}: a variant cannot set `{nested.pop()}`")
                 taken.add(variant)
                 settings = merged(given | {"network": network} if "network" in changes else given, changes)

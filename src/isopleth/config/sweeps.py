@@ -18,7 +18,8 @@ def _label(value: Any) -> str:
 
 def swept(sweep: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each combination's name, such as `width-32_steps-500`, and its settings. A name depends on no other value."""
-    if (count := math.prod(map(len, sweep.values()))) > MOST_VARIANTS:
+    count = math.prod(map(len, sweep.values()))
+    if count > MOST_VARIANTS:
         raise ValueError(f"it has {count:,} combinations, and the limit is {MOST_VARIANTS}")
     for values in product(*sweep.values()) if sweep else ():
         changes: dict[str, Any] = {}

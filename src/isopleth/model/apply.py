@@ -44,9 +44,12 @@ class Application:
     tile: int | None = None
     overwrite: bool = False
     allowed: Mapping[str, bool] = field(default_factory=dict)  # as for `NewData`
+    device: str = "auto"
 
     def _given(self) -> dict[str, list[Given]]:
-        for role in (self.settings or {}).keys() - self.inputs.keys():
+        unknown = sorted((self.settings or {}).keys() - self.inputs.keys())
+        if unknown:
+            role = unknown[0]
             raise IsoplethError(
                 f"settings: '{role}' is not an input of this command. {suggest(role, self.inputs)}"
             )
@@ -67,7 +70,7 @@ class Application:
             raise IsoplethError(
                 f"{out} must end in .nc for NetCDF, .zarr for Zarr or .tif for GeoTIFF, or in .csv with --at."
             )
-        model = open_model(self.model, self.network)
+        model = open_model(self.model, self.network, self.device)
         if model.card.task != task:
             raise IsoplethError(f"{model.path} was trained to {model.card.task}, so it cannot {task}.")
         model.tile = self.tile
@@ -116,7 +119,9 @@ def _with_names(message: str, scratch: Path, inputs: Mapping[str, Sequence[Given
     """Name the user's files where a message names the scratch stores made of them."""
     for role, items in inputs.items():
         names = [item for item in items if isinstance(item, str)]
-        shown = f"{names[0]}{' and the other files' * (len(names) > 1)}" if names else f"the {role}"
+        shown = names[0] if names else f"the {role}"
+        if len(names) > 1:
+            shown += " and the other files"
         message = shown.join(re.split(re.escape(str(scratch / role)) + r"(?:\.\w+)?", message))
     return message
 
@@ -151,7 +156,8 @@ def as_result(stored: xr.Dataset) -> xr.Dataset:
 def in_memory(write: Callable[[Path], None]) -> xr.Dataset:
     """What a command would write, as a Dataset."""
     with tempfile.TemporaryDirectory(prefix="isopleth-") as folder:
-        write(out := Path(folder) / "out.zarr")
+        out = Path(folder) / "out.zarr"
+        write(out)
         return as_result(open_store(out).load())
 
 

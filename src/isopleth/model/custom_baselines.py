@@ -48,16 +48,18 @@ class OwnBaseline:
                 return Pairs(data, split, blocks_of(data.feed, some_of(times, TRIAL_TIMES))[:TRIAL_BLOCKS])
             return Pairs(data, split, blocks_of(data.feed, times))
 
-        own = data.run.model.baselines[name]
-        kind = load_own(own.path, "baseline")
-        with blaming_own(own.path, "baseline"):
-            if hasattr(method := kind(**own.options), "fit"):
+        settings = data.run.model.baselines[name]
+        kind = load_own(settings.path, "baseline")
+        with blaming_own(settings.path, "baseline"):
+            method = kind(**settings.options)
+            if hasattr(method, "fit"):
                 method.fit(pairs("train"), pairs("validation"))
-        return cls(data, own.path, method)
+        return cls(data, settings.path, method)
 
     @classmethod
     def load(cls, data: RunData, name: str) -> Self:
-        load_own(path := data.run.model.baselines[name].path, "baseline")
+        path = data.run.model.baselines[name].path
+        load_own(path, "baseline")
         with blaming_own(path, "baseline"):
             return cls(
                 data,
@@ -70,17 +72,17 @@ class OwnBaseline:
             return Pickled(state=np.frombuffer(pickle.dumps(self.method), np.uint8))
 
     def predict(self, inputs: Inputs) -> Prediction:
-        found = self._predict(inputs, self.data.domain)
+        prediction = self._predict(inputs, self.data.domain)
         if inputs.unknown is not None and inputs.unknown.shape[1] > 1:
             position = {c.variable if c.component else c.name: k for k, c in enumerate(self.data.channels)}
-            own = [position[channel.name] for channel in found.channels]
-            inputs = replace(inputs, unknown=inputs.unknown[:, own])
+            positions = [position[channel.name] for channel in prediction.channels]
+            inputs = replace(inputs, unknown=inputs.unknown[:, positions])
         return inputs.prediction(
-            self._with_limits(found.channels),
-            found.values,
+            self._with_limits(prediction.channels),
+            prediction.values,
             self.data.input_channels,
-            spread=found.spread,
-            members=found.members,
+            spread=prediction.spread,
+            members=prediction.members,
         )
 
     def _with_limits(self, channels: Sequence[Channel]) -> list[Channel]:
@@ -97,47 +99,49 @@ class OwnBaseline:
         """Variables that it leaves out are not scored."""
         given = BaselineInputs(self.data, inputs, domain)
         with blaming_own(self.path, "baseline"):
-            found = self.method.predict(given)
+            answer = self.method.predict(given)
         wanted = given.wanted
-        if not isinstance(found, xr.Dataset) or not (names := [x for x in wanted.data_vars if x in found]):
+        names = [name for name in wanted.data_vars if isinstance(answer, xr.Dataset) and name in answer]
+        if not names:
             raise IsoplethError(
-                f"The baseline {self.path} gave a {type(found).__name__} that it cannot be scored by. It must give a "
+                f"The baseline {self.path} gave a {type(answer).__name__} that it cannot be scored by. It must give a "
                 f"Dataset like `inputs.wanted`, with some of {', '.join(map(str, wanted.data_vars))}."
             )
-        members = tuple(range(found.sizes["member"])) if "member" in found.dims else None
+        members = tuple(range(answer.sizes["member"])) if "member" in answer.dims else None
         channels = tuple(c for c in folded(self.data.channels) if c.variable in names)
 
         def stacked(suffix: str) -> np.ndarray:
             fields = {
-                name: self._as_wanted(found.get(f"{name}{suffix}", like), like, members)
+                name: self._as_wanted(answer.get(f"{name}{suffix}", like), like, members)
                 for name, like in wanted.data_vars.items()
             }
             each = [fields[c.variable].sel({} if c.level is None else {"level": c.level}) for c in channels]
             return np.stack(each, 3)
 
-        spread = stacked("_spread") if any(f"{name}_spread" in found for name in names) else None
+        spread = stacked("_spread") if any(f"{name}_spread" in answer for name in names) else None
         labels = domain, inputs.calendar, inputs.times, channels
         return Prediction(*labels, stacked(""), spread, inputs.lead_hours, members)
 
     def _as_wanted(
-        self, found: xr.DataArray, like: xr.DataArray, members: Sequence[int] | None
+        self, answer: xr.DataArray, like: xr.DataArray, members: Sequence[int] | None
     ) -> xr.DataArray:
         """With the dimensions (time, lead_hours, member, ...), once it is known to lie where `like` does."""
-        if {dim: size for dim, size in found.sizes.items() if dim != "member"} != dict(like.sizes):
+        if {dim: size for dim, size in answer.sizes.items() if dim != "member"} != dict(like.sizes):
             raise IsoplethError(
-                f"The baseline {self.path} gave {found.name} the shape {dict(found.sizes)}, where "
+                f"The baseline {self.path} gave {answer.name} the shape {dict(answer.sizes)}, where "
                 f"{dict(like.sizes)} is wanted, as in `inputs.wanted`. It may add `member`."
             )
-        for dim in (dim for dim in like.dims if dim in found.coords):
-            ours, theirs = like[dim].values, found[dim].values
+        for dim in (dim for dim in like.dims if dim in answer.coords):
+            ours = like[dim].values
+            theirs = answer[dim].values
             if not (np.allclose(ours, theirs) if ours.dtype.kind == "f" else np.array_equal(ours, theirs)):
                 raise IsoplethError(
-                    f"The baseline {self.path} gave {found.name} at another {dim} than that of `inputs.wanted`."
+                    f"The baseline {self.path} gave {answer.name} at another {dim} than that of `inputs.wanted`."
                 )
         leading = {"time": like.sizes["time"], "lead_hours": like.sizes.get("lead_hours", 1)}
         sizes = leading | {"member": len(members or [0])} | dict(like.sizes)
         levels = {"level": like["level"].values} if "level" in like.dims else {}
-        return xr.DataArray(found.variable.set_dims(sizes).transpose(*sizes), levels)
+        return xr.DataArray(answer.variable.set_dims(sizes).transpose(*sizes), levels)
 
     def notes(self) -> dict[str, Any]:
         return {}

@@ -21,23 +21,25 @@ class OwnScore(nn.Module):
 
     def __init__(self, term: LossTerm, channels: Sequence[Channel]) -> None:
         super().__init__()
-        own = load_own(term.path, "loss term")
+        code = load_own(term.path, "loss term")
         with blaming_own(term.path, "loss term"):
-            function: Any = own(**term.options) if inspect.isclass(own) else partial(own, **term.options)
+            function: Any = code(**term.options) if inspect.isclass(code) else partial(code, **term.options)
             takes = inspect.signature(getattr(function, "forward", function)).parameters
-        self.function, self.path = function, term.path
+        self.function = function
+        self.path = term.path
         self.more = {"channels": [channel.name for channel in channels]} if "channels" in takes else {}
 
     def forward(self, prediction: Tensor, target: Tensor) -> Tensor:
         """Scores that broadcast to the target's shape."""
-        found, whole = self.function(prediction, target, **self.more), tuple(target.shape)
-        shape = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
+        scores = self.function(prediction, target, **self.more)
+        whole = tuple(target.shape)
+        shape = tuple(scores.shape) if isinstance(scores, Tensor) else type(scores).__name__
         if shape not in (whole, whole[:2], whole[:1]):
             raise IsoplethError(
                 f"The loss term {self.path} gave {shape or 'one number'}. It must give a tensor of shape {whole}, "
                 f"which is (sample, channel, y, x), or else {whole[:2]} or {whole[:1]}: no mean over the samples."
             )
-        return found.reshape(*shape, *[1] * (len(whole) - len(shape)))
+        return scores.reshape(*shape, *[1] * (len(whole) - len(shape)))
 
 
 def add_own_terms(task: Task, train: Train) -> None:

@@ -82,10 +82,12 @@ def _made(card: Card) -> Iterator[str]:
 
 def _scores(path: Path) -> list[str]:
     """From the study that the file lies in, if they are of this very file."""
-    found = path.resolve().parents[min(2, len(path.resolve().parents) - 1)] / "metrics.json"
-    metrics, own = read_metrics(found) if found.is_file() else {"models": {}}, sha256(path)
-    if names := [name for name, model in metrics["models"].items() if model.get("model_sha256") == own]:
-        return [f"On the test split, by {found}:", *table_lines(metrics, names[:1])]
+    metrics_file = path.resolve().parents[min(2, len(path.resolve().parents) - 1)] / "metrics.json"
+    metrics = read_metrics(metrics_file) if metrics_file.is_file() else {"models": {}}
+    checksum = sha256(path)
+    names = [name for name, model in metrics["models"].items() if model.get("model_sha256") == checksum]
+    if names:
+        return [f"On the test split, by {metrics_file}:", *table_lines(metrics, names[:1])]
     return ["No metrics.json names this file. The scores are in that of the study that trained it."]
 
 

@@ -37,10 +37,12 @@ def georeference(result: xr.Dataset, bands: int) -> tuple[str, str, dict]:
     """The dimensions of rows and columns, and rasterio's settings. What a GeoTIFF cannot hold is refused."""
     rasterio = _rasterio()
     if {"latitude", "longitude"} <= set(result.dims):
-        rows, columns = ("latitude", "longitude")
+        rows = "latitude"
+        columns = "longitude"
         crs = "EPSG:4326"
     elif {"y", "x"} <= set(result.dims) and "crs" in result.variables and "crs_wkt" in result["crs"].attrs:
-        rows, columns = ("y", "x")
+        rows = "y"
+        columns = "x"
         crs = result["crs"].attrs["crs_wkt"]
     else:
         raise IsoplethError(

@@ -15,7 +15,8 @@ from isopleth.model.scaling import Scaling
 # How far input may leave the training range, by its units: a share of that range, and at least an amount.
 # A record storm passes, and so does a climate some degrees warmer. Rain may be ten times as heavy.
 LEEWAY = {"K": (0.5, 10.0), "Pa": (1.0, 8000.0), "m s-1": (1.0, 50.0), "%": (1.0, 100.0), "1": (1.0, 1.0)}
-OTHER_LEEWAY, RAIN_LEEWAY = (1.0, 0.0), (9.0, 100.0)
+OTHER_LEEWAY = (1.0, 0.0)
+RAIN_LEEWAY = (9.0, 100.0)
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 
 
@@ -25,10 +26,12 @@ def refuse_unfamiliar(card: Card, scaling: Scaling, store: Store, new: NewData) 
     A climate projection may have any values: its output marks those that are new.
     """
     timing = card.timing
-    for wanted, found in zip(scaling.channels, store.select([c.name for c in scaling.channels]), strict=True):
-        if (timing or wanted.method) and not _same_interval(wanted, card.input_step, found, store.step):
+    for wanted, actual in zip(
+        scaling.channels, store.select([c.name for c in scaling.channels]), strict=True
+    ):
+        if (timing or wanted.method) and not _same_interval(wanted, card.input_step, actual, store.step):
             raise IsoplethError(
-                f"{store.path}: {found.name} is {interval(found, store.step)}, and in training it was "
+                f"{store.path}: {actual.name} is {interval(actual, store.step)}, and in training it was "
                 f"{interval(wanted, card.input_step)}. Bring it to that with the settings `every` and `aggregate`, "
                 "or correct what the files say with `cell_methods`."
             )
@@ -38,22 +41,30 @@ def refuse_unfamiliar(card: Card, scaling: Scaling, store: Store, new: NewData) 
         _refuse_extrapolation(scaling, store)
 
 
-def _same_interval(wanted: Channel, step: int | None, found: Channel, found_step: int | None) -> bool:
+def _same_interval(wanted: Channel, step: int | None, actual: Channel, actual_step: int | None) -> bool:
     """A channel of which nothing is said is given the benefit of the doubt, where its step allows."""
-    if wanted.method and found.method and wanted.method != found.method:
+    if wanted.method and actual.method and wanted.method != actual.method:
         return False
-    length, found_length = wanted.period or step, found.period or found_step
-    if "point" in (wanted.method, found.method) or not length or not found_length or length == found_length:
+    length = wanted.period or step
+    actual_length = actual.period or actual_step
+    if (
+        "point" in (wanted.method, actual.method)
+        or not length
+        or not actual_length
+        or length == actual_length
+    ):
         return True
-    if wanted.method or found.method:
-        return not found.method and found_length == step
-    return not in_months(length) and not in_months(found_length) and (length < DAY or found_length >= DAY)
+    if wanted.method or actual.method:
+        return not actual.method and actual_length == step
+    return not in_months(length) and not in_months(actual_length) and (length < DAY or actual_length >= DAY)
 
 
 def _refuse_other_times(timing: Timing, channels: tuple[Channel, ...], store: Store) -> None:
     """A month next to one of training passes. The hour of a daily value counts only where it is more than a stamp."""
-    times, step = store.times, timing.step or 0
-    months, hours = store.calendar.months(dated(store, times)) % 12, times % DAY // HOUR
+    times = store.times
+    step = timing.step or 0
+    months = store.calendar.months(dated(store, times)) % 12
+    hours = times % DAY // HOUR
     new_month = ~np.isin(months, (np.array(timing.months)[:, None] + [-2, -1, 0]) % 12)
     instants = all(
         channel.method == "point" for channel in (*channels, *store.select([c.name for c in channels]))
@@ -87,7 +98,8 @@ def _refuse_extrapolation(scaling: Scaling, store: Store) -> None:
     )
     leeway = np.maximum(shares * (ceilings - floors), amounts)
     for times, block in store.blocks(store.times, scaling.channels):
-        lows, highs = np.fmin.reduce(block, (2, 3)), np.fmax.reduce(block, (2, 3))
+        lows = np.fmin.reduce(block, (2, 3))
+        highs = np.fmax.reduce(block, (2, 3))
         for time, k in np.argwhere((lows < floors - leeway) | (highs > ceilings + leeway)):
             channel = scaling.channels[k]
             raise IsoplethError(

@@ -106,13 +106,15 @@ class Loss(nn.Module):
 
     def __init__(self, train: Train, terms: Mapping[str, Term], channels: Sequence[Channel]) -> None:
         super().__init__()
-        self.names, self.terms = list(terms), list(terms.values())
+        self.names = list(terms)
+        self.terms = list(terms.values())
         self.factors = torch.tensor([term.factor for term in self.terms], dtype=torch.float64)
         self.host_weights = channel_weights(train, channels)
         self.register_buffer("weights", self.host_weights.clone())
 
     def add(self, name: str, term: Term) -> None:
-        self.names, self.terms = [*self.names, name], [*self.terms, term]
+        self.names = [*self.names, name]
+        self.terms = [*self.terms, term]
         self.factors = torch.cat([self.factors, self.factors.new_tensor([term.factor])])
 
     def replace(self, name: str, term: Term) -> None:
@@ -125,7 +127,8 @@ class Loss(nn.Module):
         """Each term's denominator, from a batch that is still on the host."""
         counts = {}
         for name in {term.target for term in self.terms}:
-            weights, shape = batch.weights[name].numpy(), batch.targets[name].shape
+            weights = batch.weights[name].numpy()
+            shape = batch.targets[name].shape
             cells = np.count_nonzero(
                 np.broadcast_to(weights > 0, (*weights.shape[:-2], *shape[-2:])), (-2, -1)
             )
@@ -142,7 +145,8 @@ class Loss(nn.Module):
                 target = target.where(
                     batch.weights[term.target] > 0, outputs["mean"].detach().to(target.dtype)
                 )
-            if (scores := term.score(outputs, target)) is None:
+            scores = term.score(outputs, target)
+            if scores is None:
                 sums.append(target.new_zeros(()))
             else:
                 by_field = (scores * batch.weights[term.target]).sum((-2, -1))

@@ -89,13 +89,13 @@ class RunData:
         return Store(self.run.store(name))
 
     def statistics(self, source: str, channels: Sequence[Channel]) -> Statistics:
-        found = Statistics.read(self.run.layout.statistics(source)).select(channels)
-        for name in found.names[found.count == 0]:
+        statistics = Statistics.read(self.run.layout.statistics(source)).select(channels)
+        for name in statistics.names[statistics.count == 0]:
             raise IsoplethError(
                 f"{self.run.key}: {name} of '{source}' is missing throughout splits.train. "
                 "Leave it out of the variables, or move the split."
             )
-        return found
+        return statistics
 
     def bounded(self, channels: Sequence[Channel], source: str = "") -> tuple[Channel, ...]:
         """The channels of the truth or of another `source`, with the upper limits that training saw.
@@ -118,7 +118,8 @@ class RunData:
         static = (store or self.truth).static
         if "terrain" not in self.run.model.sources():
             return dict(static)
-        terrain, key = self.gridded("terrain"), f"{self.run.key}.terrain"
+        terrain = self.gridded("terrain")
+        key = f"{self.run.key}.terrain"
         if not terrain.static:
             raise IsoplethError(f"{key}: {terrain.path} has no static fields, such as orog or lsm.")
         if not terrain.grid.matches(self.grid):

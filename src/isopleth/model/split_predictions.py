@@ -33,11 +33,17 @@ class Computed:
     def __init__(
         self, name: str, make: Callable[[], Predictor], feed: Feed, times: np.ndarray, remember: bool = False
     ) -> None:
-        self.path, self.feed, self.times = Path(name), feed, times
+        self.path = Path(name)
+        self.feed = feed
+        self.times = times
         probe = self._predict(make(), times[:1])  # by one of its own, or notes would count that time twice
-        self.domain, self.calendar, self.channels = probe.domain, probe.calendar, probe.channels
-        self.lead_hours, self.members = probe.lead_hours, probe.members
-        self.predictor, self.last = make(), probe if remember else None
+        self.domain = probe.domain
+        self.calendar = probe.calendar
+        self.channels = probe.channels
+        self.lead_hours = probe.lead_hours
+        self.members = probe.members
+        self.predictor = make()
+        self.last = probe if remember else None
         self.fresh = self.predictor.notes()
 
     def _predict(self, predictor: Predictor, times: np.ndarray) -> Prediction:
@@ -45,9 +51,9 @@ class Computed:
         return (Prediction.join(blocks) if len(blocks) > 1 else blocks[0]).folded()
 
     def read(self, times: np.ndarray) -> Prediction:
-        found = self._predict(self.predictor, times)
-        self.last = self.last and found
-        return found
+        prediction = self._predict(self.predictor, times)
+        self.last = self.last and prediction
+        return prediction
 
     def recall(self, times: np.ndarray) -> Prediction:
         """Some of the times that were last read, if it was told to `remember` them."""
@@ -59,13 +65,11 @@ class _Analyses:
     """Analyses, as the feed of a forecast."""
 
     def __init__(self, read: Callable[[np.ndarray], Prediction], feed: Feed, times: np.ndarray) -> None:
-        self.read, self.store, self.grid, self.calendar, self.times = (
-            read,
-            feed.store,
-            feed.grid,
-            feed.calendar,
-            times,
-        )
+        self.read = read
+        self.store = feed.store
+        self.grid = feed.grid
+        self.calendar = feed.calendar
+        self.times = times
 
     def inputs(self, times: np.ndarray) -> Inputs:
         analyses = self.read(times)
@@ -93,28 +97,31 @@ def computed(
     data: RunData, methods: Mapping[str, Callable[[], Predictor]], split: SplitName
 ) -> list[dict[str, Computed]]:
     """Each method's predictions; then in the test split, any forecasts that start from them."""
-    times, forecaster = split_times(data, split), _forecaster(data.run) if split == "test" else None
+    times = split_times(data, split)
+    forecaster = _forecaster(data.run) if split == "test" else None
 
     def scored(name: str) -> Predictor:
         return data.scored(methods[name]())
 
-    own = {
+    by_method = {
         name: Computed(name, partial(scored, name), data.feed, times, bool(forecaster)) for name in methods
     }
     if not forecaster:
-        return [own]
+        return [by_method]
     return [
-        own,
+        by_method,
         {
-            name: Computed(name, lambda: forecaster, _Analyses(found.recall, data.feed, times), times)
-            for name, found in own.items()
-            if _whole(found.channels, data)
+            name: Computed(name, lambda: forecaster, _Analyses(analyses.recall, data.feed, times), times)
+            for name, analyses in by_method.items()
+            if _whole(analyses.channels, data)
         },
     ]
 
 
 def _write(data: RunData, predictors: Mapping[Path, Predictor], times: np.ndarray) -> None:
-    feed, axis, forecaster = data.feed, data.truth.axis, _forecaster(data.run)
+    feed = data.feed
+    axis = data.truth.axis
+    forecaster = _forecaster(data.run)
     for path, predictor in predictors.items():
         attrs: Any = getattr(predictor, "origin", dict)()
         write_period(path, data.scored(predictor), feed, times, attrs, axis)
@@ -134,7 +141,8 @@ def predict_model(run: Run, shares: Shares = ALONE) -> None:
 
     def work(out: Path, share: PeriodShare) -> None:
         data = open_data(run)
-        if blocks := share.of(blocks_of(data.feed, split_times(data, "test"))):
+        blocks = share.of(blocks_of(data.feed, split_times(data, "test")))
+        if blocks:
             models = {out / path.name: trained_model(run, kept) for kept, path in run.predictions().items()}
             write_json(out / "fresh.json", data.scored(next(iter(models.values()))).notes())
             _write(data, models, np.concatenate(blocks))
@@ -142,7 +150,8 @@ def predict_model(run: Run, shares: Shares = ALONE) -> None:
     with shares.made(work, run.layout.prediction(run.name)) as folders:
         for path in run.predictions().values() if folders else ():
             for whole in (path, forecasts_from(path)):
-                if parts := [folder / whole.name for folder in folders if (folder / whole.name).exists()]:
+                parts = [folder / whole.name for folder in folders if (folder / whole.name).exists()]
+                if parts:
                     fresh = read_json(parts[0].with_name("fresh.json"))
                     join_stores(
                         parts, whole, notes=joined_notes([read_header(x)["notes"] for x in parts], fresh)
@@ -153,7 +162,8 @@ def predict_model(run: Run, shares: Shares = ALONE) -> None:
 
 def make_baselines(run: Run, keep: bool) -> None:
     """Fit them, and if asked write their predictions."""
-    data, kept = open_data(run), run.layout.baselines(run.name)
+    data = open_data(run)
+    kept = run.layout.baselines(run.name)
     methods = dict[str, Predictor](fit_baselines(data))
     if not keep:
         return remove(kept)

@@ -33,14 +33,15 @@ def tally_methods(
     )  # the first must have every channel
     tally(
         entry,
-        [{name: found[name] for name in widest if name in found} for found in sets],
+        [{name: by_method[name] for name in widest if name in by_method} for by_method in sets],
         settings,
         split,
         out,
         share,
     )
     notes = {
-        name: {"fresh": found.fresh, "notes": found.predictor.notes()} for name, found in sets[0].items()
+        name: {"fresh": by_method.fresh, "notes": by_method.predictor.notes()}
+        for name, by_method in sets[0].items()
     }
     write_json(out / NOTES, notes)
 

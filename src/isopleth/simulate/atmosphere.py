@@ -25,7 +25,8 @@ def generate(source: AtmosphereSource, out: Path) -> None:
     south, north, west, east = source.region
     rows, columns = source.shape
     turns = (west + 180) // 360  # longitudes start in [-180, 180), as in every store
-    calendar, step = Calendar(), source.step_hours * HOUR
+    calendar = Calendar()
+    step = source.step_hours * HOUR
     weather = Weather(source)
     write_store(
         out,

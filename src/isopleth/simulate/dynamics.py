@@ -48,8 +48,12 @@ class Dynamics:
         random: np.random.Generator,
         hours: int,
     ) -> None:
-        self.hours, self.step = hours, hours * HOUR
-        self.plane, self.land, self.hemisphere, self.random = plane, land, hemisphere, random
+        self.hours = hours
+        self.step = hours * HOUR
+        self.plane = plane
+        self.land = land
+        self.hemisphere = hemisphere
+        self.random = random
         self.coupling = 1 - np.exp(-hours * (0.08 + 0.4 * land))  # of the boundary layer to the ground
         self.slope = plane.gradient(height)
         self.stirring = Noise.of_wavelength(plane, FORCING_WAVELENGTH)
@@ -62,7 +66,9 @@ class Dynamics:
 
     def advance(self, sun: np.ndarray) -> np.ndarray:
         """Take one step under a heating `sun` between −1 and 1. Returns the step's rain in mm."""
-        plane, step, spread = self.plane, self.step, self.hours**0.5
+        plane = self.plane
+        step = self.step
+        spread = self.hours**0.5
         carry = Upwind(self.v * (step / plane.dy), self.u * (step / plane.dx))
         drag = (self.eddy_wind / EDDY_WIND) ** 4 / (12 * DAY)
         waves = _apply(self.to_stream, plane.to_waves(carry(self.vorticity))) / np.float32(1 + step * drag)
@@ -102,7 +108,8 @@ def _operators(plane: Plane, step: float) -> tuple[np.ndarray, np.ndarray]:
     Those terms are ∂q/∂t = −(β − SU) ∂ψ/∂x − friction, taken by the trapezoidal rule.
     """
     identity = np.eye(len(LAYERS))
-    k2, kx = plane.k[..., None, None] ** 2, plane.kx[..., None, None]
+    k2 = plane.k[..., None, None] ** 2
+    kx = plane.kx[..., None, None]
     to_vorticity = STRETCHING - np.where(k2 > 0, k2, 1) * identity
     tendency = -1j * kx * np.diag(BETA - STRETCHING @ WESTERLIES) + k2 * np.diag([FRICTION, 0, 0])
     before = (to_vorticity + step / 2 * tendency) @ np.linalg.inv(to_vorticity)

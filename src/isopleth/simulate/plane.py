@@ -92,7 +92,8 @@ class Upwind:
         field = np.concatenate([field, field[:, :1]], axis=1)
         flat = np.concatenate([field, field[:, :, :1]], axis=2).ravel()
         a, b, c, d = (flat[offset:].take(index) for offset in (0, 1, self.width, self.width + 1))
-        below, above = a + right * (b - a), c + right * (d - c)
+        below = a + right * (b - a)
+        above = c + right * (d - c)
         return below + up * (above - below)
 
 

@@ -52,7 +52,8 @@ class Imager:
         self.dry = (dry * (slant * np.diff(depth**2, axis=0))[:, None]).astype(np.float32)
         self.wet = (wet * (slant * np.diff(depth**4, axis=0))[:, None]).astype(np.float32)
         # Cloud in a layer 250 hPa deep covers as much as `cloud` says, however finely levels divide it.
-        self.cloud, self.thickness = cloud, (np.diff(depth, axis=0) / 0.25).astype(np.float32)
+        self.cloud = cloud
+        self.thickness = (np.diff(depth, axis=0) / 0.25).astype(np.float32)
 
     def __call__(self, t: np.ndarray, r: np.ndarray, surface: np.ndarray) -> np.ndarray:
         """Brightness temperatures (band, y, x) from t in K and r from 0 to 1, both (level, y, x), top first."""

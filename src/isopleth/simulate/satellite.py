@@ -70,7 +70,8 @@ def _observe(source: SimulatedSatelliteSource, of: Store, grid: Grid) -> Iterato
 
 def _scenes(source: SimulatedSatelliteSource, of: Store, below: float) -> Iterator[np.ndarray]:
     """True brightness temperatures (band, frame, y, x). Between frames, each level drifts with its wind."""
-    grid, levels = of.grid, np.array([channel.level for channel in of.select(["t"])])
+    grid = of.grid
+    levels = np.array([channel.level for channel in of.select(["t"])])
     slant = 1 / cos_zenith(grid.latitude, grid.longitude - below).clip(min=0.05)
     imager = Imager(levels, 1013.25 * np.exp(-of.static["orog"] / SCALE_HEIGHT), slant, source.cloud)
     dy = float(EARTH_RADIUS * np.radians(grid.y[1] - grid.y[0]))

@@ -23,7 +23,8 @@ USUAL_NOISE |= {"t": 0.5, "z": 50.0, "u": 1.5, "v": 1.5, "r": 5.0}
 
 def generate(source: SimulatedStationSource, of: Store, out: Path) -> None:
     """Bilinear samples of the fields, plus each station's bias, noise and the odd gross error."""
-    stored, pressures = of.select(source.variables), np.array(source.pressures or [np.nan])
+    stored = of.select(source.variables)
+    pressures = np.array(source.pressures or [np.nan])
     channels, to_levels = _profiles(source, stored) if source.pressures else (stored, np.eye(len(stored)))
     noise = _noise(source, channels)
     if source.count * len(of.times) * to_levels.shape[1] > MAX_VALUES:
@@ -34,7 +35,8 @@ def generate(source: SimulatedStationSource, of: Store, out: Path) -> None:
     random = np.random.default_rng([source.seed, 2])
     sample = _place(of.grid, source.count, random)
     x, y, z = (sample @ unit_vectors(of.grid.latitude, of.grid.longitude).reshape(-1, 3)).T
-    latitude, longitude = np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))
+    latitude = np.degrees(np.arctan2(z, np.hypot(x, y)))
+    longitude = np.degrees(np.arctan2(y, x))
     sample = bilinear_at(of.grid, np.stack(of.grid.locate(latitude, longitude), -1)).weights
     height = sample @ of.static["orog"].ravel() if "orog" in of.static else np.full(source.count, np.nan)
 
@@ -72,7 +74,7 @@ def _profiles(
     channels = tuple(dict.fromkeys(replace(channel, level=None) for channel in stored))
     weights = np.zeros((len(stored), len(source.pressures), len(channels)))
     for k, channel in enumerate(channels):
-        levels, own = zip(
+        levels, positions = zip(
             *sorted((c.level or 0, j) for j, c in enumerate(stored) if c.variable == channel.variable),
             strict=True,
         )
@@ -86,7 +88,9 @@ def _profiles(
                 "The simulated soundings' `pressures` must lie between the levels of their `variables`, "
                 f"and {channel.variable} of '{source.of}' {held}."
             )
-        weights[own, :, k] = CubicSpline(np.log(levels), np.eye(len(own)))(np.log(source.pressures)).T
+        weights[positions, :, k] = CubicSpline(np.log(levels), np.eye(len(positions)))(
+            np.log(source.pressures)
+        ).T
     return channels, weights.reshape(len(stored), -1)
 
 

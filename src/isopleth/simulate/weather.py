@@ -49,7 +49,9 @@ class Weather:
         random = np.random.default_rng(source.seed)
         height, land = _terrain(plane, random)
         self.dynamics = Dynamics(plane, height, land, hemisphere, random, hours=2 - source.step_hours % 2)
-        self.height, self.land, self.hemisphere = self._seen(height), self._seen(land), hemisphere[:rows]
+        self.height = self._seen(height)
+        self.land = self._seen(land)
+        self.hemisphere = hemisphere[:rows]
 
         # The last of these levels serves the surface fields.
         self.pressure = pressure = np.array([*sorted(source.levels), 1000.0])
@@ -61,7 +63,8 @@ class Weather:
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
         """The fields at each stored time in turn; only the present state is held."""
-        step, first = self.source.step_hours, self.source.start.hour + self.source.start.minute / 60
+        step = self.source.step_hours
+        first = self.source.start.hour + self.source.start.minute / 60
         self._run(first - step - SPIN_UP_HOURS, SPIN_UP_HOURS)
         for index in range(self.source.length):
             rain = self._run(first + (index - 1) * step, step)
@@ -86,7 +89,8 @@ class Weather:
             - _mix(self.of_shear, balanced) / GAS_CONSTANT
             + near_ground * self._seen(state.warmth)
         )
-        u, v = _mix(self.of_stream, self._seen(state.u)), _mix(self.of_stream, self._seen(state.v))
+        u = _mix(self.of_stream, self._seen(state.u))
+        v = _mix(self.of_stream, self._seen(state.v))
         r = 100 * _mix(self.of_humidity, self._seen(state.humidity))
 
         t2m = t[-1] - (LAPSE_RATE - SUMMIT_WARMING * self.source.warming) * self.height
@@ -136,7 +140,8 @@ def _profiles(pressure: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     knots = np.log([10, 100, *LAYERS[::-1], 1050])
     stream = [[0, 0, 0], [0, 0, 0.5], [0, 0, 1], [0, 1, 0], [1, 0, 0], [1.35, -0.35, 0]]
     humidity = np.array([[0, 0, 0.01], [0, 0, 0.1], [0, 0, 1], [0, 1, 0], [1, 0, 0], [1, 0, 0]])
-    spline, at = CubicSpline(knots, stream, bc_type="natural"), np.log(pressure)
+    spline = CubicSpline(knots, stream, bc_type="natural")
+    at = np.log(pressure)
     linear = np.stack([np.interp(at, knots, layer) for layer in humidity.T], axis=1)
     return spline(at).astype(np.float32), spline(at, 1).astype(np.float32), linear.astype(np.float32)
 

@@ -29,7 +29,7 @@ def kept_files(run: Run) -> dict[int, Path]:
         with suppress(Damaged):
             identity = read_header(last)["identity"]
             if all(identity[key] == summary[f"{key}_hash"] for key in ("settings", "data", "code")):
-                kinds = ["step"] * (not run.model.train.ema) + ["weights", "kept"]
+                kinds = ["weights", "kept"] if run.model.train.ema else ["step", "weights", "kept"]
                 files = [file for kind in kinds for file in last.parent.glob(f"{kind}-*.safetensors")]
                 return dict(sorted({int(file.stem.partition("-")[2]): file for file in files}.items()))
     return {}
@@ -37,7 +37,8 @@ def kept_files(run: Run) -> dict[int, Path]:
 
 def exported(run: Run, steps: Iterable[int], folder: Path) -> Iterator[tuple[int, Path]]:
     """Model files of those of the steps that were kept, each calibrated as the run's own model is."""
-    files, task = kept_files(run), None
+    files = kept_files(run)
+    task = None
     for step in (step for step in steps if step in files):
         task = task or TASKS[run.model.task].load("training")(run.held_out())
         state = checkpoints.read(files[step])[1]
@@ -47,7 +48,8 @@ def exported(run: Run, steps: Iterable[int], folder: Path) -> Iterator[tuple[int
         state = task.calibrate(state) if hasattr(task, "calibrate") else state
         if run.model.refit and isinstance(task, LearnsInFolds):
             state = task.without_validation(state)
-        model.export(path := folder / f"step{step}.safetensors", state, seed=run.seed, step=step)
+        path = folder / f"step{step}.safetensors"
+        model.export(path, state, seed=run.seed, step=step)
         yield step, path
 
 
@@ -56,7 +58,8 @@ def validate(run: Run, entry: ScoredModel, settings: Evaluation, out: Path, shar
 
     def work(folder: Path, share: PeriodShare) -> None:
         torch.set_flush_denormal(True)
-        data, summary = open_data(run), read_json(run.folder / "summary.json")
+        data = open_data(run)
+        summary = read_json(run.folder / "summary.json")
         steps = run.model.train.evaluated_steps(summary["iterations"])
         files = {f"checkpoint:{step}": path for step, path in exported(run, steps, folder / "steps")}
         for method, path in ({"model": run.layout.model(run.name, run.validated)} | files).items():

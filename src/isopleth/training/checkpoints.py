@@ -114,10 +114,14 @@ def choose(root: Path, identity: Identity, total: int, any_code: bool) -> tuple[
     for unfinished in root.glob("*/.*.partial"):
         remove(unfinished)
     passed = {}
-    for _, number in sorted(((steps[0].name, n) for n in lines if (steps := _steps(lines[n]))), reverse=True):
-        path, header = _newest_whole(line := lines[number])
-        saved, step = Identity(**header["identity"]), header["progress"]["step"]
-        if obstacle := _obstacle(saved, step, identity, total, any_code):
+    newest = {number: _steps(line)[0].name for number, line in lines.items() if _steps(line)}
+    for number in sorted(newest, key=lambda number: (newest[number], number), reverse=True):
+        line = lines[number]
+        path, header = _newest_whole(line)
+        saved = Identity(**header["identity"])
+        step = header["progress"]["step"]
+        obstacle = _obstacle(saved, step, identity, total, any_code)
+        if obstacle:
             passed[number] = (step, line, obstacle)
             continue
         for damaged in (file for file in _steps(line) if file > path):  # it must not displace a whole one

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 def compile_steps(run: Run, trainer: Trainer, steps: int, stop: StopRequest) -> dict[str, Any]:
     """Compile as `train.compile` says, and give what the log should say of it."""
-    train, started = run.model.train, time.perf_counter()
+    train = run.model.train
+    started = time.perf_counter()
     long = (
         steps * train.accumulate >= LONG_RUN[trainer.device.type] and run.model.network.gains_from_compiling
     )

@@ -26,9 +26,12 @@ def plot_curves(log: Path, out: Path) -> None:
     )
     for axes, (title, lines) in zip(grid.flat, PANELS.items(), strict=True):
         for event, key, label in lines:
-            found = [record for record in records if record["event"] == event and record.get(key) is not None]
-            steps, values = [record["step"] for record in found], [record[key] for record in found]
-            marker = "o" if event == "validation" or len(found) == 1 else ""
+            points = [
+                record for record in records if record["event"] == event and record.get(key) is not None
+            ]
+            steps = [record["step"] for record in points]
+            values = [record[key] for record in points]
+            marker = "o" if event == "validation" or len(points) == 1 else ""
             axes.plot(steps, values, color=COLOURS[event], marker=marker, markersize=3, label=label)
         axes.set_title(title, y=1.0, fontsize=11)
         axes.set_xlabel("step")

@@ -26,7 +26,9 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any], refit: Loop | None 
     """
     from isopleth.training.curves import plot_curves  # matplotlib takes half a second, on rank 0 alone
 
-    run, train, progress = job.run, loop.train, loop.progress
+    run = job.run
+    train = loop.train
+    progress = loop.progress
     provenance = {
         "seed": run.seed,
         "settings_hash": job.settings_hash,

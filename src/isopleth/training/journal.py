@@ -26,7 +26,8 @@ class Journal:
     """
 
     def __init__(self, folder: Path, history: bytes, tensorboard: bool, opened: ExitStack) -> None:
-        self.path, self.history = folder / "log.jsonl", bytearray()
+        self.path = folder / "log.jsonl"
+        self.history = bytearray()
         self._lines = opened.enter_context(self.path.open("wb"))
         self._events: IO[bytes] | None = None
         remove(folder / "tensorboard")

@@ -72,7 +72,8 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
 
 
 def _be_rank(job: TrainJob, topology: Topology, threads: int | None, prepare: str) -> None:
-    share, stop = max((threads or job.run.model.compute.threads) // topology.local_size, 1), StopRequest()
+    share = max((threads or job.run.model.compute.threads) // topology.local_size, 1)
+    stop = StopRequest()
     if topology.local_size > 1:  # Snakemake sets these to the whole job's threads
         os.environ.update({f"{library}_NUM_THREADS": str(share) for library in ("OMP", "OPENBLAS", "MKL")})
     with on_stop_signal(stop.set):

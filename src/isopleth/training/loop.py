@@ -27,7 +27,6 @@ from isopleth.training.step import Trainer
 from isopleth.training.validation import SCORES, validate
 
 SECONDS_BETWEEN_LINES = 10  # of progress; a NaN on a GPU is noticed at least this often too
-VALIDATIONS = 10  # in a run, unless `validate_every` is set
 MOST_KEPT, KEPT_BYTES = 10, 2**30  # of the weights that are kept unasked, for a later `train.evaluate`
 log = logging.getLogger(__name__)
 
@@ -45,22 +44,29 @@ class Loop:
         last_step: int | None = None,
     ) -> None:
         """`last_step` ends the run before its schedule does."""
-        self.name, self.train, folder = job.run.name, job.run.model.train, job.run.folder
-        self.trainer, self.ranks, self.stop, self.notifier = trainer, trainer.ranks, stop, notifier
-        self.model, self.optimizer = trainer.task.model, trainer.optimizer
+        self.name = job.run.name
+        self.train = job.run.model.train
+        folder = job.run.folder
+        self.trainer = trainer
+        self.ranks = trainer.ranks
+        self.stop = stop
+        self.notifier = notifier
+        self.model = trainer.task.model
+        self.optimizer = trainer.optimizer
         self.schedule = Schedule.of(self.train, trainer.size)
         self.total = self.schedule.total if last_step is None else last_step
         self.loaders = job.run.model.compute.loaders
-        self.validate_every = self.train.validate_every or math.ceil(self.total / VALIDATIONS)
-        self.progress, self.meter = Progress(), Meter(trainer)
+        self.progress = Progress()
+        self.meter = Meter(trainer)
         self.waited = self.stepping = 0.0  # seconds of this attempt spent waiting for data, and in steps
 
         identity = Identity(job.settings_hash, job.data_hash, job.code_hash, job.settings)
-        root, any_code = folder / "checkpoints", self.train.resume_after_code_change
+        root = folder / "checkpoints"
+        any_code = self.train.resume_after_code_change
         line, latest = self.ranks.from_first(
             lambda: [path and path.name for path in checkpoints.choose(root, identity, self.total, any_code)]
         )
-        self.checkpoints = Checkpoints(root / line, identity)
+        self.checkpoints = Checkpoints(root / line, identity, background=trainer.device.type == "cuda")
         self.saved = (0, -1)  # the step and the last validation of the newest checkpoint
         history = self._resume(root / line / latest) if latest else b""
         self.journal = Journal(folder, history, self.train.tensorboard, opened) if self.ranks.first else None
@@ -70,7 +76,8 @@ class Loop:
 
     def _steps_to_keep(self) -> set[int]:
         size = sum(value.nbytes for value in self.model.state_dict().values())
-        room, every = min(MOST_KEPT, KEPT_BYTES // size), self.train.checkpoint_every
+        room = min(MOST_KEPT, KEPT_BYTES // size)
+        every = self.train.checkpoint_every
         apart = every * math.ceil(self.schedule.total / every / max(room, 1))
         unasked = [*range(apart, self.total, apart), self.total] if room else []
         return {
@@ -105,7 +112,9 @@ class Loop:
         progress.resumed_from.append(progress.step)
         self.saved = (progress.step, progress.validated)
         log.info("Resuming from step %d of %d.", progress.step, self.total)
-        if (old := header["identity"]["code"]) != (new := self.checkpoints.identity.code):
+        old = header["identity"]["code"]
+        new = self.checkpoints.identity.code
+        if old != new:
             log.info("The code has changed since that step. The provenance records it.")
             progress.code_changes.append({"step": progress.step, "from": old, "to": new})
             self.saved = (0, -1)
@@ -113,7 +122,8 @@ class Loop:
 
     def run(self) -> None:
         """Train to the last step. Raises `Stopped`, after saving, if any rank is asked to stop."""
-        progress, meter = self.progress, self.meter
+        progress = self.progress
+        meter = self.meter
         first_step = progress.step
         self.started = shown = meter.since = time.perf_counter()
         self.seconds_before = progress.seconds
@@ -149,13 +159,15 @@ class Loop:
             with self._between_steps(), self.optimizer.averaged():
                 if self.ranks.first:
                     self.checkpoints.keep(progress.step, self.model.state_dict())
-        due = last or progress.step % self.validate_every == 0
+        due = last or progress.step % self.schedule.validate_every == 0
         if due and progress.validated < progress.step and (last or not stopping):
             with self._between_steps():
                 stopping = not self._validate()
         if stopping or last or (progress.step and progress.step % self.train.checkpoint_every == 0):
             with self._between_steps():
                 self._save()
+        if stopping or last:
+            self.checkpoints.wait()
         if stopping:
             self.ranks.any(True)  # wait for rank 0 to save: a launcher kills all ranks once one has exited
             raise Stopped(
@@ -189,7 +201,8 @@ class Loop:
             ]
             if improved and self.ranks.first:
                 self.checkpoints.save_weights(progress.step, self.model.state_dict())
-        progress.validated, progress.finite = progress.step, math.isfinite(scores["loss"])
+        progress.validated = progress.step
+        progress.finite = math.isfinite(scores["loss"])
         progress.best |= {name: {"step": progress.step, "value": scores[name]} for name in improved}
         if not progress.finite:
             log.warning(

@@ -20,7 +20,8 @@ class Meter:
         self.pending: list[Tensor] = []
         self.rows: list[Tensor] = []  # (step, each term and then the gradient norm), over all ranks
         self.last_loss: float | None = None
-        self.waited, self.since = 0.0, time.perf_counter()
+        self.waited = 0.0
+        self.since = time.perf_counter()
 
     def collect(self, step: int) -> None:
         """Add the pending results over the ranks. All raise alike if a loss or a gradient was not finite."""
@@ -55,8 +56,11 @@ class Meter:
 
     def read(self) -> dict[str, Any]:
         """Means over the collected steps, which are then forgotten."""
-        rows, now = torch.cat(self.rows), time.perf_counter()
-        parts, norms, seconds = rows[:, :-1].mean(0), rows[:, -1], now - self.since
+        rows = torch.cat(self.rows)
+        now = time.perf_counter()
+        parts = rows[:, :-1].mean(0)
+        norms = rows[:, -1]
+        seconds = now - self.since
         record = {
             "loss": float(parts @ self.trainer.loss.factors),
             "parts": self.trainer.loss.describe(parts.tolist()),
@@ -66,5 +70,7 @@ class Meter:
         }
         if self.trainer.optimizer.scaler.is_enabled():
             record["loss_scale"] = self.trainer.optimizer.scaler.get_scale()
-        self.rows, self.waited, self.since = [], 0.0, now
+        self.rows = []
+        self.waited = 0.0
+        self.since = now
         return record

@@ -18,7 +18,9 @@ class Notifier:
     """Runs `command` for each event, in the background, with the event as JSON on standard input."""
 
     def __init__(self, command: Sequence[str], timeout: float, **context: Any) -> None:
-        self.command, self.timeout, self.context = list(command), timeout, context
+        self.command = list(command)
+        self.timeout = timeout
+        self.context = context
         self.waiting: list[threading.Thread] = []
 
     def send(self, event: str, **details: Any) -> None:

@@ -72,11 +72,15 @@ class Optimizer:
             if params
         ]
         self.inner: torch.optim.Optimizer
-        if isinstance(own := train.optimizer, Own):
-            for group in groups if "weight_decay" in own.options else ():
-                group["weight_decay"] = own.options["weight_decay"] * (group["name"] == "decay")
-            with blaming_own(own.path, "optimiser"):
-                self.inner = load_own(own.path, "optimiser")(groups, lr=train.learning_rate, **own.options)
+        choice = train.optimizer
+        if isinstance(choice, Own):
+            for group in groups:
+                if group["name"] == "decay":
+                    group["weight_decay"] = choice.options.get("weight_decay", train.weight_decay)
+            with blaming_own(choice.path, "optimiser"):
+                self.inner = load_own(choice.path, "optimiser")(
+                    groups, lr=train.learning_rate, **choice.options
+                )
         elif train.optimizer == "sgd":
             # Not fused: that kernel leaves the momentum unset when loss scaling skips the first step.
             self.inner = torch.optim.SGD(groups, train.learning_rate, momentum=train.betas[0], foreach=True)
@@ -88,7 +92,7 @@ class Optimizer:
                 layers, iteration, groups, train.learning_rate, train.betas, train.eps or precision.eps
             )
         else:
-            adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[own]
+            adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[choice]
             self.inner = adam(
                 groups, train.learning_rate, train.betas, train.eps or precision.eps, fused=True
             )
@@ -146,15 +150,16 @@ class Optimizer:
     def state_dict(self) -> dict[str, Tensor]:
         """Tensors keyed by `<slot>/<parameter>`, so that they outlive a change of order."""
         state = {f"average/{name}": average for name, average in zip(self.named, self.averages, strict=False)}
-        if isinstance(
-            self.train.optimizer, Own
-        ):  # its state may be of any form, and may lie in its groups too
-            torch.save(self.inner.state_dict(), packed := io.BytesIO())
+        if isinstance(self.train.optimizer, Own):
+            # Its state may be of any form, and may lie in its groups too.
+            packed = io.BytesIO()
+            torch.save(self.inner.state_dict(), packed)
             state["own/"] = torch.frombuffer(packed.getbuffer(), dtype=torch.uint8)
         else:
             for name, weight in self.named.items():
                 state |= {f"{slot}/{name}": value for slot, value in self.inner.state.get(weight, {}).items()}
-        if scaler := self.scaler.state_dict():
+        scaler = self.scaler.state_dict()
+        if scaler:
             state["scaler/"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]], dtype=torch.float64)
         return state
 

@@ -17,7 +17,8 @@ class Prefetcher(Iterator[Item]):
     """
 
     def __init__(self, make: Callable[[Key], Item], keys: Iterable[Key], threads: int = 1) -> None:
-        self._pool, self._ahead = ThreadPoolExecutor(threads, "prefetch"), threads + 2
+        self._pool = ThreadPoolExecutor(threads, "prefetch")
+        self._ahead = threads + 2
         self._orders = (self._pool.submit(make, key) for key in keys)
         self._pending: deque[Future[Item]] = deque()
 

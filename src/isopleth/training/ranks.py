@@ -26,7 +26,9 @@ class Ranks:
     """This process among the others. Gradients go by NCCL or gloo; all else goes by gloo, on the host."""
 
     def __init__(self, topology: Topology, device: torch.device) -> None:
-        self.rank, self.world_size, self.device = topology.rank, topology.world_size, device
+        self.rank = topology.rank
+        self.world_size = topology.world_size
+        self.device = device
         self.first = topology.rank == 0
         self._leaving = threading.Event()
         self._failing = threading.Lock()
@@ -52,9 +54,8 @@ class Ranks:
 
     def start_sum(self, values: Tensor) -> Callable[[], object]:
         """Start `sum` in the background. `values` hold the result once the returned function has returned."""
-        if self.world_size > 1 and (work := dist.all_reduce(values, async_op=True)):
-            return work.wait
-        return lambda: None
+        work = dist.all_reduce(values, async_op=True) if self.world_size > 1 else None
+        return work.wait if work else lambda: None
 
     def any(self, flag: bool) -> bool:
         return bool(self.sum(torch.tensor([int(flag)])))
@@ -81,7 +82,9 @@ class Ranks:
             self._watcher.start()
 
     def _watch(self, on_death: Callable[[str], None]) -> None:
-        neighbour, last, missed = (self.rank + 1) % self.world_size, -1, 0
+        neighbour = (self.rank + 1) % self.world_size
+        last = -1
+        missed = 0
         try:
             # Missed beats are counted, not timed, so that a job suspended as a whole survives.
             while missed * BEAT < SILENCE:
@@ -90,7 +93,8 @@ class Ranks:
                     self._store.add("left", 1)
                     os._exit(1)  # NCCL would leave this rank waiting for the one that failed
                 beats = self._store.add(f"beats/{neighbour}", 0)
-                last, missed = beats, missed + 1 if beats == last else 0
+                missed = missed + 1 if beats == last else 0
+                last = beats
                 if self._leaving.wait(BEAT):
                     return
         except RuntimeError:  # the store went down with its host

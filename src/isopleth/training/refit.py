@@ -24,6 +24,7 @@ def refit_job(job: TrainJob, total: int) -> TrainJob:
     changes = {
         "steps": total,
         "validate_every": total,
+        "validate_epochs": None,
         "export": "latest",
         "evaluate": [],
         "tensorboard": False,

@@ -49,8 +49,10 @@ class Samples(Dataset[Sample]):
             run = run.model_copy(
                 update={"splits": splits, "model": run.model.model_copy(update={"train": train})}
             )
-        self._run, self._epoch = run, torch.zeros((), dtype=torch.int64).share_memory_()
-        self._size, self.channels = self._task.size(self._split), [c.name for c in self._task.model.channels]
+        self._run = run
+        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
+        self._size = self._task.size(self._split)
+        self.channels = [c.name for c in self._task.model.channels]
 
     @cached_property
     def _task(self) -> Task:
@@ -69,7 +71,8 @@ class Samples(Dataset[Sample]):
         self._epoch.fill_(epoch)
 
     def _drawn(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        seed, batch = self._run.seed, self._run.model.train.batch_size
+        seed = self._run.seed
+        batch = self._run.model.train.batch_size
         if self._split != "train":
             return places, validation_seeds(seed, self._size)[places]
         steps, within = np.divmod(int(self._epoch) * self._size + places, batch)
@@ -82,13 +85,14 @@ class Samples(Dataset[Sample]):
     def _read(self, places: Sequence[int] | np.ndarray) -> tuple[list[Sample], np.ndarray, np.ndarray]:
         """Samples that are padded alike, with their times and their cells."""
         indices, seeds = self._drawn(np.array([range(self._size)[place] for place in places]))
-        batch, data = self._task.batch(self._split, indices, seeds), self._task.data
+        batch = self._task.batch(self._split, indices, seeds)
+        data = self._task.data
         times, cells = self._task.where(self._split, indices, batch)
         weights = {name: weight.expand_as(batch.targets[name]) for name, weight in batch.weights.items()}
         groups = {"inputs": batch.inputs, "targets": batch.targets, "weights": weights}
         axes = data.domain.latitude, data.domain.longitude
         latitude, longitude = (torch.from_numpy(np.where(cells < 0, np.nan, x.flat[cells])) for x in axes)
-        found = [
+        samples = [
             {
                 group: {name: x[min(k, len(x) - 1)] for name, x in tensors.items()}
                 for group, tensors in groups.items()
@@ -96,7 +100,7 @@ class Samples(Dataset[Sample]):
             | {"time": data.truth.calendar.text(time), "latitude": latitude[k], "longitude": longitude[k]}
             for k, time in enumerate(times)
         ]
-        return found, times, cells
+        return samples, times, cells
 
     def __getitems__(self, places: Sequence[int]) -> list[Sample]:
         return self._read(places)[0]
@@ -106,7 +110,7 @@ class Samples(Dataset[Sample]):
 
     def physical(self, values: Tensor) -> Tensor:
         """Values (sample, channel, y, x) in the units of the target `mean`, as K, Pa, mm and so on."""
-        return self._task.physical(values)
+        return self._task.physical(values.cpu()).to(values.device)
 
     @torch.no_grad()
     def write(self, path: Path | str, predict: Callable[[Sample], Tensor], physical: bool = False) -> None:
@@ -116,7 +120,8 @@ class Samples(Dataset[Sample]):
         `physical` ones. Training's samples are shuffled, and perhaps tiles, so this is for the other splits. The test's
         samples are always the whole domain.
         """
-        task, data = self._task, self._task.data
+        task = self._task
+        data = self._task.data
         parts = in_parts(np.arange(self._size), int(np.prod(data.domain.shape)), CELLS_AT_ONCE)
         if self._split == "train" or self._run.model.train.tile:
             raise IsoplethError("These samples are shuffled, or are tiles. Write those of the split 'test'.")
@@ -133,14 +138,16 @@ class Samples(Dataset[Sample]):
         def blocks() -> Iterator[Prediction]:
             for part in parts:
                 samples, times, cells = self._read(part)
-                found, wanted = predict(batch := default_collate(samples)), batch["targets"]["mean"].shape
-                if found.shape != wanted:
+                batch = default_collate(samples)
+                predicted = predict(batch)
+                wanted = batch["targets"]["mean"].shape
+                if predicted.shape != wanted:
                     raise IsoplethError(
-                        f"`predict` gave shape {tuple(found.shape)}, where {tuple(wanted)} is needed."
+                        f"`predict` gave shape {tuple(predicted.shape)}, where {tuple(wanted)} is needed."
                     )
                 values = np.full((len(part), wanted[1], int(np.prod(data.domain.shape))), np.nan, np.float32)
-                found = found.cpu().float() if physical else task.physical(found.cpu().float())
-                for out, field, at in zip(values, found.numpy(), cells, strict=True):
+                predicted = predicted.cpu().float() if physical else task.physical(predicted.cpu().float())
+                for out, field, at in zip(values, predicted.numpy(), cells, strict=True):
                     out[:, at[at >= 0]] = field[:, at >= 0]
                 yield Prediction(data.domain, data.truth.calendar, times, task.model.channels, values)
 

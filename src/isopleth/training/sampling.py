@@ -35,7 +35,8 @@ def validation_seeds(seed: int, size: int) -> np.ndarray:
 
 def pieces(shares: list[int], rank: int, accumulate: int) -> list[slice]:
     """The places in the global batch that a rank takes, in up to `accumulate` pieces."""
-    start, count = sum(shares[:rank]), min(accumulate, shares[rank])
+    start = sum(shares[:rank])
+    count = min(accumulate, shares[rank])
     return [
         slice(start + shares[rank] * k // count, start + shares[rank] * (k + 1) // count)
         for k in range(count)

@@ -13,7 +13,8 @@ from isopleth.errors import IsoplethError
 SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGINT)
 
 # Set by a launcher for ranks that torchrun starts in sessions of their own, out of its signals' reach.
-LAUNCHER_PID, STOP_FILE = "ISOPLETH_LAUNCHER_PID", "ISOPLETH_STOP_FILE"
+LAUNCHER_PID = "ISOPLETH_LAUNCHER_PID"
+STOP_FILE = "ISOPLETH_STOP_FILE"
 
 
 class Stopped(IsoplethError):
@@ -54,7 +55,8 @@ def follow_launcher(stop: StopRequest) -> None:
     """Take a launcher's requests to stop, and die with it, so that a killed job leaves no rank behind."""
     if LAUNCHER_PID not in os.environ:
         return
-    launcher, stop_file = int(os.environ[LAUNCHER_PID]), Path(os.environ[STOP_FILE])
+    launcher = int(os.environ[LAUNCHER_PID])
+    stop_file = Path(os.environ[STOP_FILE])
 
     main = threading.get_ident()
 

@@ -48,8 +48,11 @@ class Objective(nn.Module):
 
     def __init__(self, task: Task, loss: Loss, precision: Precision, device: torch.device) -> None:
         super().__init__()
-        self.model, self.loss = task.model, loss
-        self.task, self.precision, self.device = task, precision, device
+        self.model = task.model
+        self.loss = loss
+        self.task = task
+        self.precision = precision
+        self.device = device
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         with self.precision.autocast(self.device):
@@ -82,9 +85,14 @@ class Trainer:
     def __init__(
         self, task: Task, train: Train, precision: Precision, ranks: Ranks, shares: list[int], seed: int
     ) -> None:
-        self.task, self.precision, self.ranks, self.seed = task, precision, ranks, seed
-        self.shares, self.device = shares, ranks.device
-        self.size, self.places = task.size("train"), pieces(shares, ranks.rank, train.accumulate)
+        self.task = task
+        self.precision = precision
+        self.ranks = ranks
+        self.seed = seed
+        self.shares = shares
+        self.device = ranks.device
+        self.size = task.size("train")
+        self.places = pieces(shares, ranks.rank, train.accumulate)
         add_own_terms(task, train)
         self.loss = task.loss
         self.score_weights = _score_weights(train, task)
@@ -93,7 +101,9 @@ class Trainer:
             module.to(self.device, precision.weights)
         self.objective.train()
         self.optimizer = Optimizer(task.model, train, precision, ranks)
-        self.forced, self.in_passes, self.exchanging = 1, False, False
+        self.forced = 1
+        self.in_passes = False
+        self.exchanging = False
         if self.can_split():
             sample = task.batch("train", *training_samples(seed, 0, 1, self.size))
             sample = send(stage(sample, precision.weights, self.device), self.device)
@@ -161,7 +171,8 @@ class Trainer:
         """
         told = np.append(share.counts, flags)
         wait = self.ranks.start_sum(torch.from_numpy(told))
-        terms, self.in_passes = len(share.counts), True
+        terms = len(share.counts)
+        self.in_passes = True
 
         @cache
         def scales() -> Tensor:

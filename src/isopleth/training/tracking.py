@@ -39,8 +39,11 @@ class Tracker:
     """
 
     def __init__(self, run: Run) -> None:
-        self.run, self.ended, self.warned = run, threading.Event(), False
-        self.status, self.scores = "RUNNING", dict[str, float]()
+        self.run = run
+        self.ended = threading.Event()
+        self.warned = False
+        self.status = "RUNNING"
+        self.scores = dict[str, float]()
         self.thread = threading.Thread(target=self._follow, daemon=True)
 
     def start(self) -> None:
@@ -50,7 +53,8 @@ class Tracker:
     def close(self, status: str, scores: Mapping[str, float] | None = None) -> None:
         """With one last update."""
         if self.thread.is_alive() or (scores is not None and self.run.model.train.tracking):
-            self.status, self.scores = status, dict(scores or {})
+            self.status = status
+            self.scores = dict(scores or {})
             self.ended.set()
             self.start()
             self.thread.join(SECONDS_TO_END)
@@ -88,62 +92,71 @@ class Tracker:
         from mlflow import MlflowClient
         from mlflow.entities import Metric, RunTag
 
-        tracking, status = self.run.model.train.tracking, self.status
+        tracking = self.run.model.train.tracking
+        status = self.status
         assert tracking
         client = MlflowClient(tracking.uri)
         records = list(map(json.loads, (self.run.folder / "log.jsonl").read_bytes().split(b"\n")[:-1]))
-        found = self._open(client, records[0]["time"])
+        tracked = self._open(client, records[0]["time"])
         for event, group in GROUPS.items():
-            sent, tag = int(found.data.tags.get(f"isopleth.{group}_step", -1)), f"isopleth.{group}_step"
-            new, metrics = [r for r in records if r["event"] == event and r["step"] > sent], []
+            sent = int(tracked.data.tags.get(f"isopleth.{group}_step", -1))
+            tag = f"isopleth.{group}_step"
+            new = [r for r in records if r["event"] == event and r["step"] > sent]
+            metrics = []
             for record in new:
                 when = round(1000 * record["time"])
                 metrics += [Metric(key, value, when, record["step"]) for key, value in _scalars(record)]
                 if len(metrics) > BATCH // 2 or record is new[-1]:
-                    client.log_batch(found.info.run_id, metrics, tags=[RunTag(tag, str(record["step"]))])
+                    client.log_batch(tracked.info.run_id, metrics, tags=[RunTag(tag, str(record["step"]))])
                     metrics = []
-        when, step = round(1000 * records[-1]["time"]), records[-1]["step"]
+        when = round(1000 * records[-1]["time"])
+        step = records[-1]["step"]
         final = [
             Metric(_key(key), x, when, step)
             for key, x in self.scores.items()
-            if found.data.metrics.get(_key(key)) != x
+            if tracked.data.metrics.get(_key(key)) != x
         ]
-        client.log_batch(found.info.run_id, final)
+        client.log_batch(tracked.info.run_id, final)
         if status == "RUNNING":
-            client.update_run(found.info.run_id, status)
+            client.update_run(tracked.info.run_id, status)
         else:
-            client.set_terminated(found.info.run_id, status, when)
+            client.set_terminated(tracked.info.run_id, status, when)
 
     def _open(self, client: Any, began: float) -> Any:
         """The MLflow run of the training whose log starts at that time."""
         from mlflow.entities import Param
         from mlflow.exceptions import MlflowException
 
-        run, tracking, path = self.run, self.run.model.train.tracking, self.run.folder / "mlflow.json"
+        run = self.run
+        tracking = self.run.model.train.tracking
+        path = self.run.folder / "mlflow.json"
         assert tracking
         name = tracking.experiment or run.layout.root.name
-        known, found = {"uri": tracking.uri, "experiment": name, "began": began}, None
-        if path.exists() and known.items() <= (saved := read_json(path)).items():
+        known = {"uri": tracking.uri, "experiment": name, "began": began}
+        tracked = None
+        saved = read_json(path) if path.exists() else {}
+        if known.items() <= saved.items():
             try:
-                found = client.get_run(saved["run_id"])
+                tracked = client.get_run(saved["run_id"])
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
-        if not found or found.info.lifecycle_stage != "active":
+        if not tracked or tracked.info.lifecycle_stage != "active":
             with suppress(MlflowException):  # it exists, or another job has just made it
                 client.create_experiment(name)
             number = client.get_experiment_by_name(name).experiment_id
-            found = client.create_run(number, round(1000 * began), run_name=run.folder.name)
-            write_json(path, known | {"run_id": found.info.run_id})
+            tracked = client.create_run(number, round(1000 * began), run_name=run.folder.name)
+            write_json(path, known | {"run_id": tracked.info.run_id})
         settings = run.model.training_settings() | {
             "seed": run.seed,
             "splits": run.splits.model_dump(mode="json"),
         }
         texts = {_key(key): str(value)[:500] for key, value in flattened(portable(settings)).items()}
         client.log_batch(
-            found.info.run_id, params=[Param(k, v) for k, v in texts.items() if k not in found.data.params]
+            tracked.info.run_id,
+            params=[Param(k, v) for k, v in texts.items() if k not in tracked.data.params],
         )
-        return found
+        return tracked
 
 
 def send_scores(runs: list[Run]) -> None:

@@ -25,7 +25,8 @@ LARGEST_SIDE = 256
 def try_network(run: Run) -> None:
     """One sample. What the training reads must have been built."""
     with blaming_own(run.model.network.target, "network"), torch.random.fork_rng(devices=[]):
-        task, first = TASKS[run.model.task].load("training")(run), np.zeros(1, np.int64)
+        task = TASKS[run.model.task].load("training")(run)
+        first = np.zeros(1, np.int64)
         for module in (task.model, *task.frozen):
             module.float()
         task.outputs(stage(task.batch("train", first, first), torch.float32, torch.device("cpu")))
@@ -46,7 +47,8 @@ def try_training_parts(train: Train, channels: Sequence[Channel], shape: Sequenc
 
 def _try_term(term: LossTerm, score: OwnScore, prediction: Tensor, target: Tensor) -> None:
     with blaming_own(term.path, "loss term"):
-        together = score(prediction := prediction.clone().requires_grad_(), target)
+        prediction = prediction.clone().requires_grad_()
+        together = score(prediction, target)
         if not together.requires_grad:
             raise IsoplethError(
                 f"The loss term {term.path} has no gradient. Compute it with torch throughout."
@@ -70,7 +72,8 @@ def _try_optimizer(train: Train, path: str) -> None:
             optimizer.step(train.learning_rate, done)
 
     network = nn.Sequential(nn.Conv2d(2, 4, 3), nn.Flatten(), nn.Linear(4, 3))
-    start, optimizer = copy.deepcopy(network), Optimizer(network, train, PRECISIONS["fp32"])
+    start = copy.deepcopy(network)
+    optimizer = Optimizer(network, train, PRECISIONS["fp32"])
     steps(network, optimizer, 0)
     resumed = Optimizer(start, train, PRECISIONS["fp32"])
     start.load_state_dict(network.state_dict())

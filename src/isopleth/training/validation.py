@@ -29,9 +29,12 @@ def validate(trainer: Trainer, stop: StopRequest, loaders: int) -> dict[str, Any
     targets' units. PSNR and SSIM are averaged over channels likewise, each on its range over training.
     With `train.best_by`, these three are of that variable alone.
     """
-    task, ranks, loss = trainer.task, trainer.ranks, trainer.loss
+    task = trainer.task
+    ranks = trainer.ranks
+    loss = trainer.loss
     size = task.size("validation")
-    seeds, ssim_stride = validation_seeds(trainer.seed, size), math.ceil(size / SSIM_SAMPLES)
+    seeds = validation_seeds(trainer.seed, size)
+    ssim_stride = math.ceil(size / SSIM_SAMPLES)
     edges = np.cumsum([0, *trainer.shares]) * size // sum(trainer.shares)
     first, last = edges[ranks.rank : ranks.rank + 2]
     piece = max(place.stop - place.start for place in trainer.places)
@@ -79,7 +82,8 @@ def validate(trainer: Trainer, stop: StopRequest, loaders: int) -> dict[str, Any
 
 def _channel_sums(prediction: Tensor, batch: Batch, ranges: np.ndarray, for_ssim: np.ndarray) -> Tensor:
     target = batch.targets["mean"]
-    prediction, weights = prediction.to(target.dtype), batch.weights["mean"].expand_as(target)
+    prediction = prediction.to(target.dtype)
+    weights = batch.weights["mean"].expand_as(target)
     sums = torch.zeros(4, len(ranges), dtype=torch.float64)
     for row, field in enumerate([(prediction - target).square() * weights, weights]):
         sums[row] = field.sum((-2, -1)).sum(0, dtype=torch.float64).cpu()

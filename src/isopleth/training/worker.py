@@ -44,8 +44,12 @@ class Worker:
     def __init__(
         self, job: TrainJob, topology: Topology, threads: int, stop: StopRequest, prepare: str
     ) -> None:
-        self.job, self.run, self.train = job, job.run, job.run.model.train
-        self.threads, self.stop, self.prepare = threads, stop, prepare
+        self.job = job
+        self.run = job.run
+        self.train = job.run.model.train
+        self.threads = threads
+        self.stop = stop
+        self.prepare = prepare
         self.trainer: Trainer | None = None
         keep_freed_memory()
         self.ranks = Ranks(topology, choose_device(self.run.model.compute, topology))
@@ -94,7 +98,8 @@ class Worker:
             time.sleep(0.5)
 
     def _train(self, opened: ExitStack) -> None:
-        run, ranks = self.run, self.ranks
+        run = self.run
+        ranks = self.ranks
         try:
             shares = run.model.compute.split_batch(self.train.batch_size, ranks.world_size)
         except ValueError as error:
@@ -141,7 +146,8 @@ class Worker:
             self.notifier.send("finish", step=loop.total, summary=summary)
 
     def _begin(self, loop: Loop, setup: dict[str, Any]) -> None:
-        run, counts = self.run, setup["parameters"]
+        run = self.run
+        counts = setup["parameters"]
         resolved = run.model_dump(mode="json", include={"name", "seed", "control", "model", "splits", "data"})
         with atomic(run.folder / "config.yaml") as scratch:
             scratch.write_text(
@@ -173,7 +179,8 @@ class Worker:
         return IsoplethError(dead) if dead else error
 
     def _to_save_memory(self) -> str:
-        trainer, key = self.trainer, self.run.key
+        trainer = self.trainer
+        key = self.run.key
         smaller = "Give it more memory, or a smaller network, fewer variables or a smaller"
         if not (trainer and trainer.in_passes):
             return f"{smaller} region: a smaller batch would not help."
