@@ -21,7 +21,7 @@ class LearnsInFolds(Protocol):
 def refit_job(job: TrainJob, total: int) -> TrainJob:
     """The second training, on the schedule of a first one of `total` steps. It has a folder of its own."""
     run = job.run.refitted()
-    changes = {
+    changes: dict[str, object] = {
         "steps": total,
         "validate_every": total,
         "validate_epochs": None,
