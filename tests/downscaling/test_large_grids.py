@@ -6,7 +6,7 @@ import torch
 
 from isopleth.data import spill
 from isopleth.downscaling.baselines import ridge_fitting
-from isopleth.downscaling.calibration import set_trust
+from isopleth.downscaling.calibration import set_shrinkage
 from isopleth.downscaling.networks.regression import Design, LocalRegression
 from isopleth.downscaling.networks.stencil import StencilNet
 from isopleth.model.batch import Batch
@@ -59,5 +59,5 @@ def test_a_correction_is_trusted_as_far_as_it_holds_on_validation():
     trust, correction = torch.ones(3, 1, 1), torch.randn(40, 3, 9, 9)
     truth = correction * torch.tensor([1.3, 0.5, 0])[:, None, None] + torch.randn(40, 3, 9, 9)
     batch = Batch({}, {"mean": truth}, {"mean": torch.ones(1, 1, 9, 9)}, torch.zeros(40, 2))
-    set_trust(trust, lambda _: trust * correction, [batch])
+    set_shrinkage(trust, lambda _: trust * correction, [batch])
     assert trust.flatten().tolist() == [1, 0.5, 0]

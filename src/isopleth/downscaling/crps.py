@@ -13,7 +13,8 @@ MEMBERS = 6  # drawn for each sample
 _FOR_TEXTURE = 3  # of those
 _FAIRNESS = 0.95  # a little under one, so that a stray member is not free
 _LAGS = [(0, 1), (1, 0), (3, 3), (9, 9)]
-_TEXTURE, _ROOTS = 0.3, 2.0  # the weights of all other views together, and of rain's square root
+_VIEWS_WEIGHT = 0.3  # of all other views together
+_ROOTS_WEIGHT = 2.0  # of rain's square root
 
 View = Callable[[Tensor], Tensor]  # of fields (..., y, x); a missing value makes missing all that reads it
 
@@ -34,38 +35,47 @@ def _maxima(factor: int, fields: Tensor) -> Tensor:
 
 def differences(shape: Sequence[int], most: int = 99) -> dict[str, View]:
     """Between cells at several distances, in fields of that shape."""
-    lags = sorted({(down * (shape[0] > 1), right) for down, right in _LAGS} - {(0, 0)})
-    fitting = [(down, right) for down, right in lags if down < shape[0] and right < min(shape[1], most + 1)]
+    rows, columns = shape
+    lags = {(down if rows > 1 else 0, right) for down, right in _LAGS} - {(0, 0)}
+    fitting = [
+        (down, right) for down, right in sorted(lags) if down < rows and right < min(columns, most + 1)
+    ]
     return {f"differences_{down}_{right}": partial(_differences, down, right) for down, right in fitting}
 
 
 def views(shape: tuple[int, int], factor: int, channels: Sequence[Channel]) -> dict[str, View]:
-    found = differences(shape)
+    """By name, what the loss scores beside the cells' own values."""
+    named = differences(shape)
     if factor > 1 and any(channel.rain for channel in channels):
-        found["maxima"] = partial(_maxima, factor)
-    return found
+        named["maxima"] = partial(_maxima, factor)
+    return named
 
 
-def crps_terms(seen_through: Mapping[str, View], channels: Sequence[Channel]) -> dict[str, Term]:
-    def term(name: str) -> Term:
-        def score(outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
-            return almost_fair_crps(seen_through[name](outputs["members"][:, :_FOR_TEXTURE]), target)
+def _cell_score(outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
+    return almost_fair_crps(outputs["members"], target)
 
-        return Term(_TEXTURE / len(seen_through), name, score)
 
-    def roots(outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
-        """Light rain counts for little in mm, and a few storms for most."""
-        scores = [
-            almost_fair_crps((members.clamp(min=0) + 0.02).sqrt(), (truth.clamp(min=0) + 0.02).sqrt())
-            if channel.rain
-            else torch.zeros_like(truth)
-            for channel, members, truth in zip(
-                channels, outputs["members"].unbind(2), target.unbind(1), strict=True
-            )
-        ]
-        return torch.stack(scores, 1)
+def _view_score(view: View, outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
+    return almost_fair_crps(view(outputs["members"][:, :_FOR_TEXTURE]), target)
 
-    terms = {"crps": Term(1.0, "mean", lambda outputs, target: almost_fair_crps(outputs["members"], target))}
-    if any(channel.rain for channel in channels):
-        terms["roots"] = Term(_ROOTS, "mean", roots)
-    return terms | {name: term(name) for name in seen_through}
+
+def _root(rain: Tensor) -> Tensor:
+    return (rain.clamp(min=0) + 0.02).sqrt()
+
+
+def _root_score(is_rain: Sequence[bool], outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
+    """The CRPS of rain's square root. In mm, light rain counts for little, and a few storms for most."""
+    scores = []
+    for rain, members, truth in zip(is_rain, outputs["members"].unbind(2), target.unbind(1), strict=True):
+        scores.append(almost_fair_crps(_root(members), _root(truth)) if rain else torch.zeros_like(truth))
+    return torch.stack(scores, 1)
+
+
+def crps_terms(named_views: Mapping[str, View], channels: Sequence[Channel]) -> dict[str, Term]:
+    terms = {"crps": Term(1.0, "mean", _cell_score)}
+    is_rain = [channel.rain for channel in channels]
+    if any(is_rain):
+        terms["roots"] = Term(_ROOTS_WEIGHT, "mean", partial(_root_score, is_rain))
+    for name, view in named_views.items():
+        terms[name] = Term(_VIEWS_WEIGHT / len(named_views), name, partial(_view_score, view))
+    return terms

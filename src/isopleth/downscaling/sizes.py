@@ -8,8 +8,8 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from isopleth.data.draws import member_keys
-from isopleth.downscaling.crps import View, differences
-from isopleth.downscaling.lattice import fill_gaps
+from isopleth.downscaling.crps import differences
+from isopleth.downscaling.lattice import Lattice, fill_gaps
 from isopleth.downscaling.methods.correction import Correction, NoiseEnsemble
 from isopleth.downscaling.methods.tiles import Tiles
 from isopleth.downscaling.model import Downscaler
@@ -35,119 +35,158 @@ def set_terrain(model: Downscaler, terrain: np.ndarray) -> None:
         model.relief_scale.copy_(torch.where(spread > 1e-4, spread, 1.0))
 
 
-class _Moments:
-    """Each cell's count, mean and mean square, over the values that are known."""
+class _CellSums:
+    """Each cell's count, sum and sum of squares, over the values that are known. Fields are (channel, y, x)."""
 
     def __init__(self) -> None:
-        self.sums = [torch.zeros((), dtype=torch.float64)] * 3
+        self.count = self.total = self.squares = torch.zeros((), dtype=torch.float64)
 
     def add(self, fields: Tensor) -> None:
-        parts = fields.isfinite().sum(0), fields.nansum(0), fields.square().nansum(0)
-        self.sums = [total + part for total, part in zip(self.sums, parts, strict=True)]
+        self.count = self.count + fields.isfinite().sum(0)
+        self.total = self.total + fields.nansum(0)
+        self.squares = self.squares + fields.square().nansum(0)
 
     @property
     def mean(self) -> Tensor:
-        return self.sums[1] / self.sums[0].clamp(min=1)
+        return self.total / self.count.clamp(min=1)
 
     @property
-    def square(self) -> Tensor:
-        return self.sums[2] / self.sums[0].clamp(min=1)
+    def mean_square(self) -> Tensor:
+        return self.squares / self.count.clamp(min=1)
 
     def overall(self, values: Tensor) -> Tensor:
-        return (values * self.sums[0]).sum((1, 2), keepdim=True) / self.sums[0].sum(
-            (1, 2), keepdim=True
-        ).clamp(min=1)
+        """(channel, 1, 1): the mean of a field, in which a cell weighs as many values as it has."""
+        count = self.count.sum((1, 2), keepdim=True).clamp(min=1)
+        return (values * self.count).sum((1, 2), keepdim=True) / count
 
     def size(self, centred: bool = False) -> Tensor:
-        """Each channel's root mean square; 1 where there is nothing."""
-        square = self.overall(self.square - centred * self.mean**2)
+        """Each channel's root mean square, perhaps about each cell's mean; 1 where there is nothing."""
+        square = self.overall(self.mean_square - self.mean**2 if centred else self.mean_square)
         return torch.where(square > 1e-12, square.sqrt(), 1.0)
+
+
+class _ErrorStructure:
+    """How the first guess's errors are correlated: in space, in time and between channels."""
+
+    def __init__(self, generator: Generator, lattice: Lattice) -> None:
+        self.generator = generator
+        self.lattice = lattice
+        self.views = differences(lattice.inside.shape)
+        self.squared_differences = {name: _CellSums() for name in self.views}
+        self.channel_products = _CellSums()
+        self.lagged_products = _CellSums()
+        self.earlier = _CellSums()  # the errors that have a next step
+        self.last: Tensor | None = None
+
+    def add(self, errors: Tensor, follows: np.ndarray) -> None:
+        """`follows` says of each sample whether it is one step after the one before."""
+        products = (errors[:, :, None] * errors[:, None]).flatten(1, 2)
+        self.channel_products.add(products if self.generator.local else _domain_mean(products))
+        before = torch.cat([errors[:1] if self.last is None else self.last, errors[:-1]])
+        before = before.masked_fill(~torch.from_numpy(follows)[:, None, None, None], torch.nan)
+        self.last = errors[-1:]
+        self.lagged_products.add(before * errors)
+        self.earlier.add(before + 0 * errors)
+        for name, view in self.views.items():
+            self.squared_differences[name].add(_domain_mean(view(errors).square()))
+
+    def set_generator(self, size: Tensor) -> None:
+        """`size` is each channel's root mean square error."""
+        generator = self.generator
+        covariance = self.lagged_products.overall(self.lagged_products.mean - self.earlier.mean**2)
+        persistence = covariance / self.earlier.size(centred=True) ** 2
+        generator.persistence.copy_(persistence.clamp(0, 0.99)[..., 0])
+        if self.views:
+            self._set_texture(
+                [sums.overall(sums.mean) / size**2 for sums in self.squared_differences.values()]
+            )
+        mixing = self._mixing()
+        generator.mixing.copy_(to_cells(mixing, self.lattice.factor) if generator.local else mixing)
+
+    def _set_texture(self, measured: list[Tensor]) -> None:
+        """Divide the variance among the noise's scales, so that its cells differ as much as the errors' do."""
+        generator = self.generator
+        keys = torch.from_numpy(member_keys(0, range(64), np.zeros((1, 1))))
+        rows, columns = self.lattice.inside.shape
+        fields = generator.noise(
+            keys, torch.ones(1, 1), keys.new_zeros(1, 2), (min(rows, 32), min(columns, 128))
+        )
+        by_scale = np.array(
+            [[float(view(field).square().mean()) for field in fields] for view in self.views.values()]
+        )
+        for channel in range(len(generator.amount)):
+            wanted = np.array([float(of_view[channel]) for of_view in measured]).clip(1e-3)
+            equations = np.vstack(
+                [by_scale / wanted[:, None], np.full(len(fields), 3)]
+            )  # the last adds them to one
+            fractions, _ = nnls(equations, [*np.ones(len(by_scale)), 3])
+            generator.texture[:, channel, 0, 0] = torch.from_numpy(np.log(fractions + 0.02 * wanted.min()))
+
+    def _mixing(self) -> Tensor:
+        """(1, channel², y, x). A cell's covariances are drawn towards the domain's as if by 20 more samples."""
+        products = self.channel_products
+        channels = len(self.generator.amount)
+        covariance = (products.total + 20 * products.overall(products.mean)) / (products.count + 20)
+        covariance = covariance.permute(1, 2, 0).unflatten(2, (channels, channels)) + 1e-20 * torch.eye(
+            channels
+        )
+        size = covariance.diagonal(dim1=2, dim2=3).sqrt()
+        values, vectors = torch.linalg.eigh(covariance / size[..., None] / size[..., None, :])
+        root = vectors * values.clamp(min=0).sqrt()[..., None, :] @ vectors.mT
+        return (root / root.norm(dim=3, keepdim=True)).flatten(2).permute(2, 0, 1)[None]
+
+
+def _domain_mean(fields: Tensor) -> Tensor:
+    return fields.flatten(2).nanmean(2)[..., None, None]
 
 
 def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], np.ndarray]]) -> None:
     """From whole-domain samples with their guess, and for each whether it is one step after the one before."""
-    errors, smooth, details, pairs, lagged, earlier, contrasts = (_Moments() for _ in range(7))
     guess = model.guess
     method = model.method
-    factor = model.lattice.factor
     assert isinstance(method, Correction)
-    generator = method.generator if isinstance(method, NoiseEnsemble) else None
-    last = None
-    views = differences(model.lattice.inside.shape)
-    apart = {name: _Moments() for name in views}
+    structure = None
+    if isinstance(method, NoiseEnsemble):
+        structure = _ErrorStructure(method.generator, model.lattice)
+    interpolation_errors = _CellSums()
+    errors = _CellSums()
+    details = _CellSums()
+    contrasts = _CellSums()
     for sample, follows in samples:
-        coarse, target = sample["coarse"].double(), sample["target"].double()
+        coarse = sample["coarse"].double()
+        target = sample["target"].double()
         interpolated = guess.interpolate(coarse, model.margin)
-        smooth.add(linear(target, guess.target) - linear(interpolated, guess.target))
+        interpolation_errors.add(linear(target, guess.target) - linear(interpolated, guess.target))
         tiles = Tiles(coarse, sample["time"], terrain=torch.zeros(()), origins=torch.zeros(()))
         start = method.latent(sample["guess"].double(), tiles)
         error = method.latent(target, tiles) - start
         detail = method.detail(start)
-        if generator:  # a dry block has no error to speak of, if it is conserved
-            dry = generator.unit(tiles.block_values(guess)) <= 0
-            error, detail = error.masked_fill(dry, torch.nan), detail.masked_fill(dry, torch.nan)
-            products = (error[:, :, None] * error[:, None]).flatten(1, 2)
-            pairs.add(products if generator.local else products.flatten(2).nanmean(2)[..., None, None])
-            before = torch.cat([error[:1] if last is None else last, error[:-1]])
-            before, last = (
-                before.masked_fill(~torch.from_numpy(follows)[:, None, None, None], torch.nan),
-                error[-1:],
-            )
-            lagged.add(before * error)
-            earlier.add(before + 0 * error)
-            for name, view in views.items():
-                apart[name].add(view(error).flatten(2).square().nanmean(2)[..., None, None])
-            read = generator.read(coarse, guess.source(coarse))
-            contrasts.add(contrast_of(read.flatten(0, -4))[None])
+        if structure:  # a dry block has no error to speak of, if it is conserved
+            dry = structure.generator.unit(tiles.block_values(guess)) <= 0
+            error = error.masked_fill(dry, torch.nan)
+            detail = detail.masked_fill(dry, torch.nan)
+            structure.add(error, follows)
+            contrasts.add(contrast_of(method.network_input(coarse)[0].flatten(0, -4))[None])
         errors.add(error)
         details.add(detail)
 
-    model.error.copy_(smooth.size(centred=True))
-    if method.local:
-        variance = (details.square - details.mean**2).clamp(min=0) + (0.01 * details.size()) ** 2
-        method.detail_centre.copy_(to_cells(details.mean[None], factor))
-        method.detail_scale.copy_(to_cells(variance[None], factor).mean(-1, keepdim=True).sqrt())
-        squares = errors.square
-        if generator:  # a spread must not vanish where a few errors did
-            squares = (errors.sums[2] + errors.size() ** 2) / (errors.sums[0] + 1)
-        method.error_scale.copy_(to_cells(squares[None], factor).sqrt())
-    else:
+    model.error.copy_(interpolation_errors.size(centred=True))
+    _set_scales(method, errors, details, model.lattice.factor)
+    if structure:
+        structure.generator.contrast.copy_(contrasts.mean_square.sqrt())
+        structure.set_generator(errors.size())
+
+
+def _set_scales(method: Correction, errors: _CellSums, details: _CellSums, factor: int) -> None:
+    if not method.local:
         method.detail_centre.zero_()
         method.detail_scale.copy_(details.size())
         method.error_scale.copy_(errors.size())
-    if generator:
-        generator.contrast.copy_(contrasts.square.sqrt())
-        persistence = lagged.overall(lagged.mean - earlier.mean**2) / earlier.size(centred=True) ** 2
-        generator.persistence.copy_(persistence.clamp(0, 0.99)[..., 0])
-        _set_texture(
-            generator, views, [one.overall(one.mean) / errors.size() ** 2 for one in apart.values()], model
-        )
-        mixing = _mixing(pairs)
-        generator.mixing.copy_(to_cells(mixing, factor) if generator.local else mixing)
-
-
-def _set_texture(
-    generator: Generator, views: Mapping[str, View], found: list[Tensor], model: Downscaler
-) -> None:
-    """Share the variance among the noise's scales so that its differences between cells are as large as those found."""
-    keys, shape = torch.from_numpy(member_keys(0, range(64), np.zeros((1, 1)))), model.lattice.inside.shape
-    shape = (min(shape[0], 32), min(shape[1], 128))
-    fields = generator.noise(keys, torch.ones(1, 1), keys.new_zeros(1, 2), shape)
-    made = np.array([[float(view(field).square().mean()) for field in fields] for view in views.values()])
-    for k in range(len(generator.amount)) if views else ():
-        wanted = np.array([float(one[k]) for one in found]).clip(1e-3)
-        shares = nnls(np.vstack([made / wanted[:, None], np.full(len(fields), 3)]), [*np.ones(len(made)), 3])[
-            0
-        ]
-        generator.texture[:, k, 0, 0] = torch.from_numpy(np.log(shares + 0.02 * wanted.min()))
-
-
-def _mixing(pairs: _Moments) -> Tensor:
-    """(1, channel², y, x). A cell's covariances are drawn towards the domain's as if by 20 more samples."""
-    count = round(len(pairs.mean) ** 0.5)
-    covariance = (pairs.sums[1] + 20 * pairs.overall(pairs.mean)) / (pairs.sums[0] + 20)
-    covariance = covariance.permute(1, 2, 0).unflatten(2, (count, count)) + 1e-20 * torch.eye(count)
-    size = covariance.diagonal(dim1=2, dim2=3).sqrt()
-    values, vectors = torch.linalg.eigh(covariance / size[..., None] / size[..., None, :])
-    root = vectors * values.clamp(min=0).sqrt()[..., None, :] @ vectors.mT
-    return (root / root.norm(dim=3, keepdim=True)).flatten(2).permute(2, 0, 1)[None]
+        return
+    variance = (details.mean_square - details.mean**2).clamp(min=0) + (0.01 * details.size()) ** 2
+    method.detail_centre.copy_(to_cells(details.mean[None], factor))
+    method.detail_scale.copy_(to_cells(variance[None], factor).mean(-1, keepdim=True).sqrt())
+    squares = errors.mean_square
+    if method.draws:  # a spread must not vanish where a few errors did
+        squares = (errors.squares + errors.size() ** 2) / (errors.count + 1)
+    method.error_scale.copy_(to_cells(squares[None], factor).sqrt())

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -47,53 +48,58 @@ class DeltaMap:
 
     def quantiles(self, fields: np.ndarray, calendar: Calendar, times: np.ndarray) -> np.ndarray:
         """The knots of another series of the input."""
-        knots, count = self.knots.copy(), self.knots.shape[1]
+        knots = self.knots.copy()
+        probabilities = (np.arange(knots.shape[1])[:, None] + 0.5) / knots.shape[1]
         seasons = bin_of((1, len(knots)), calendar, times)
         for season in np.flatnonzero(np.bincount(seasons) >= FEWEST_TIMES):
             for cells in in_parts(np.arange(fields.shape[1]), 1, CELLS_AT_ONCE):
                 ordered = np.sort(fields[:, cells][seasons == season], axis=0)
-                ranks = (np.arange(count)[:, None] + 0.5) / count * (np.isfinite(ordered).sum(0) - 1).clip(0)
-                low, high = (
-                    np.take_along_axis(ordered, f(ranks).astype(int), 0) for f in (np.floor, np.ceil)
-                )
+                ranks = probabilities * (np.isfinite(ordered).sum(0) - 1).clip(0)
+                low = np.take_along_axis(ordered, np.floor(ranks).astype(int), 0)
+                high = np.take_along_axis(ordered, np.ceil(ranks).astype(int), 0)
                 knots[season][:, cells] = low + ranks % 1 * (high - low)
         return knots
 
     def __call__(
         self, fields: np.ndarray, calendar: Calendar, times: np.ndarray, knots: np.ndarray | None = None
     ) -> np.ndarray:
-        knots = self.quantiles(fields, calendar, times) if knots is None else knots
-        seasons, factors = bin_of((1, len(knots)), calendar, times), np.empty_like(fields)
+        if knots is None:
+            knots = self.quantiles(fields, calendar, times)
+        seasons = bin_of((1, len(knots)), calendar, times)
+        factors = np.empty_like(fields)
         for k in np.unique(seasons):
             factors[seasons == k] = between_knots(fields[seasons == k], knots[k], self.factors[k])
-        return fields + factors if self.dry is None else fields * factors * (fields * factors >= self.dry)
+        if self.dry is None:
+            return fields + factors
+        amounts = fields * factors
+        return amounts * (amounts >= self.dry)
 
 
-def delta_map(seasons: int, quantiles: int, dry: float | None, train: CellSeries) -> DeltaMap:
+def _fitted_by_xsdba(pair: np.ndarray, quantiles: int, kind: str) -> list[xr.DataArray]:
+    """The factors and the input's knots (quantile, cell), from the truth and the input (2, time, cell)."""
+    time = {"time": np.arange(pair.shape[1]).astype("datetime64[D]").astype("datetime64[s]")}
+    series = [xr.DataArray(x.astype(np.float32), time, ("time", "cell"), attrs={"units": ""}) for x in pair]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about its own optional parts, and cells without a truth
         import xsdba
 
-        pair = np.where(np.isfinite(train.truth), [train.truth, train.interpolated], np.nan)
-        if dry is not None:  # a ratio needs more than zero on both sides
-            pair = np.where(
-                pair < dry, dry * np.random.default_rng(0).uniform(0.5, 1, (2, pair.shape[1], 1)), pair
-            )
-        own, found = bin_of((1, seasons), train.calendar, train.times), []
-        for season in range(seasons):
-            rows = (own == season) | ((own == season).sum() < FEWEST_TIMES)
-            time = {"time": np.arange(rows.sum()).astype("datetime64[D]").astype("datetime64[s]")}
-            series = [
-                xr.DataArray(x[rows].astype(np.float32), time, ("time", "cell"), attrs={"units": ""})
-                for x in pair
-            ]
-            fitted = xsdba.QuantileDeltaMapping.train(
-                *series, nquantiles=quantiles, kind="+" if dry is None else "*", group="time"
-            ).ds
-            found.append(
-                [fitted[name].squeeze("group").transpose("quantiles", "cell") for name in ("af", "hist_q")]
-            )
-    factors, knots = np.nan_to_num(np.array(found, np.float32)).swapaxes(0, 1)
+        fitted = xsdba.QuantileDeltaMapping.train(*series, nquantiles=quantiles, kind=kind, group="time").ds
+        return [fitted[name].squeeze("group").transpose("quantiles", "cell") for name in ("af", "hist_q")]
+
+
+def delta_map(seasons: int, quantiles: int, dry: float | None, train: CellSeries) -> DeltaMap:
+    """A season with too few times is fitted on all of them."""
+    pair = np.where(np.isfinite(train.truth), [train.truth, train.interpolated], np.nan)
+    if dry is not None:  # a ratio needs more than zero on both sides
+        traces = dry * np.random.default_rng(0).uniform(0.5, 1, (2, pair.shape[1], 1))
+        pair = np.where(pair < dry, traces, pair)
+    season_of = bin_of((1, seasons), train.calendar, train.times)
+    by_season = []
+    for season in range(seasons):
+        rows = season_of == season
+        cases = pair[:, rows] if rows.sum() >= FEWEST_TIMES else pair
+        by_season.append(_fitted_by_xsdba(cases, quantiles, "+" if dry is None else "*"))
+    factors, knots = np.nan_to_num(np.array(by_season, np.float32)).swapaxes(0, 1)
     return DeltaMap(factors, knots, dry)
 
 
@@ -114,12 +120,12 @@ class QuantileDeltaMapping(Bilinear):
     @classmethod
     def choices(cls, train: CellSeries, channel: Channel, data: DownscalingData) -> list[Choice]:
         dry = _TRACE * float(np.nanstd(train.truth) or 1) if channel.rain else None
-        several = (np.bincount(bin_of((1, 4), train.calendar, train.times)) >= FEWEST_TIMES).sum() > 1
-        options = [(seasons, count) for seasons in (1, 4)[: 1 + several] for count in (4, 15, 50)]
+        full_seasons = (np.bincount(bin_of((1, 4), train.calendar, train.times)) >= FEWEST_TIMES).sum()
+        options = product((1, 4) if full_seasons > 1 else (1,), (4, 15, 50))
         return [
-            partial(delta_map, *option, dry)
-            for option in options
-            if affordable(2 * option[0] * option[1], data)
+            partial(delta_map, seasons, count, dry)
+            for seasons, count in options
+            if affordable(2 * seasons * count, data)
         ]
 
     def attach(self, data: DownscalingData) -> Self:
@@ -130,22 +136,27 @@ class QuantileDeltaMapping(Bilinear):
         self._read = feed, [feed.times], scratch
 
     def corrected(self, fields: np.ndarray, inputs: Inputs) -> np.ndarray:
-        feed, series, scratch = self._read
-        times = next((own for own in series if inputs.times[0] in own), series[-1])
+        feed, all_series, _ = self._read
+        times = next((series for series in all_series if inputs.times[0] in series), all_series[-1])
         years = np.unique(feed.calendar.months(times) // 12)
-        firsts = [part[0] for part in np.array_split(years, max(round(len(years) / _YEARS), 1))[1:]]
-        starts = feed.calendar.month_starts(12 * np.array(firsts, np.int64))
+        parts = np.array_split(years, max(round(len(years) / _YEARS), 1))
+        starts = feed.calendar.month_starts(12 * np.array([part[0] for part in parts[1:]], np.int64))
         periods = np.searchsorted(starts, inputs.times, "right")
         for period in np.unique(periods):
-            own = times[np.searchsorted(starts, times, "right") == period]
-            if feed not in self._knots or self._knots[feed][0] != own[0]:
-                some = some_of(own, max(SAMPLED_VALUES // fields[0].size, 256))
-                pairs = zip(self.corrections, self.series(feed, some, scratch).swapaxes(0, 1), strict=True)
-                self._knots[feed] = (
-                    own[0],
-                    [one.quantiles(values, feed.calendar, some) for one, values in pairs],
-                )
+            knots = self._knots_of(times[np.searchsorted(starts, times, "right") == period], fields[0].size)
             rows = periods == period
-            for k, (correction, knots) in enumerate(zip(self.corrections, self._knots[feed][1], strict=True)):
-                fields[rows, k] = correction(fields[rows, k], inputs.calendar, inputs.times[rows], knots)
+            for k, correction in enumerate(self.corrections):
+                fields[rows, k] = correction(fields[rows, k], inputs.calendar, inputs.times[rows], knots[k])
         return fields
+
+    def _knots_of(self, period: np.ndarray, values_a_time: int) -> list[np.ndarray]:
+        """By channel, the input's quantiles over a period. Those of the last period are remembered."""
+        feed, _, scratch = self._read
+        if feed not in self._knots or self._knots[feed][0] != period[0]:
+            times = some_of(period, max(SAMPLED_VALUES // values_a_time, 256))
+            series = self.series(feed, times, scratch)
+            knots = [
+                one.quantiles(series[:, k], feed.calendar, times) for k, one in enumerate(self.corrections)
+            ]
+            self._knots[feed] = (period[0], knots)
+        return self._knots[feed][1]

@@ -48,11 +48,13 @@ def stencils(fields: Tensor, radius: int, contrast: Tensor) -> Tensor:
         windows = fields.transpose(0, 1)
     else:
         windows = fields.unfold(2, side, 1).unfold(3, side, 1).permute(2, 3, 0, 1, 4, 5)
-    found = windows.clone(memory_format=torch.contiguous_format).view(-1, len(fields), len(contrast), side**2)
-    centre = found[..., side**2 // 2].clone()
-    found.sub_(centre[..., None]).div_(contrast[:, None])
-    found[..., side**2 // 2] = centre
-    return found
+    stencil = windows.clone(memory_format=torch.contiguous_format).view(
+        -1, len(fields), len(contrast), side**2
+    )
+    centre = stencil[..., side**2 // 2].clone()
+    stencil.sub_(centre[..., None]).div_(contrast[:, None])
+    stencil[..., side**2 // 2] = centre
+    return stencil
 
 
 def contrast_of(fields: Tensor) -> Tensor:
@@ -71,7 +73,8 @@ class CellIndex:
     """
 
     def __init__(self, corners: Tensor | None, tile: tuple[int, int], domain: tuple[int, int]) -> None:
-        self.tile, self.cells = tile, tile[0] * tile[1]
+        self.tile = tile
+        self.cells = tile[0] * tile[1]
         self.shared = corners is None or len(corners) == 1
         self.index: Tensor | None = None
         if corners is not None:
@@ -79,13 +82,13 @@ class CellIndex:
             columns = (torch.arange(tile[1], device=corners.device)[:, None] + corners[:, 1]) % domain[1]
             self.index = (rows * domain[1] + columns).flatten()
 
-    def own(self, weights: Tensor) -> Tensor:
+    def select(self, weights: Tensor) -> Tensor:
         """The tiles' part of weights whose first axis is the domain's cells."""
         return weights if self.index is None else weights.index_select(0, self.index)
 
     def field(self, values: Tensor, factor: int = 1) -> Tensor:
         """The tiles' part of values (cell, 1, ...) that never change, as (sample or 1, channel, y, x)."""
-        return from_cells(self.part(self.own(values)), self.tile, factor)
+        return from_cells(self.part(self.select(values)), self.tile, factor)
 
     def join(self, cells: Tensor) -> Tensor:
         return cells if self.shared else cells.flatten(0, 1)[:, None]

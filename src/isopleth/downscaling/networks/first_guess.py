@@ -34,7 +34,8 @@ class Interpolation(nn.Module):
 
     def forward(self, fields: Tensor, margin: int) -> Tensor:
         """(..., y, x), without its margin, on the fine grid."""
-        side, weights = 2 * _SMOOTH_RADIUS + 1, self.weights.to(fields.dtype)
+        side = 2 * _SMOOTH_RADIUS + 1
+        weights = self.weights.to(fields.dtype)
         wide = (trim(fields, margin - _SMOOTH_RADIUS).unfold(-1, side, 1) @ weights).flatten(-2)
         return (wide.unfold(-2, side, 1) @ weights).transpose(-2, -1).flatten(-3, -2)
 
@@ -62,8 +63,11 @@ class FirstGuess(nn.Module):
         outer: bool = True,
     ) -> None:
         super().__init__()
-        self.factor, self.domain, self.design = lattice.factor, lattice.shape, design
-        self.source, self.target = Scaling([*inputs] * len(design.steps)), Scaling(targets)
+        self.factor = lattice.factor
+        self.domain = lattice.shape
+        self.design = design
+        self.source = Scaling([*inputs] * len(design.steps))
+        self.target = Scaling(targets)
         self.interpolation = Interpolation(self.factor)
         names = [channel.name for channel in inputs]
         twins = [names.index(c.name) if c.name in names else -1 for c in targets]
@@ -85,8 +89,9 @@ class FirstGuess(nn.Module):
         self.register_buffer("rain", self.target.rain.flatten().nonzero()[:, 0], persistent=False)
         self.linear: FirstGuess | None = None
         if self.regression is not None and self.target.has_rain:
-            plain = [[replace(c, method=None) for c in x] for x in (inputs, [c for c in targets if c.rain])]
-            self.linear = FirstGuess(plain[0], plain[1], lattice, design, outer=False)
+            plain_inputs = [replace(channel, method=None) for channel in inputs]
+            plain_rain = [replace(channel, method=None) for channel in targets if channel.rain]
+            self.linear = FirstGuess(plain_inputs, plain_rain, lattice, design, outer=False)
             self.margin = max(self.margin, self.linear.margin)
 
     def whole_field(self, fields: np.ndarray) -> dict[str, Tensor]:
@@ -101,14 +106,15 @@ class FirstGuess(nn.Module):
 
     def forward(self, inputs: Mapping[str, Tensor]) -> Tensor:
         """`coarse` is wider than `time` by at least `self.margin`. There may be `patterns` and `corners`."""
-        coarse, time = inputs["coarse"], inputs["time"]
-        tile, margin = (time.shape[2], time.shape[3]), (coarse.shape[-2] - time.shape[2]) // 2
+        coarse = inputs["coarse"]
+        tile = (inputs["time"].shape[2], inputs["time"].shape[3])
+        margin = (coarse.shape[-2] - tile[0]) // 2
         guess = self.interpolate(coarse, margin)
         if self.regression is None:
             return guess
         place = CellIndex(inputs.get("corners"), tile, self.domain)
         features = place.join(self.features(inputs, margin))
-        fitted = place.part(features @ place.own(self.regression.weights).to(features.dtype))
+        fitted = place.part(features @ place.select(self.regression.weights).to(features.dtype))
         guess = guess + from_cells(fitted, tile, self.factor)
         if self.linear is None:
             return guess

@@ -51,8 +51,10 @@ class _Stream(nn.Module):
 
     def __init__(self, width: int, expansion: int, goes_on: bool = True) -> None:
         super().__init__()
-        inner, hidden = 2 * width, 2 * width * expansion
-        self.down, self.norm = nn.Linear(4 * width, inner), nn.LayerNorm(inner)
+        inner = 2 * width
+        hidden = inner * expansion
+        self.down = nn.Linear(4 * width, inner)
+        self.norm = nn.LayerNorm(inner)
         if goes_on:
             self.feed = nn.Sequential(
                 nn.LayerNorm(inner), _Conv(inner, hidden), nn.SiLU(), _Conv(hidden, inner)
@@ -69,7 +71,8 @@ class _Block(nn.Module):
     def __init__(self, width: int, window: int, heads: int, expansion: int, last: bool) -> None:
         super().__init__()
         self.last = last
-        self.weather, self.terrain = _Stream(width, expansion), _Stream(width, expansion, goes_on=not last)
+        self.weather = _Stream(width, expansion)
+        self.terrain = _Stream(width, expansion, goes_on=not last)
         self.attention = CrossAttention(2 * width, window, heads)
 
     def forward(self, weather: Tensor, terrain: Tensor) -> tuple[Tensor, Tensor]:
@@ -190,5 +193,5 @@ class GeoAN(GeoANBody):
         fine = _unfold(self.head(features) + sloped, self.factor).permute(0, 3, 1, 2)
         if not per_cell:
             return fine
-        cells = per_cell.join(features.flatten(1, 2).transpose(0, 1)) @ per_cell.own(self.own_out)
+        cells = per_cell.join(features.flatten(1, 2).transpose(0, 1)) @ per_cell.select(self.own_out)
         return fine + from_cells(per_cell.part(cells), per_cell.tile, self.factor)

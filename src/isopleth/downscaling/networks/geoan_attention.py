@@ -8,21 +8,23 @@ from torch import Tensor, nn
 
 _LARGEST_SCALE = 100.0
 _POSITION_WIDTH = 32
-MOST_WINDOWS = (
-    65_535  # in one call: fused kernels launch a block for each, along an axis that CUDA limits to this
-)
+# In one call: fused kernels launch a block for each window, along an axis that CUDA limits to this.
+MOST_WINDOWS = 65_535
 
 
 def _partition(x: Tensor, window: tuple[int, int], heads: int) -> Tensor:
     """(sample × window, head, cell, feature), of a field that is a whole number of windows."""
     samples, rows, columns, channels = x.shape
-    (height, width), features = window, channels // heads
+    height, width = window
+    features = channels // heads
     x = x.reshape(samples, rows // height, height, columns // width, width, heads, features)
     return x.permute(0, 1, 3, 5, 2, 4, 6).reshape(-1, heads, height * width, features)
 
 
 def _merge(x: Tensor, window: tuple[int, int], shape: torch.Size) -> Tensor:
-    (height, width), (samples, rows, columns, _) = window, shape
+    """The inverse of `_partition`."""
+    height, width = window
+    samples, rows, columns, _ = shape
     x = x.reshape(samples, rows // height, columns // width, x.shape[1], height, width, x.shape[3])
     return x.permute(0, 1, 4, 2, 5, 3, 6).reshape(shape)
 
@@ -70,14 +72,17 @@ class WindowAttention(nn.Module):
 
     def __init__(self, window: tuple[int, int], heads: int, shift: int = 0) -> None:
         super().__init__()
-        self.window, self.heads, self.shift = window, heads, shift
+        self.window = window
+        self.heads = heads
+        self.shift = shift
         self.log_scale = nn.Parameter(torch.full((heads,), math.log(10.0)))
         self.position = _PositionBias(window[0], heads) if window[0] == window[1] else None
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         """Queries and keys have unit length in each head."""
         samples, rows, columns, _ = values.shape
-        shift, (height, width) = self.shift, self.window
+        shift = self.shift
+        height, width = self.window
         padding = (0, 0, shift, -(columns + shift) % width, shift, -(rows + shift) % height)
         bias = None if self.position is None else self.position()[None]
         if any(padding):
@@ -104,10 +109,12 @@ class CrossAttention(nn.Module):
     def __init__(self, channels: int, side: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key_value = nn.Linear(channels, channels), nn.Linear(channels, 2 * channels)
+        self.query = nn.Linear(channels, channels)
+        self.key_value = nn.Linear(channels, 2 * channels)
         self.plain = WindowAttention((side, side), heads)
         self.shifted = WindowAttention((side, side), heads, side // 2)
-        self.rows, self.columns = WindowAttention((1, 2 * side), heads), WindowAttention((2 * side, 1), heads)
+        self.rows = WindowAttention((1, 2 * side), heads)
+        self.columns = WindowAttention((2 * side, 1), heads)
         self.out = nn.Linear(channels, channels)
 
     def forward(self, weather: Tensor, terrain: Tensor) -> Tensor:

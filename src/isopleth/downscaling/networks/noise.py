@@ -89,11 +89,8 @@ class GridNoise(nn.Module):
     def _spline(self, cells: Tensor, spacing: float) -> tuple[Tensor, Tensor]:
         """Weights (sample, cell, knot) of unit length, and the knots' numbers."""
         places = cells.double() / spacing + 1
-        knots = (
-            places[:, :1].round().long()
-            - 1
-            + torch.arange(int(cells.shape[1] / spacing) + 4, device=cells.device)
-        )
+        first = places[:, :1].round().long() - 1
+        knots = first + torch.arange(int(cells.shape[1] / spacing) + 4, device=cells.device)
         apart = (places[..., None] - knots[:, None]).abs()
         weights = torch.where(apart < 0.5, 0.75 - apart**2, (1.5 - apart).clamp(min=0) ** 2 / 2)
         return (weights / weights.norm(dim=2, keepdim=True)).to(self.normal.dtype), knots

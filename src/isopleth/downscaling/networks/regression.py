@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import torch
@@ -16,12 +17,12 @@ _MOST_WEIGHTS = 2**26  # on a grid that needs more, only the nearest features ar
 _FEWEST_FEATURES = 16
 _PATTERN_SIDE = 32  # a larger input is averaged to so many cells a side
 _TRAITS = [
-    ("channel", int),
+    ("channel", int),  # among the inputs, or -1
     ("step", int),
-    ("distance", float),
-    ("pattern", int),
-    ("timed", bool),
-    ("varies", bool),
+    ("distance", float),  # in cells
+    ("pattern", int),  # or -1
+    ("timed", bool),  # whether the time multiplies it
+    ("varies", bool),  # whether it ever differs from zero
 ]
 
 
@@ -87,11 +88,8 @@ class Patterns(nn.Module):
 
     def forward(self, standard: Tensor) -> Tensor:
         """(sample, step × pattern). They are summed in 64 bits, so that batches and threads do not change them."""
-        return (
-            ((self.pooled(standard) - self.centre).double() @ self.weights.double())
-            .flatten(1)
-            .to(standard.dtype)
-        )
+        anomalies = (self.pooled(standard) - self.centre).double()
+        return (anomalies @ self.weights.double()).flatten(1).to(standard.dtype)
 
 
 class LocalRegression(nn.Module):
@@ -103,52 +101,76 @@ class LocalRegression(nn.Module):
 
     weights: Tensor
     near: Tensor
-    kept: Tensor
+    used: Tensor
 
     def __init__(self, inputs: int, twins: Sequence[int], factor: int, cells: int, design: Design) -> None:
         super().__init__()
-        outputs, fields = len(twins) * factor**2, inputs * len(design.steps)
+        outputs = len(twins) * factor**2
+        fields = inputs * len(design.steps)
         allowed = min(_MOST_NEIGHBOURS, 2**27 // (outputs * cells))
         self.radius = max(r for r in range(1, 5) if r == 1 or fields * (2 * r + 1) ** 2 <= allowed)
-        apart, timed = distances(self.radius).tolist(), design.start == "ridge"
-        timed &= design.daily or design.seasonal or not design.lean
-        near = [k for k, far in enumerate(apart) if timed and far <= {1: 0.0, 2: 1.0}.get(self.radius, 1.5)]
-        day, year, read = design.daily, design.seasonal, [(s, c) for s in design.steps for c in range(inputs)]
-        # Each feature's input channel, step, distance and pattern (-1 for none), whether time multiplies it,
-        # and whether it ever differs from zero.
-        rows = [(c, step, far, -1, False, True) for step, c in read for far in apart]
-        rows += [
-            (c, step, apart[k], -1, True, used)
-            for step, c in read
-            for used in (day, day, year, year)
-            for k in near
-        ]
-        rows += [(-1, step, 0, k, False, True) for step in design.steps for k in range(design.patterns)]
-        rows += [
-            (-1, 0, 0, -1, False, used)
-            for used in (day, day, year, year, *[day, year] * 2, *[day and year] * 4, True)
-        ]
-        traits = np.array(rows, _TRAITS).view(np.recarray)
-        kept = np.arange(len(rows))
+        apart = distances(self.radius).tolist()
+        near = []  # the neighbours that are multiplied by the time
+        if design.start == "ridge" and (design.daily or design.seasonal or not design.lean):
+            reach = {1: 0.0, 2: 1.0}.get(self.radius, 1.5)
+            near = [k for k, distance in enumerate(apart) if distance <= reach]
+        traits = _traits(inputs, apart, near, design)
+        used = np.arange(len(traits))
         if design.lean:
-            other = (traits.channel >= 0) & ~np.isin(traits.channel, twins)
-            rank = traits.distance + 1.3 * (traits.channel < 0) + traits.pattern.clip(0) / 8
-            rank += 1.1 * other + 1.1 * traits.timed + np.abs(traits.step)
-            rank[-1], rank[~traits.varies] = -1, np.inf
             most = max(_MOST_WEIGHTS // (outputs * cells), _FEWEST_FEATURES, len(twins) + 1)
-            kept = np.flatnonzero(rank < np.sort(np.append(rank, np.inf))[min(most, len(rank))])
-        self.traits, self.all = traits[kept], len(kept) == len(rows)
+            used = _nearest_features(traits, twins, most)
+        self.traits = traits[used]
+        self.uses_all = len(used) == len(traits)
         self.register_buffer("near", torch.tensor(near, dtype=torch.int64), persistent=False)
-        self.register_buffer("kept", torch.from_numpy(kept), persistent=False)
-        self.register_buffer("weights", torch.from_numpy(np.zeros((cells, len(kept), outputs), np.float32)))
+        self.register_buffer("used", torch.from_numpy(used), persistent=False)
+        self.register_buffer("weights", torch.from_numpy(np.zeros((cells, len(used), outputs), np.float32)))
 
     def features(self, standard: Tensor, time: Tensor, contrast: Tensor, patterns: Tensor | None) -> Tensor:
         """(cell, sample, feature), of fields with a margin of `radius`. The last feature is 1."""
-        around, time = stencils(standard, self.radius, contrast), time.flatten(2).permute(2, 0, 1)
+        around = stencils(standard, self.radius, contrast)
+        time = time.flatten(2).permute(2, 0, 1)
         timed = time[:, :, None, :, None] * around.index_select(-1, self.near)[..., None, :]
-        whole = [] if patterns is None else [patterns.expand(len(time), -1, -1)]
-        cos, sin = time[..., ::2], time[..., 1::2]
-        both = (time[..., :2, None] * time[..., None, 2:]).flatten(2)
-        harmonics = [time, cos**2 - sin**2, 2 * cos * sin, both, torch.ones_like(time[..., :1])]
-        found = torch.cat([around.flatten(2), timed.flatten(2), *whole, *harmonics], 2)
-        return found if self.all else found.gather(2, self.kept.expand(*found.shape[:2], -1))
+        parts = [around.flatten(2), timed.flatten(2)]
+        if patterns is not None:
+            parts.append(patterns.expand(len(time), -1, -1))
+        cos = time[..., ::2]
+        sin = time[..., 1::2]
+        day_by_year = (time[..., :2, None] * time[..., None, 2:]).flatten(2)
+        parts += [time, cos**2 - sin**2, 2 * cos * sin, day_by_year, torch.ones_like(time[..., :1])]
+        features = torch.cat(parts, 2)
+        if self.uses_all:
+            return features
+        return features.gather(2, self.used.expand(*features.shape[:2], -1))
+
+
+def _traits(inputs: int, apart: Sequence[float], near: Sequence[int], design: Design) -> np.recarray:
+    """A row of `_TRAITS` for each feature, in the order of `LocalRegression.features`."""
+    day = design.daily
+    year = design.seasonal
+    first_harmonics = [day, day, year, year]  # whether each ever differs from zero
+    fields = list(product(design.steps, range(inputs)))
+    rows = [
+        (channel, step, distance, -1, False, True) for (step, channel), distance in product(fields, apart)
+    ]
+    for (step, channel), varies, k in product(fields, first_harmonics, near):
+        rows.append((channel, step, apart[k], -1, True, varies))
+    rows += [
+        (-1, step, 0, pattern, False, True) for step, pattern in product(design.steps, range(design.patterns))
+    ]
+    second_harmonics = [day, year, day, year]
+    day_by_year = [day and year] * 4
+    rows += [
+        (-1, 0, 0, -1, False, varies) for varies in (*first_harmonics, *second_harmonics, *day_by_year, True)
+    ]
+    return np.array(rows, _TRAITS).view(np.recarray)
+
+
+def _nearest_features(traits: np.recarray, twins: Sequence[int], most: int) -> np.ndarray:
+    """The numbers of at most so many features that vary. Those nearest in space, time and kind come first."""
+    other_variable = (traits.channel >= 0) & ~np.isin(traits.channel, twins)
+    remoteness = traits.distance + 1.3 * (traits.channel < 0) + traits.pattern.clip(0) / 8
+    remoteness += 1.1 * other_variable + 1.1 * traits.timed + np.abs(traits.step)
+    remoteness[-1] = -1  # the intercept
+    remoteness[~traits.varies] = np.inf
+    limit = np.sort(np.append(remoteness, np.inf))[min(most, len(remoteness))]
+    return np.flatnonzero(remoteness < limit)
