@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from isopleth.config.downscale import MLPNetwork
-from isopleth.data.series import in_parts
+from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling.baselines.base import ClassicalMethod
 from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.data import DownscalingData
@@ -16,10 +16,11 @@ from isopleth.downscaling.quantiles.model import QuantileDownscaler
 from isopleth.downscaling.quantiles.samples import QuantileSamples
 from isopleth.model.predictor import Inputs
 
-_STEPS = 300  # for each penalty, from where the one before ended
+_STEPS = 120  # for each penalty, from where the one before ended; the first takes four times as many
 _BATCH = 128
-_LEARNING_RATE = 5e-3
-_PENALTIES = (3e-2, 5e-3, 1e-3, 2e-4)  # on the squares of the weights, tried until one is worse than the last
+_LEARNING_RATE = 1e-2
+_VALIDATED_TIMES = 768
+_PENALTIES = (1e-4, 1e-3, 1e-2, 1e-1)  # on the squares of the weights, tried until one is worse than the last
 
 
 class LinearQuantiles(ClassicalMethod):
@@ -71,7 +72,7 @@ def _best_state(task: QuantileSamples) -> dict[str, Tensor]:
     best: dict[str, Tensor] = {}
     least = np.inf
     for penalty in _PENALTIES:
-        _descend(task, penalty)
+        _descend(task, penalty, _STEPS if best else 4 * _STEPS)
         loss = _validation_loss(task)
         if best and loss > least:
             break
@@ -80,13 +81,13 @@ def _best_state(task: QuantileSamples) -> dict[str, Tensor]:
     return best
 
 
-def _descend(task: QuantileSamples, penalty: float) -> None:
+def _descend(task: QuantileSamples, penalty: float, steps: int) -> None:
     model = task.model.train()
     optimizer = torch.optim.Adam(model.parameters(), _LEARNING_RATE, fused=True)
     weights = model.method.network.first.weight
     random = np.random.default_rng(0)
-    for step in range(_STEPS):
-        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / _STEPS)
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = _LEARNING_RATE * (1 - step / steps)
         batch = task.batch(
             "train", random.integers(task.size("train"), size=_BATCH), random.integers(2**63, size=_BATCH)
         )
@@ -99,6 +100,6 @@ def _descend(task: QuantileSamples, penalty: float) -> None:
 @torch.no_grad()
 def _validation_loss(task: QuantileSamples) -> float:
     task.model.eval()
-    parts = in_parts(np.arange(task.size("validation")), 1, _BATCH)
+    parts = in_parts(some_of(np.arange(task.size("validation")), _VALIDATED_TIMES), 1, _BATCH)
     batches = (task.batch("validation", indices, indices) for indices in parts)
     return sum(float(task.loss(task.outputs(batch), batch).sum()) for batch in batches)
