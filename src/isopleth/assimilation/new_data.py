@@ -68,13 +68,13 @@ def feed_on(model: Analyser, new: NewData, store: Store) -> AnalysisFeed:
 
 def _static_fields(card: AnalysisCard, background: Store, new: NewData) -> dict[str, np.ndarray]:
     """Those of another grid, if the model may go there. On its own grid it has its own."""
-    own, given = Grid.from_json(card.grid), background.grid
-    if given.matches(own):
+    trained_on = Grid.from_json(card.grid)
+    if background.grid.matches(trained_on):
         return {}
-    differs = f"The background has {given}, and the model was trained on {own}."
-    if card.tied_to_grid:
+    differs = f"The background has {background.grid}, and the model was trained on {trained_on}."
+    if card.tied_to_grid or "products" in card.observations:
         raise IsoplethError(f"{differs} It has weights for each cell, so it works on that grid alone.")
-    sizes = [np.sqrt(np.median(grid.area)) / 1000 for grid in (given, own)]
+    sizes = [np.sqrt(np.median(grid.area)) / 1000 for grid in (background.grid, trained_on)]
     if abs(np.log(sizes[0] / sizes[1])) > SPACING_TOLERANCE:
         raise IsoplethError(f"{differs} It needs cells of about {sizes[1]:.3g} km, not {sizes[0]:.3g} km.")
     if not new.other_grid:
@@ -96,21 +96,27 @@ def _static_fields(card: AnalysisCard, background: Store, new: NewData) -> dict[
 
 def _is_empty(item: Given) -> bool:
     """A feed may write an hour without reports so."""
-    if empty := isinstance(item, str) and Path(item).is_file() and not Path(item).stat().st_size:
-        log.warning("%s is empty.", item)
-    return empty
+    return isinstance(item, str) and Path(item).is_file() and not Path(item).stat().st_size
 
 
 def _observations(settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> dict[str, Observations]:
-    left, found = [item for item in new.given["observations"] if not _is_empty(item)], {}
-    for name in settings:
+    unread = []
+    for item in new.given["observations"]:
+        if _is_empty(item):
+            log.warning("%s is empty.", item)
+        else:
+            unread.append(item)
+    observations = {}
+    for name in sorted(settings):  # products come before the satellite, which takes any file that is no table
         kind = resolve_name(OBSERVATION_TYPES[name].observations)
-        if items := [item for item in left if kind.reads(item)]:
-            found[name] = kind.read(items, settings[name], new, on)
-            left = [item for item in left if not any(item is taken for taken in items)]
-    for item in left:
-        shown = item if isinstance(item, str) else f"The {type(item).__name__}"
+        items = kind.among(unread, settings[name])
+        if items:
+            observations[name] = kind.read(items, settings[name], new, on)
+            unread = [item for item in unread if not any(item is taken for taken in items)]
+    if unread:
+        shown = unread[0] if isinstance(unread[0], str) else f"The {type(unread[0]).__name__}"
         raise IsoplethError(
-            f"{shown} holds nothing that the model can use: it reads {' and '.join(settings)}."
+            f"{shown} holds nothing that the model can use: it reads {' and '.join(settings)}. "
+            "`isopleth inspect` shows what a file holds, and what a model needs."
         )
-    return found
+    return observations

@@ -263,7 +263,7 @@ def test_other_reports_are_scored_for_what_the_model_assimilates(run):
 
 def test_a_source_that_is_not_stations_is_refused(run, tmp_path):
     settings = run.model.withheld.model_copy(update={"observations": "world"})
-    with pytest.raises(IsoplethError, match="neither satellite nor stations"):
+    with pytest.raises(IsoplethError, match="neither satellite nor products nor stations"):
         withheld.apply(
             run.model_copy(update={"model": run.model.model_copy(update={"withheld": settings})}),
             tmp_path,

@@ -48,6 +48,11 @@ class Observations:
         raise NotImplementedError
 
     @classmethod
+    def among(cls, items: list[Given], settings: Mapping[str, Any]) -> list[Given]:
+        """Those that it `reads`. A type that tells them by its operator's `settings` replaces this instead."""
+        return [item for item in items if cls.reads(item)]
+
+    @classmethod
     def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
         """From those items, for a model whose operator has `settings`. Refuses what the model cannot use."""
         raise NotImplementedError
@@ -84,3 +89,10 @@ class Observations:
     def withhold(self, share: float, rng: np.random.Generator) -> Self:
         """Without a share of them. With an equal generator, a larger share also loses these."""
         raise NotImplementedError
+
+
+def with_gaps(
+    images: Mapping[int, np.ndarray], fraction: float, rng: np.random.Generator
+) -> dict[int, np.ndarray]:
+    """Images (channel, y, x) by time, with a fraction of their cells made missing."""
+    return {time: np.where(rng.random(x.shape[1:]) < fraction, np.nan, x) for time, x in images.items()}

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from isopleth.assimilation.observations.base import Backgrounds, Observations, Operator
+from isopleth.assimilation.observations.base import Backgrounds, Observations, Operator, with_gaps
 from isopleth.config.assimilate import AssimilateConfig
 from isopleth.config.base import Section
 from isopleth.config.observations import SatelliteSource
@@ -54,12 +54,13 @@ class Radiances(Observations):
 
     @classmethod
     def _of(cls, store: Store, source: Section | None = None) -> Self:
-        if not (notes := store.header["notes"].get("satellite")):
+        notes = store.header["notes"].get("satellite")
+        if not notes:
             raise IsoplethError(f"{store.path} holds gridded data that is no satellite's images.")
-        real = (
-            source.model_dump(mode="json", exclude={"files"}) if isinstance(source, SatelliteSource) else None
-        )
-        return cls(store, list(notes["bands"]), list(notes["frame_minutes"]), real)
+        reading = None
+        if isinstance(source, SatelliteSource):
+            reading = source.model_dump(mode="json", exclude={"files"})
+        return cls(store, list(notes["bands"]), list(notes["frame_minutes"]), reading)
 
     @classmethod
     def open(cls, sources: Mapping[Path, Section], key: str) -> Self:
@@ -75,22 +76,23 @@ class Radiances(Observations):
     @classmethod
     def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
         """One store, level-1 files, or brightness temperatures on the grid that are named as in a store."""
-        bands, frames = settings["bands"], settings["frames"]
+        bands = settings["bands"]
+        frames = settings["frames"]
         if any(map(stored_kind, items)):
-            found = cls.open({Path(str(item)): Section() for item in items}, "--observations")
+            radiances = cls.open({Path(str(item)): Section() for item in items}, "--observations")
         elif settings["source"]:
             scenes = SatelliteSource.model_validate(settings["source"])
             satellite.ingest(scenes, list(map(str, items)), on.store, new.scratch / "images")
-            found = cls._of(Store(new.scratch / "images"))
+            radiances = cls._of(Store(new.scratch / "images"))
         else:
             names = [f"{band}_f{frame}" for band in bands for frame in range(len(frames))]
-            found = cls(new.fields("images", items, [*names, "cos_zenith"]), bands, frames)
-        if (found.bands, found.frames) != (bands, frames):
+            radiances = cls(new.fields("images", items, [*names, "cos_zenith"]), bands, frames)
+        if (radiances.bands, radiances.frames) != (bands, frames):
             raise IsoplethError(
-                f"The satellite has the bands {found.bands} at {found.frames} minutes, "
+                f"The satellite has the bands {radiances.bands} at {radiances.frames} minutes, "
                 f"and the model reads {bands} at {frames}."
             )
-        return found
+        return radiances
 
     def refuse_misfits(self, on: Backgrounds, key: str) -> None:
         ours, theirs = (
@@ -105,9 +107,9 @@ class Radiances(Observations):
 
     def images(self, times: np.ndarray) -> np.ndarray:
         """(time, channel, y, x), NaN where nothing was seen."""
-        return (
-            np.stack([self.held[time] for time in times]) if self.held else read_or_missing(self.store, times)
-        )
+        if self.held:
+            return np.stack([self.held[time] for time in times])
+        return read_or_missing(self.store, times)
 
     def at(self, times: np.ndarray, reach: Window) -> Self:
         return replace(self, held=dict(zip(times.tolist(), self.images(times), strict=True)))
@@ -121,15 +123,16 @@ class Radiances(Observations):
         return to_dataset(Prediction(store.grid, store.calendar, times, store.channels, self.images(times)))
 
     def withhold(self, share: float, rng: np.random.Generator) -> Self:
-        held = (self.held or {}).items()
-        return replace(self, held={t: np.where(rng.random(x.shape[1:]) < share, np.nan, x) for t, x in held})
+        return replace(self, held=with_gaps(self.held or {}, share, rng))
 
     def fit(
         self, times: np.ndarray, on: Backgrounds, error: np.ndarray, km: np.ndarray, config: AssimilateConfig
     ) -> Operator:
         """Least squares, band by band. The `constant` operator has each band's mean and standard deviation."""
-        bands, size = len(self.bands), len(on.channels) + 2
-        sums, arrays = np.zeros((bands, size + 1, size + 1)), dict[str, np.ndarray]()
+        bands = len(self.bands)
+        size = len(on.channels) + 2
+        sums = np.zeros((bands, size + 1, size + 1))
+        arrays: dict[str, np.ndarray] = {}
         for part in _fitting_parts(np.intersect1d(times, self.store.times), on.store.grid.area.size):
             images = self.images(part)
             predictors = np.moveaxis(_predictors(on.store.read(part, on.channels), images), 1, -1)

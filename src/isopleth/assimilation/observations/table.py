@@ -8,9 +8,8 @@ from dataclasses import dataclass
 class ObservationType:
     """The parts of a type, each as `module:name`. See `assimilation/observations/base.py` for what they do."""
 
-    sources: Mapping[
-        str, tuple[str, str]
-    ]  # for each kind of source, the rule and function that make its store
+    # For each kind of source, the rule and the function that make its store.
+    sources: Mapping[str, tuple[str, str]]
     observations: str  # its `Observations`
     encoder: str  # its `Encoder`
 
@@ -24,6 +23,11 @@ OBSERVATION_TYPES = {
         },
         observations="isopleth.assimilation.observations.radiances:Radiances",
         encoder="isopleth.assimilation.observations.radiance_encoder:RadianceEncoder",
+    ),
+    "products": ObservationType(
+        {"grid": ("ingest", "isopleth.ingest.gridded.stage:ingest")},
+        observations="isopleth.assimilation.observations.products:Products",
+        encoder="isopleth.assimilation.observations.product_encoder:ProductEncoder",
     ),
     "stations": ObservationType(
         {
