@@ -51,7 +51,9 @@ def cycle(run: Run, out: Path, evaluation: Evaluation) -> None:
         log.info("Tuning %s for cycling", name)
         methods[name] = retune(methods[name], trial)
 
-    times, paths, diverged = data.times("test"), {}, []
+    times = data.times("test")
+    paths = {}
+    diverged = []
     for name, method in methods.items():
         try:
             paths[name] = _write_cycle(out / f"{name}.zarr", method, cycler, data, times)
@@ -61,7 +63,8 @@ def cycle(run: Run, out: Path, evaluation: Evaluation) -> None:
             log.warning("%s is left out. %s", name, error)
             diverged.append(name)
 
-    AlignedPredictions(paths, data.truth, run.splits).feed([scorer := grid_scorer(data)], "the cycles")
+    scorer = grid_scorer(data)
+    AlignedPredictions(paths, data.truth, run.splits).feed([scorer], "the cycles")
     by_quarter = [
         {"quarter": label.replace("-", " ")} | row
         for label, part in quarters(scorer.sums()).items()

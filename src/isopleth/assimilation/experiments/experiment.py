@@ -40,22 +40,24 @@ def grid_scorer(data: AnalysisData) -> Scorer:
     return Scorer(data.grid, data.calendar, data.channels, Evaluation(), only=ERRORS)
 
 
-def error_table(found: ScoreSums, settings: Evaluation, seed: int) -> list[Record]:
+def error_table(scores: ScoreSums, settings: Evaluation, seed: int) -> list[Record]:
     """Each method's RMSE and bias, and the model's relative change from it, with a paired 95% interval."""
-    resampling = Resampling.of(found.times, settings, seed)
+    resampling = Resampling.of(scores.times, settings, seed)
     compared = {
-        name: changes(RMSE, found.sums["model"], sums, resampling, found.at_stations("model", name))
-        for name, sums in found.sums.items()
+        name: changes(RMSE, scores.sums["model"], sums, resampling, scores.at_stations("model", name))
+        for name, sums in scores.sums.items()
         if name != "model"
     }
-    return [
-        {"variable": channel.name, "method": method}
-        | {metric: found.value(method, metric)[k] for metric in ERRORS}
-        | {"units": channel.units, **dict.fromkeys(("change", "low", "high"))}
-        | ((method in compared and compared[method][k]) or {})
-        for k, channel in enumerate(found.channels)
-        for method in found.sums
-    ]
+    rows = []
+    for k, channel in enumerate(scores.channels):
+        for method in scores.sums:
+            row: Record = {"variable": channel.name, "method": method}
+            row |= {metric: scores.value(method, metric)[k] for metric in ERRORS}
+            row |= {"units": channel.units, "change": None, "low": None, "high": None}
+            if method in compared:
+                row |= compared[method][k] or {}
+            rows.append(row)
+    return rows
 
 
 def curves(

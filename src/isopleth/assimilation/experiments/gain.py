@@ -2,20 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.experiments.experiment import error_table, grid_scorer, parts_of
 from isopleth.config.evaluation import Evaluation
+from isopleth.data.calendar import HOUR
+from isopleth.data.prediction import Prediction
 from isopleth.data.series import read_or_missing
 from isopleth.data.splits import in_split
-from isopleth.model.predictor import Predictor
+from isopleth.model.predictor import Inputs, Predictor
 from isopleth.progress import track
 from isopleth.verify.metrics_file import Record
-from isopleth.verify.scorer import Scorer
 
 EVERYWHERE = "everywhere"
+OPENINGS = {
+    "all": "Against the control, the mean change in RMSE over all fields is",
+    "satellite": "With the satellite alone, it is",
+}
 
 
 def later_truth(data: AnalysisData, times: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
@@ -38,106 +44,106 @@ def gain_over_control(
 
     The view is the cells that the satellite saw at any of these times.
     """
-    regions: dict[str, np.ndarray | bool] = {EVERYWHERE: True}
-    kinds, steps = list(data.feed.observations), data.config.lead_steps if forecast else 0
-    if "satellite" in kinds:
-        view = np.zeros(data.grid.shape, bool)
-        for part in parts_of(times, data):
-            view |= np.isfinite(data.feed.inputs(part).observations["satellite"].images(part)[:, :-1]).any(
-                (0, 1)
-            )
-        regions |= {"inside the view": view, "outside the view": ~view} if 0 < view.mean() < 1 else {}
-    uses = {"all": kinds} | ({"satellite": ["satellite"]} if "satellite" in kinds and len(kinds) > 1 else {})
-    cases = [(use, region, 0) for use in uses for region in regions] + [
-        (use, EVERYWHERE, k) for use in uses for k in range(1, steps + 1)
-    ]
-    scorers: dict[tuple[str, str, int], Scorer] = {case: grid_scorer(data) for case in cases}
+    regions = _regions(data, times)
+    steps = data.config.lead_steps if forecast else 0
+    uses = {"all": list(data.feed.observations)}
+    if "satellite" in data.feed.observations and len(data.feed.observations) > 1:
+        uses["satellite"] = ["satellite"]
+    cases = [(use, region, 0) for use in uses for region in regions]
+    cases += [(use, EVERYWHERE, step) for use in uses for step in range(1, steps + 1)]
+    scorers = {case: grid_scorer(data) for case in cases}
     for part in track(parts_of(times, data), "Comparing with the control"):
-        inputs, (valid, truth) = data.feed.inputs(part), later_truth(data, part, steps)
-        starts = {"control": control.predict(inputs)}
+        inputs = data.feed.inputs(part)
+        valid, truth = later_truth(data, part, steps)
+        analyses = {"control": control.predict(inputs)}
         for use, names in uses.items():
-            starts[use] = model.predict(
-                replace(inputs, observations={n: inputs.observations[n] for n in names})
-            )
-        ahead = {
-            name: forecast.predict(replace(inputs, fields=x.mean())) for name, x in starts.items() if forecast
-        }
-        for (use, region, k), scorer in scorers.items():
-            own = {"model": use, "control": "control"}
-            found = {
-                as_: ahead[name].at(slice(None), k - 1) if k else starts[name] for as_, name in own.items()
-            }
-            scorer.add(valid[:, k], np.where(regions[region], truth[:, k], np.float32("nan")), found)
-    return [
-        {
-            "observations": use,
-            "region": region,
-            "lead_hours": k * data.step / 3600,
-            "variable": row["variable"],
-        }
-        | {"control_rmse": row["rmse"]}
-        | {key: row.get(key) for key in ("units", "change", "low", "high", "outcome")}
-        for (use, region, k), scorer in scorers.items()
-        for row in error_table(scorer.sums(), evaluation, data.run.seed)
-        if row["method"] == "control" and row["change"] is not None
-    ]
+            observations = {name: inputs.observations[name] for name in names}
+            analyses[use] = model.predict(replace(inputs, observations=observations))
+        by_lead = at_each_lead(analyses, forecast, inputs, steps)
+        for (use, region, step), scorer in scorers.items():
+            pair = {"model": by_lead[step][use], "control": by_lead[step]["control"]}
+            scorer.add(valid[:, step], np.where(regions[region], truth[:, step], np.float32("nan")), pair)
+
+    records = []
+    for (use, region, step), scorer in scorers.items():
+        case = {"observations": use, "region": region, "lead_hours": step * data.step / HOUR}
+        for row in error_table(scorer.sums(), evaluation, data.run.seed):
+            if row["method"] == "control" and row["change"] is not None:
+                change = {key: row.get(key) for key in ("units", "change", "low", "high", "outcome")}
+                records.append(case | {"variable": row["variable"], "control_rmse": row["rmse"]} | change)
+    return records
+
+
+def at_each_lead(
+    analyses: Mapping[str, Prediction], forecast: Predictor | None, inputs: Inputs, steps: int
+) -> list[Mapping[str, Prediction]]:
+    """The analyses, and then their forecasts at each of so many steps."""
+    if forecast is None:
+        return [analyses]
+    forecasts = {name: forecast.predict(replace(inputs, fields=x.mean())) for name, x in analyses.items()}
+    return [analyses, *({name: x.at(slice(None), k) for name, x in forecasts.items()} for k in range(steps))]
+
+
+def _regions(data: AnalysisData, times: np.ndarray) -> dict[str, np.ndarray | bool]:
+    """Masks by name. A satellite that sees part of the grid divides it."""
+    if "satellite" not in data.feed.observations:
+        return {EVERYWHERE: True}
+    view = np.zeros(data.grid.shape, bool)
+    for part in parts_of(times, data):
+        images = data.feed.inputs(part).observations["satellite"].images(part)
+        view |= np.isfinite(images[:, :-1]).any((0, 1))
+    if view.all() or not view.any():
+        return {EVERYWHERE: True}
+    return {EVERYWHERE: True, "inside the view": view, "outside the view": ~view}
 
 
 def _mean(records: list[Record], **wanted: object) -> float:
-    found = [100 * record["change"] for record in records if wanted.items() <= record.items()]
-    return float(np.mean(found)) if found else np.nan
+    """The mean change, in percent, of the records that have these entries."""
+    changes = [100 * record["change"] for record in records if wanted.items() <= record.items()]
+    return float(np.mean(changes)) if changes else np.nan
 
 
-def shown(records: list[Record], data: AnalysisData) -> Mapping[str, list[Record] | str]:
-    """A sentence, two tables and the curves by lead."""
-    uses, regions, leads = (
-        list(dict.fromkeys(r[key] for r in records)) for key in ("observations", "region", "lead_hours")
-    )
-    words = {
-        "all": "Against the control, the mean change in RMSE over all fields is",
-        "satellite": "With the satellite alone, it is",
-    }
-    sentences = [
-        f"{words[use]} "
-        + ", ".join(
+def _distinct(records: list[Record], key: str) -> list[Any]:
+    return list(dict.fromkeys(record[key] for record in records))
+
+
+def gain_section(records: list[Record], data: AnalysisData) -> Mapping[str, list[Record] | str]:
+    """A sentence for each use of the observations, two tables, and the curves by lead."""
+    leads = _distinct(records, "lead_hours")
+    sentences = []
+    for use in _distinct(records, "observations"):
+        changes = [
             f"{_mean(records, observations=use, region=region, lead_hours=0):+.1f}% {region}"
-            for region in regions
-        )
-        + (
-            f", and {_mean(records, observations=use, lead_hours=leads[-1]):+.1f}% after {leads[-1]:g} h."
-            if leads[1:]
-            else "."
-        )
-        for use in uses
-    ]
-    tables = [
-        {
-            "title": title,
-            "rows": [
-                {k: v for k, v in r.items() if k != other} for r in records if bool(r["lead_hours"]) == later
-            ],
-        }
-        for title, other, later in (
-            ("Gain over the control", "lead_hours", False),
-            ("Gain over the control, by lead", "region", True),
-        )
-    ]
-    charts = []
-    for variable in dict.fromkeys(channel.variable for channel in data.channels) if leads[1:] else ():
-        series = {
-            name: {
-                "x": leads,
-                "y": [
-                    _mean(records, observations="all", region=EVERYWHERE, variable=name, lead_hours=h)
-                    for h in leads
-                ],
-            }
-            for name in (channel.name for channel in data.channels if channel.variable == variable)
-        }
-        labels = {"x_label": "Lead time (h)", "y_label": "Change in RMSE (%)"}
-        charts.append({"title": f"Gain over the control: {variable}", **labels, "series": series})
+            for region in _distinct(records, "region")
+        ]
+        if len(leads) > 1:
+            last = _mean(records, observations=use, lead_hours=leads[-1])
+            changes.append(f"and {last:+.1f}% after {leads[-1]:g} h")
+        sentences.append(f"{OPENINGS[use]} {', '.join(changes)}.")
+
+    def without(key: str, record: Record) -> Record:
+        return {name: value for name, value in record.items() if name != key}
+
+    rows = {
+        "Gain over the control": [without("lead_hours", r) for r in records if not r["lead_hours"]],
+        "Gain over the control, by lead": [without("region", r) for r in records if r["lead_hours"]],
+    }
     return {
         "summary": " ".join(sentences),
-        "tables": [table for table in tables if table["rows"]],
-        "curves": charts,
+        "tables": [{"title": title, "rows": table} for title, table in rows.items() if table],
+        "curves": _curves(records, leads, data) if len(leads) > 1 else [],
     }
+
+
+def _curves(records: list[Record], leads: list[float], data: AnalysisData) -> list[Record]:
+    """A chart for each variable, with a curve for each level."""
+    series: dict[str, dict[str, Record]] = {}
+    for channel in data.channels:
+        case = {"observations": "all", "region": EVERYWHERE, "variable": channel.name}
+        changes = [_mean(records, **case, lead_hours=hours) for hours in leads]
+        series.setdefault(channel.variable, {})[channel.name] = {"x": leads, "y": changes}
+    labels = {"x_label": "Lead time (h)", "y_label": "Change in RMSE (%)"}
+    return [
+        {"title": f"Gain over the control: {variable}", **labels, "series": levels}
+        for variable, levels in series.items()
+    ]

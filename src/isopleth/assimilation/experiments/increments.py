@@ -21,7 +21,8 @@ Cell = tuple[int, int]
 
 def _site(data: AnalysisData, allowed: np.ndarray) -> Cell:
     """The allowed cell nearest to the configured position, or else to the middle of those cells."""
-    cells, position = cartesian_km(data.grid.latitude, data.grid.longitude), data.config.diagnostics.position
+    cells = cartesian_km(data.grid.latitude, data.grid.longitude)
+    position = data.config.diagnostics.position
     point = cartesian_km(*np.array(position)) if position else cells[allowed].mean(0)
     distance = np.where(allowed, np.linalg.norm(cells - point, axis=-1), np.inf)
     row, column = np.unravel_index(distance.argmin(), distance.shape)
@@ -32,10 +33,13 @@ def station_increments(
     methods: Mapping[str, Any], data: AnalysisData, time: int, scale: np.ndarray
 ) -> tuple[list[Record], list[Record]]:
     """Records and maps for a lone report that lies `scale`, the background's error, above the background."""
-    feed, grid, inputs = data.feed, data.grid, data.feed.inputs(np.array([time]))
+    feed = data.feed
+    grid = data.grid
+    inputs = feed.inputs(np.array([time]))
     observer = methods["model"].reporting[0].observer
     cell = _site(data, np.isfinite(inputs.fields[0]).all(0))
-    records, maps = [], []
+    records = []
+    maps = []
     for k in observer.observed:
         channel = feed.channels[k]
         names = [channel.name, channel.variable]
@@ -51,13 +55,9 @@ def station_increments(
             channels=(channel,),
             calendar=feed.calendar,
         )
-        before, after = (
-            replace(
-                inputs,
-                observations={"stations": StationReports([replace(report, values=report.values + by)])},
-            )
-            for by in (0, scale[k])
-        )
+        raised = replace(report, values=report.values + scale[k])
+        before = replace(inputs, observations={"stations": StationReports([report])})
+        after = replace(inputs, observations={"stations": StationReports([raised])})
         label = f"{channel.name} {scale[k]:+.3g} {channel.units}"
         for name in ("model", "oi", "mos_oi"):
             increment = _differences(methods[name], before, after)[0]
@@ -77,7 +77,8 @@ def satellite_increments(
     Each is the mean over the warmest of `times` there, which are the clearest.
     """
     radiances = data.feed.inputs(times).observations["satellite"]
-    bands, frames, images = radiances.bands, radiances.frames, radiances.images(times)[:, :-1]
+    frames = len(radiances.frames)
+    images = radiances.images(times)[:, :-1]
     count = np.isfinite(images).sum(1)
     if not count.any():
         return [], [], {}
@@ -87,36 +88,44 @@ def satellite_increments(
     clear = np.sort(np.argsort(-warmth)[: np.clip(whole[:, *cell].sum() // 4, 1, CLEAR_TIMES)])
     before = data.feed.inputs(times[clear])
     humid = [k for k, channel in enumerate(data.channels) if channel.variable in ("r", "q") and channel.level]
-    records, maps, profiles, sentences = [], [], [], []
-    for b, band in enumerate(bands):
+    records = []
+    maps = []
+    profiles = []
+    sentences = []
+    for b, band in enumerate(radiances.bands):
         warmer = radiances.images(before.times)
-        warmer[:, b * len(frames) : (b + 1) * len(frames), *cell] += 1
+        warmer[:, b * frames : (b + 1) * frames, *cell] += 1
         changed = replace(radiances, held=dict(zip(before.times.tolist(), warmer, strict=True)))
         after = replace(before, observations={**before.observations, "satellite": changed})
-        for name in (name for name in ("model", "regression") if name in methods):
+        label = f"{band} +1 K"
+        for name in sorted(methods.keys() & {"model", "regression"}):
             increments = _differences(methods[name], before, after)
-            increment, label = increments.mean(0), f"{band} +1 K"
-            records += [
-                _record(label, name, data, k, increment[k], cell) for k in _strongest(increment, scale)
-            ]
-            if name != "model" or not increment.any():
+            increment = increments.mean(0)
+            strongest = _strongest(increment, scale)
+            if not strongest:
                 continue
-            maps.append(_map(records[-1], data.grid, increment[_strongest(increment, scale)[0]], cell))
-            own = [
-                _record(label, name, data, k, increment[k], cell)
-                | {"share_drier": (increments[:, k, *cell] < 0).mean()}
-                for k in humid
-            ]
-            profiles += own
-            if _strongest(increment, scale)[0] in humid and (most := records[-1])["at_observation"] < 0:
-                where = f"within {most['radius_km']:.0f} km" if most["radius_km"] else "in that one cell"
-                sentences.append(
-                    f"{label} dries {most['variable']} by {-most['at_observation']:.2g} {most['units']}, "
-                    f"most of it {where}"
-                )
-    table = {"title": "Humidity at each level, for a warmer radiance under clear sky", "rows": profiles}
-    summary = f"Under clear sky, {'; '.join(sentences)}." * bool(sentences)
-    return records, maps, {"summary": summary, "tables": [table] * bool(profiles)}
+            records.append(_record(label, name, data, strongest[0], increment[strongest[0]], cell))
+            if name != "model":
+                continue
+            maps.append(_map(records[-1], data.grid, increment[strongest[0]], cell))
+            for k in humid:
+                drier = (increments[:, k, *cell] < 0).mean()
+                profiles.append(_record(label, name, data, k, increment[k], cell) | {"share_drier": drier})
+            if strongest[0] in humid and records[-1]["at_observation"] < 0:
+                sentences.append(_drying(records[-1]))
+    section: Record = {}
+    if sentences:
+        section["summary"] = f"Under clear sky, {'; '.join(sentences)}."
+    if profiles:
+        title = "Humidity at each level, for a warmer radiance under clear sky"
+        section["tables"] = [{"title": title, "rows": profiles}]
+    return records, maps, section
+
+
+def _drying(record: Record) -> str:
+    where = f"within {record['radius_km']:.0f} km" if record["radius_km"] else "in that one cell"
+    amount = f"{-record['at_observation']:.2g} {record['units']}"
+    return f"{record['observation']} dries {record['variable']} by {amount}, most of it {where}"
 
 
 def _differences(method: Predictor, before: Inputs, after: Inputs) -> np.ndarray:

@@ -25,17 +25,17 @@ from isopleth.verify.scorer import Scorer
 def apply(run: Run, out: Path, evaluation: Evaluation) -> None:
     """The model on other reports than it was trained on, over the part of the test period that they cover."""
     data = AnalysisData(run)
-    settings, key = data.config.withheld, f"{run.key}.withheld.observations"
+    settings = data.config.withheld
+    key = f"{run.key}.withheld.observations"
     assert settings is not None
-    other, own = data.open_observations([settings.observations], key).get("stations"), _stations(data.feed)
-    if not isinstance(other, StationReports) or own is None:
+    other = data.open_observations([settings.observations], key).get("stations")
+    trained_on = _stations(data.feed)
+    if not isinstance(other, StationReports) or trained_on is None:
         raise IsoplethError(f"{key} must name stations, and the model must read some.")
-    feed, times = (
-        replace(data.feed, observations=data.feed.observations | {"stations": other}),
-        data.times("test"),
-    )
+    feed = replace(data.feed, observations=data.feed.observations | {"stations": other})
     feed.refuse_misfits(key)
-    if not (truth := verifying(feed, data, times)):
+    truth = verifying(feed, data, data.times("test"))
+    if not truth:
         raise IsoplethError(
             f"{key}: '{settings.observations}' has no report of an assimilated variable in the grid ({feed.grid}) "
             "at a time of splits.test. Check the table's positions and `time_zone`."
@@ -43,7 +43,7 @@ def apply(run: Run, out: Path, evaluation: Evaluation) -> None:
     summary, tables = score_withheld(open_methods(data), feed, data, truth, settings.folds, evaluation)
     caveats = [
         f"The reports ({settings.observations}) are {other.described.origin}.",
-        f"The model and the classical methods were fitted on {own.described.origin} reports.",
+        f"The model and the classical methods were fitted on {trained_on.described.origin} reports.",
     ]
     if other.described.origin == "real" and data.config.target:
         caveats.append(
@@ -56,18 +56,20 @@ def apply(run: Run, out: Path, evaluation: Evaluation) -> None:
 
 
 def _stations(feed: AnalysisFeed) -> StationReports | None:
-    return next((found for found in feed.observations.values() if isinstance(found, StationReports)), None)
+    return next((kind for kind in feed.observations.values() if isinstance(kind, StationReports)), None)
 
 
 def verifying(feed: AnalysisFeed, data: AnalysisData, times: np.ndarray) -> StationSeries | None:
     """The feed's reports of the assimilated variables in the grid, at those of `times` that have any."""
-    given, trained = _stations(feed), _stations(data.feed)
-    if given is None or trained is None:
+    stations = _stations(feed)
+    trained_on = _stations(data.feed)
+    if stations is None or trained_on is None:
         return None
-    names = [data.channels[k].name for k in trained.observed(data.channels)]
-    reports = given.usable(times, feed.backgrounds)
+    names = [data.channels[k].name for k in trained_on.observed(data.channels)]
+    reports = stations.usable(times, feed.backgrounds)
     reports = reports.with_channels([channel for channel in reports.channels if channel.name in names])
-    if not len(reports := reports.take(np.isfinite(reports.values).any(1) & ~reports.aloft)):
+    reports = reports.take(np.isfinite(reports.values).any(1) & ~reports.aloft)
+    if not len(reports):
         return None
     truth = StationSeries(reports, feed.backgrounds.window)
     truth.times = times[truth.covers(times)]
@@ -86,23 +88,25 @@ def score_withheld(
 
     A withheld station is absent at earlier times too. Its reports are scored as they are, unchecked.
     """
-    points, channels = truth.domain, truth.channels
+    points = truth.domain
+    channels = truth.channels
     folds = min(folds, len(points.station))
     fold_of = np.random.default_rng(data.run.seed).permutation(len(points.station)) % folds
     scorer = Scorer(points, feed.calendar, channels, evaluation, wanted=["maps"], only=ERRORS)
-    own = [[c.name for c in data.channels].index(channel.name) for channel in channels]
+    columns = [[c.name for c in data.channels].index(channel.name) for channel in channels]
 
     def sampled(fields: np.ndarray) -> np.ndarray:
-        return at_stations(fields[:, own], channels, feed.grid, feed.static.get("orog"), points)
+        return at_stations(fields[:, columns], channels, feed.grid, feed.static.get("orog"), points)
 
     for part in track(in_parts(truth.times, feed.grid.area.size, BLOCK_CELLS), "Withholding stations"):
         inputs = feed.inputs(part)
-        stations, values = inputs.observations["stations"], {name: sampled(inputs.fields) for name in methods}
-        for hidden in (fold_of == fold for fold in range(folds)):
-            given = replace(stations, blacklist=frozenset(points.station[hidden]))
-            fewer = replace(inputs, observations={**inputs.observations, "stations": given})
+        values = {name: sampled(inputs.fields) for name in methods}
+        for fold in range(folds):
+            hidden = fold_of == fold
+            others = replace(inputs.observations["stations"], blacklist=frozenset(points.station[hidden]))
+            fewer = replace(inputs, observations={**inputs.observations, "stations": others})
             for name, method in methods.items():
-                values[name][..., hidden] = method.predict_at(fewer, points).mean()[:, own][..., hidden]
+                values[name][..., hidden] = method.predict_at(fewer, points).mean()[:, columns][..., hidden]
         if data.config.target:
             values["target"] = sampled(data.target.read(part, data.channels))
         reported = np.where(
@@ -119,8 +123,8 @@ def score_withheld(
         {"station": station, "variable": channel.name, "reports": int(count), "units": channel.units}
         | {name: np.sqrt(sums[2, k, s] / count) for name, sums in scorer.maps.items()}
         for s, station in enumerate(points.station)
-        for k, channel in enumerate(channels)
-        if (count := scorer.maps["model"][0, k, s])
+        for k, (channel, count) in enumerate(zip(channels, scorer.maps["model"][0, :, s], strict=True))
+        if count
     ]
     summary = (
         f"{len(points.station):,} stations were withheld in {folds} groups, at {len(truth.times):,} times. "

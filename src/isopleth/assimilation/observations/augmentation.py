@@ -31,14 +31,10 @@ class Augmentation:
         kept = max(0.0, rng.uniform(-0.3, 1)) if rng.random() < THINNED else 1.0
         remembered = (rng.random(times) >= FORGETFUL) & (rng.random() >= FORGETFUL)
         remembered[0] = True
-        return cls(
-            kept,
-            remembered,
-            rng.random() < fresh_share,
-            rng,
-            times > 1 and rng.random() < LATE,
-            rng.random() < LONE,
-        )
+        fresh = rng.random() < fresh_share
+        late = times > 1 and rng.random() < LATE
+        lone = rng.random() < LONE
+        return cls(kept, remembered, fresh, rng, late, lone)
 
     def hides(self, stations: int) -> np.ndarray:
         assert self.rng is not None

@@ -69,22 +69,26 @@ class Departures:
         edge = self.cell[rows] - origins[pair // slots.shape[1]] + 0.5
         if grid.periodic:
             edge[:, 1] %= grid.shape[1]
-        kept = np.flatnonzero(((edge >= 0) & (edge <= shape)).all(1) & (self.verdict == USED).any(1)[rows])
+        used = self.verdict == USED
+        inside = np.flatnonzero(((edge >= 0) & (edge <= shape)).all(1) & used.any(1)[rows])
         distinct, number = np.unique(self.site, return_inverse=True)
-        sample, time = np.divmod(pair[kept], slots.shape[1])
+        sample, time = np.divmod(pair[inside], slots.shape[1])
         _, first, group = np.unique(
-            sample * len(distinct) + number[rows[kept]], return_index=True, return_inverse=True
+            sample * len(distinct) + number[rows[inside]], return_index=True, return_inverse=True
         )
         counts = np.bincount(sample[first], minlength=len(slots))
-        starts, size = counts.cumsum() - counts, counts.max()
-        source = np.full((len(slots), size, slots.shape[1]), -1)
-        source[sample, group - starts[sample], time] = rows[kept]
+        starts = counts.cumsum() - counts
+        source = np.full((len(slots), counts.max(), slots.shape[1]), -1)
+        source[sample, group - starts[sample], time] = rows[inside]
+
         # Kernels centre their coordinates, so the padding must lie nearby: it repeats a sample's last station.
-        own = kept[first[(starts[:, None] + np.minimum(np.arange(size), counts[:, None] - 1)).clip(min=0)]]
-        used, nothing = self.verdict == USED, np.zeros((1, self.value.shape[1]), np.float32)
-        columns = (np.vstack([np.where(used, x, 0), nothing]) for x in (self.value, 1 / self.error))
-        found = (
-            *(edge[own] - 0.5, self.position[rows[own]], self.height[rows[own]]),
-            *(x.take(source, 0) for x in columns),
-        )
-        return Sites(*(part.astype(np.float32, copy=False) for part in found)), source
+        padded = starts[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)
+        example = inside[first[padded.clip(min=0)]]
+
+        def by_site(values: np.ndarray) -> np.ndarray:
+            nothing = np.zeros((1, values.shape[1]), np.float32)
+            return np.vstack([np.where(used, values, 0), nothing]).take(source, 0)
+
+        places = edge[example] - 0.5, self.position[rows[example]], self.height[rows[example]]
+        arrays = *places, by_site(self.value), by_site(1 / self.error)
+        return Sites(*(array.astype(np.float32, copy=False) for array in arrays)), source

@@ -95,7 +95,7 @@ def average_aloft(
     mean of such departures, and the error of the best: theirs are not independent.
     """
     row, column = np.nonzero(used)
-    nearness = np.concatenate([1 - operator.share[used], operator.share[used]])
+    nearness = np.concatenate([1 - operator.upper_weight[used], operator.upper_weight[used]])
     level = np.concatenate([operator.lower[used], operator.upper[used]])[nearness > 0]
     row = np.tile(row, 2)[nearness > 0]
     column = np.tile(column, 2)[nearness > 0]

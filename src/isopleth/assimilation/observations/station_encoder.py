@@ -32,8 +32,11 @@ class StationEncoder(Encoder):
     ) -> None:
         super().__init__(settings, channels, times, departures)
         self.observer = Observer.model_validate(settings)
-        self.comparison, self.feedback = Comparison(self.observer, channels), Feedback()
-        self.times, self.departures, self.size = times, departures, 2 * times * len(self.observer.observed)
+        self.comparison = Comparison(self.observer, channels)
+        self.feedback = Feedback()
+        self.times = times
+        self.departures = departures
+        self.size = 2 * times * len(self.observer.observed)
         self.register_buffer("observed", torch.tensor(self.observer.observed), persistent=False)
 
     def compare(self, observations: StationReports | None, scene: Scene) -> "ComparedReports":
@@ -62,7 +65,8 @@ class StationEncoder(Encoder):
 
     def forward(self, inputs: Mapping[str, Tensor], backgrounds: Tensor, error: Tensor) -> Tensor:
         """Each cell's mean of the values, weighted by precision, then a mask for each."""
-        (cell, _, _, values, trust), shape = self.points(inputs), backgrounds.shape[-2:]
+        cell, _, _, values, trust = self.points(inputs)
+        shape = backgrounds.shape[-2:]
         if not self.departures:
             maps = backgrounds[:, :, self.observed].nan_to_num().flatten(1, 2).permute(0, 2, 3, 1)
             values = values * error[self.observed, 0, 0] + sample_bilinear(maps, cell).view_as(values)
@@ -76,12 +80,14 @@ class StationEncoder(Encoder):
         return torch.cat([total / torch.where(seen, weight, 1), seen.to(total.dtype)], -1).permute(0, 3, 1, 2)
 
     def record(self, compared: "ComparedReports", times: np.ndarray, increment: np.ndarray) -> None:
-        if (matches := compared.matches) is not None:
-            slot, periodic = matches.slot * (matches.slot < len(times)), compared.scene.grid.periodic
-            change = matches.operator(
-                interpolate(increment[:, self.observer.observed], slot, matches.cell, periodic)
-            )
-            self.feedback.add(matches, times, matches.background + change)
+        matches = compared.matches
+        if matches is None:
+            return
+        slot = matches.slot * (matches.slot < len(times))
+        columns = interpolate(
+            increment[:, self.observer.observed], slot, matches.cell, compared.scene.grid.periodic
+        )
+        self.feedback.add(matches, times, matches.background + matches.operator(columns))
 
     def notes(self) -> dict[str, Any]:
         return self.feedback.notes()
@@ -96,15 +102,17 @@ class ComparedReports:
 
     def tiles(self, tiles: Tiles) -> dict[str, np.ndarray]:
         """With `tiles.hidden`, also those stations as the places `site_*`, and their departures as `site_target`."""
-        observer, found = self.encoder.observer, self.departures
-        sites, rows = found.sites(tiles.slots, self.scene.grid, tiles.origins, tiles.shape)
-        row, arrays = rows.max(-1), dict[str, np.ndarray]()
-        counts, hidden = (row >= 0).sum(1), np.zeros(row.shape, bool)
-        for k, count in enumerate(counts) if tiles.hidden else ():
-            assert tiles.hidden is not None
-            hidden[k, :count] = tiles.hidden(k, found.number[row[k, :count]])
+        observer = self.encoder.observer
+        departures = self.departures
+        sites, rows = departures.sites(tiles.slots, self.scene.grid, tiles.origins, tiles.shape)
+        row = rows.max(-1)
+        counts = (row >= 0).sum(1)
+        hidden = np.zeros(row.shape, bool)
+        arrays = {}
         if tiles.hidden:
-            arrays = _hidden(sites, hidden, found.bias[rows[..., 0]], found.number[row])
+            for k, count in enumerate(counts):
+                hidden[k, :count] = tiles.hidden(k, departures.number[row[k, :count]])
+            arrays = _hidden(sites, hidden, departures.bias[rows[..., 0]], departures.number[row])
         for k, (change, count) in enumerate(zip(tiles.augmentations, counts, strict=True)):
             if change.kept < 1:
                 hidden[k, :count] |= (change.rng.random(count) if change.rng else 0) >= change.kept
@@ -116,8 +124,8 @@ class ComparedReports:
                 errors, position = tiles.errors(k)
                 errors = errors[:, observer.observed] / np.array(observer.scale, np.float32)[:, None, None]
                 _draw_anew(Sites(*(part[k, :count] for part in sites)), errors, position, change.rng)
-        if (found.error != found.usual)[found.verdict == USED].any():
-            usual = (sites.trust[:, :, 0] > 0) / found.usual[rows[..., 0]]
+        if (departures.error != departures.usual)[departures.verdict == USED].any():
+            usual = (sites.trust[:, :, 0] > 0) / departures.usual[rows[..., 0]]
             arrays["station_doubt"] = self._doubt(sites, usual, tiles.shape)
         return arrays | {f"station_{name}": part for name, part in sites._asdict().items()}
 
@@ -130,21 +138,21 @@ class ComparedReports:
         along_y = spacing(grid) / 1000
         km = along_y, float(np.median(grid.area)) / 1e6 / along_y
         reach = REACH * np.array(self.encoder.observer.length_km)[:, None, None]
-        y, x = (
-            np.exp(
-                -0.5
-                * np.square((np.arange(size) - sites.cell[:, None, :, k, None]) * km[k] / reach).clip(max=60)
-            )
-            for k, size in enumerate(shape)
-        )
+
+        def nearness(axis: int) -> np.ndarray:
+            distance = (np.arange(shape[axis]) - sites.cell[:, None, :, axis, None]) * km[axis] / reach
+            return np.exp(-0.5 * np.square(distance).clip(max=60))
+
+        y = nearness(0)
+        x = nearness(1)
         now, then = ((y * trust.mT[..., None] ** 2).mT @ x for trust in (sites.trust[:, :, 0], usual))
         ratio = (1 + then) / (1 + now)
         return np.where(now < then, (ratio - 1) / then.clip(min=1e-9), np.sqrt(ratio) - 1).astype(np.float32)
 
     def count(self, slots: int) -> np.ndarray:
-        if (matches := self.matches) is None:
+        if self.matches is None:
             return np.zeros(slots)
-        return np.bincount(matches.slot, (matches.verdict == USED).any(1), slots)[:slots]
+        return np.bincount(self.matches.slot, (self.matches.verdict == USED).any(1), slots)[:slots]
 
 
 def _hidden(sites: Sites, hidden: np.ndarray, bias: np.ndarray, number: np.ndarray) -> dict[str, np.ndarray]:
@@ -168,7 +176,8 @@ def _draw_anew(sites: Sites, errors: np.ndarray, position: np.ndarray, rng: np.r
 
     `errors` (time, observed, y, x) is the target minus the background, and `position` (3, y, x) the tile's.
     """
-    count, shape = len(sites.cell), np.array(errors.shape[-2:])
+    count = len(sites.cell)
+    shape = np.array(errors.shape[-2:])
     moved = rng.random((count, 1)) < MOVED * rng.random()
     np.copyto(sites.cell, rng.random((count, 2)) * (shape - 1), where=moved)
     maps = np.concatenate([position, errors.reshape(-1, *shape)])
@@ -177,4 +186,5 @@ def _draw_anew(sites: Sites, errors: np.ndarray, position: np.ndarray, rng: np.r
     seen = (sites.trust > 0) & np.isfinite(exact)
     departure = exact + rng.standard_normal(exact.shape) / np.where(seen, sites.trust, 1)
     np.copyto(sites.position, sampled[:, :3], where=moved)
-    sites.departure[...], sites.trust[~seen] = np.where(seen, departure, 0), 0
+    sites.departure[...] = np.where(seen, departure, 0)
+    sites.trust[~seen] = 0

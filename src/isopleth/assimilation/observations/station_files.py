@@ -24,7 +24,7 @@ ROLE = "observations"
 UNATTENDED = {"impossible": "drop", "duplicates": "drop"}  # one bad report must not stop an analysis
 
 
-def read_tables(given: Sequence[Tabular], networks: Sequence[StationNetwork], new: NewData) -> list[Reports]:
+def read_tables(tables: Sequence[Tabular], networks: Sequence[StationNetwork], new: NewData) -> list[Reports]:
     """The user's settings are one block for all tables, or a list of blocks that each name their `files`."""
     stated = new.settings.get(ROLE, {})
     blocks = stated if isinstance(stated, list) else [stated]
@@ -33,35 +33,38 @@ def read_tables(given: Sequence[Tabular], networks: Sequence[StationNetwork], ne
             f"settings.{ROLE} must hold a source's keys, or a list of such blocks with `files`."
         )
     patterns = [_source(new, {}, block).files for block in blocks]
-    for own in filter(None, patterns):
-        if not any(_named(table, own) for table in given):
-            raise IsoplethError(f"settings.{ROLE}: {', '.join(own)} is none of the observations.")
+    for files in filter(None, patterns):
+        if not any(_named(table, files) for table in tables):
+            raise IsoplethError(f"settings.{ROLE}: {', '.join(files)} is none of the observations.")
+    blocks = [*blocks, {}]  # the last is for a table that no block names
+    patterns.append([])
 
-    lists: list[Tabular] = []
+    position_lists: list[Tabular] = []
     groups: dict[tuple[Any, ...], list[Tabular]] = {}
-    for k, table in enumerate(given):
-        block = next((b for b, own in enumerate(patterns) if not own or _named(table, own)), None)
-        settings = {} if block is None else blocks[block]
-        sources = [_source(new, _remembered(network), settings) for network in networks]
-        layouts = [stage.layout(table, source) for source in (*sources, _source(new, {}, settings))]
+    for k, table in enumerate(tables):
+        block = next(b for b, files in enumerate(patterns) if not files or _named(table, files))
+        sources = [_source(new, _remembered(network), blocks[block]) for network in networks]
+        layouts = [stage.layout(table, source) for source in (*sources, _source(new, {}, blocks[block]))]
         if stage.POSITIONS in layouts:
-            lists.append(table)
+            position_lists.append(table)
             continue
-        alike = [
-            n
-            for n, network in enumerate(networks)
-            if layouts[n] in (network.reading or {}).get("layouts", ())
-        ]
-        groups.setdefault((block, tuple(alike), k * (len(networks) > 1)), []).append(table)
-    if lists and not groups:
-        raise IsoplethError(f"The observations hold positions, but no reports{_such_as(lists[0])}.")
-    found = [
-        _read(tables, lists, networks, alike, new, {} if block is None else blocks[block])
-        for (block, alike, _), tables in groups.items()
+        alike = [n for n, network in enumerate(networks) if layouts[n] in _layouts(network)]
+        apart = k if len(networks) > 1 else None  # each table may be of another network
+        groups.setdefault((block, tuple(alike), apart), []).append(table)
+    if position_lists and not groups:
+        raise IsoplethError(f"The observations hold positions, but no reports{_such_as(position_lists[0])}.")
+    reports = [
+        _read(group, position_lists, networks, alike, new, blocks[block])
+        for (block, alike, _), group in groups.items()
     ]
-    if unasked := dict.fromkeys(label for reports in found for label in reports.notes.get("unasked", ())):
+    unasked = dict.fromkeys(label for table in reports for label in table.notes.get("unasked", ()))
+    if unasked:
         log.warning("These are reported, but the model does not assimilate them: %s.", ", ".join(unasked))
-    return found
+    return reports
+
+
+def _layouts(network: StationNetwork) -> Sequence[str]:
+    return (network.reading or {}).get("layouts", ())
 
 
 def _such_as(table: Tabular) -> str:
@@ -95,31 +98,37 @@ def _read(
     stated: Mapping[str, Any],
 ) -> Reports:
     """As the network that has the tables' layout. Among several, or if none has, the one with most of its stations."""
-    read: dict[str, Reports] = {}
-    tried, faults = [], []
+    already_read: dict[tuple[str, str], Reports] = {}
+    tried = []
+    faults = []
     for network in [networks[n] for n in alike] or networks:
         source = _source(new, _remembered(network) if alike else {}, stated)
-        places = lists
+        positions = lists
+        positions_of = ""
         if not lists and network.stations["station"] and not stage.has_positions(tables[0], source):
-            places = [pd.DataFrame(network.stations)]
+            positions = [pd.DataFrame(network.stations)]
+            positions_of = network.name
             source = source.model_copy(update={"position_columns": StationSource().position_columns})
-        key = source.model_dump_json() + network.name * (places is not lists)
+        key = (source.model_dump_json(), positions_of)
         try:
-            read[key] = read[key] if key in read else stage.read_reports(source, tables, places, partial=True)
-            tried.append((int(network.has(read[key].station).sum()), network, read[key]))
+            if key not in already_read:
+                already_read[key] = stage.read_reports(source, tables, positions, partial=True)
+            tried.append((int(network.has(already_read[key].station).sum()), network, already_read[key]))
         except IsoplethError as error:
             faults.append(error)
     if faults and not tried:
         raise faults[0]
     if not tried:  # the card lists no networks
         return stage.read_reports(_source(new, {}, stated), tables, lists, partial=True)
-    known, network, reports = max(tried, key=lambda one: one[0])
+
+    known, network, reports = max(tried, key=lambda attempt: attempt[0])
     if alike and network.reading:  # as in training, its `errors` override a column of errors
         overridden = network.reading["settings"].get("errors", {}).keys() - stated.get("errors", {}).keys()
         blank = [channel.name in overridden for channel in reports.channels]
         reports = replace(reports, errors=np.where(blank, np.float32("nan"), reports.errors))
     if not known and len(tried) > 1:  # nothing says whose they are
         return reports
-    own = network.has(reports.station) | ~np.any([other.has(reports.station) for other in networks], 0)
+    is_new = ~np.any([other.has(reports.station) for other in networks], 0)
+    takes_default = np.isnan(reports.errors) & (network.has(reports.station) | is_new)[:, None]
     errors = np.array([network.errors.get(channel.name, np.nan) for channel in reports.channels], np.float32)
-    return replace(reports, errors=np.where(np.isnan(reports.errors) & own[:, None], errors, reports.errors))
+    return replace(reports, errors=np.where(takes_default, errors, reports.errors))
