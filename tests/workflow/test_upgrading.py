@@ -39,6 +39,30 @@ def test_accepted_stages_stay_while_new_ones_run_and_the_training_can_be_extende
     assert read_json(old.layout.model_dir("downscaler") / "summary.json")["code_changes"][0]["step"] == 4
 
 
+@pytest.mark.slow
+def test_a_study_of_format_2_keeps_its_models_and_is_scored_again(tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).with_name("format2-study.tar.xz"), tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    config = load_config("config.yaml")
+
+    def rmse_of_models():
+        scores = [x for x in read_json(config.layout.metrics)["scores"] if x["metric"] == "rmse"]
+        return {(x["model"], x["variable"]): x["value"] for x in scores if x["method"] == "model"}
+
+    models = {name: config.layout.model(name).read_bytes() for name in config.models}
+    before = rmse_of_models()
+    assert CliRunner().invoke(app, ["accept"]).exit_code == 0
+    assert not {name.partition("/")[0] for name in build(config, "evaluate", 1)} & {"ingest", "train"}
+    assert {name: config.layout.model(name).read_bytes() for name in config.models} == models
+    assert rmse_of_models() == pytest.approx(before, rel=1e-3)
+    assert set(Plan(config).why) == {"report/all"}
+    assert trained(config, steps=6) == [4]
+
+    Path("factor.txt").write_text("0.7")  # which the loss reads, and which that release did not record
+    longer = config.changed({"models": {"downscaler": {"train": {"steps": 6}}}})
+    assert Plan(longer).why["train/downscaler"].startswith("inputs have changed")
+
+
 def test_a_training_is_kept_though_its_data_is_made_again(old):
     build(old, "data")  # the user ran the workflow, and stopped it in time
     assert Plan(old).accept() == ["train/downscaler"]

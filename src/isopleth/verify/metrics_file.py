@@ -6,7 +6,6 @@ from typing import Any
 
 from isopleth.errors import IsoplethError, check_format
 from isopleth.files import read_json
-from isopleth.migrations import upgrade_metrics
 
 FORMAT = 2
 Record = dict[str, Any]
@@ -37,6 +36,8 @@ USUAL_FIELDS = ("t2m", "msl", "t850", "z500", "r500", "r700", "tp", "si10", "u10
 
 
 def read_metrics(path: Path) -> Record:
+    from isopleth.migrations import upgrade_metrics  # with numpy, which the Snakefile does without
+
     try:
         metrics = read_json(path)
     except OSError as error:

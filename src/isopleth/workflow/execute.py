@@ -22,7 +22,7 @@ from isopleth.workflow.graph import study_stages
 from isopleth.workflow.inputs import InputHashes
 from isopleth.workflow.locks import wait_for
 from isopleth.workflow.plan import secrets_variable
-from isopleth.workflow.receipts import Receipt, listings, read_receipt, receipt_file
+from isopleth.workflow.receipts import SUMS_FORMAT, Receipt, listings, read_receipt, receipt_file
 from isopleth.workflow.sharing import shared_stage, shares_folder
 from isopleth.workflow.stages import RULES
 from isopleth.workflow.training import training_job
@@ -56,6 +56,7 @@ class Job:
             inputs={key: self.files.content(key) for key in self.stage.files},
             code=code | {module.name: module.outline.hash for module in custom_modules},
             files=self.files.each(self.stage.files),
+            sums_format=SUMS_FORMAT,
             made=uuid.uuid4().hex,
         )
         self._read_needs()

@@ -16,7 +16,7 @@ from isopleth.files import write_json
 from isopleth.workflow.code import code_hashes, is_isopleths
 from isopleth.workflow.graph import changed_settings, study_stages
 from isopleth.workflow.inputs import InputHashes
-from isopleth.workflow.receipts import Receipt, listings, read_receipt, receipt_file
+from isopleth.workflow.receipts import SUMS_FORMAT, Receipt, listings, read_receipt, receipt_file
 from isopleth.workflow.sharing import BYTES_A_JOB, MOST_JOBS, shares_folder
 from isopleth.workflow.stages import RULES, Stage
 from isopleth.workflow.training import last_attempt
@@ -30,6 +30,8 @@ class Cause(Enum):
     SETTINGS = "settings have changed: {}"
     INPUTS = "inputs have changed: {}"
     OUTPUTS = "a file of its outputs is lost or changed"
+    NEW_OUTPUTS = "this release has it write more: {}"
+    OLD_SUMS = "this release keeps its sums in another form"
     CODE = "the code has changed: {}"
     FOLLOWS = "it follows {}"
     OVERTAKEN = "{} has run again"
@@ -108,6 +110,7 @@ class Plan:
             self._other_settings(stage, receipt)
             or self._other_inputs(stage, receipt, read=False)
             or self._damaged_outputs(receipt)
+            or self._outdated_outputs(stage, receipt)
             or self._other_code(stage, receipt)
             or self._follows(stage, receipt)
             or self._other_inputs(stage, receipt)
@@ -127,6 +130,13 @@ class Plan:
         if listings(self.root, receipt.outputs) == receipt.outputs:
             return None
         return Reason(Cause.OUTPUTS)
+
+    def _outdated_outputs(self, stage: Stage, receipt: Receipt) -> Reason | None:
+        if RULES[stage.rule].writes == "sums" and receipt.sums_format != SUMS_FORMAT:
+            return Reason(Cause.OLD_SUMS)
+        outputs = [str(path.relative_to(self.root)) for path in stage.outputs]
+        unrecorded = [path for path in outputs if path not in receipt.outputs]
+        return Reason(Cause.NEW_OUTPUTS, unrecorded) if unrecorded else None
 
     def _other_code(self, stage: Stage, receipt: Receipt) -> Reason | None:
         code = self.code[stage.name]
@@ -230,10 +240,8 @@ class Plan:
         if self.reasons[stage.name].cause is not Cause.CODE:
             return False
         receipt = self.receipts[stage.name]
-        has_its_outputs = listings(self.root, stage.outputs).items() <= receipt.outputs.items()
-        files_are_known = all(receipt.inputs[key].bytes for key in stage.files if key in receipt.inputs)
-        if not (has_its_outputs and files_are_known):
-            return False
+        if not all(receipt.inputs[key].bytes for key in stage.files if key in receipt.inputs):
+            return False  # the content of its files was not recorded
         return not (self._follows(stage, receipt) or self._other_inputs(stage, receipt))
 
 

@@ -11,6 +11,10 @@ from isopleth.digests import digest, files_under
 from isopleth.files import read_json, write_json
 from isopleth.workflow.inputs import Content
 
+SUMS_FORMAT = (
+    1  # of what stages leave in workflow/sums/. Sums of another format are made again, never migrated.
+)
+
 
 class Receipt(BaseModel):
     """`settings`, `inputs` and `code` cover the stage and all those before it."""
@@ -23,6 +27,7 @@ class Receipt(BaseModel):
     made: str = ""  # differs each time that it runs
     needs: dict[str, str] = {}  # the `made` of each stage that it read
     outputs: dict[str, str] = {}  # by path within the study, the hash of their `listing`
+    sums_format: int = 0  # of the release that ran it
     seconds: float = 0
     peak_mb: int = 0  # of its largest process
     accepted: bool = False  # other code than `code` made it
