@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import isopleth
 from isopleth.assimilation.data import AnalysisData
-from isopleth.assimilation.samples import Assimilation
+from isopleth.assimilation.samples import open_training
 from isopleth.cli.main import app
 from isopleth.config.load import load_config
 from isopleth.config.study import Config
@@ -129,21 +129,23 @@ def test_the_score_is_at_the_withheld_stations_without_their_reports(service):
     )
     scores = read_json(config.layout.metrics)["scores"]
     rmse = {r["method"]: r["value"] for r in scores if (r["metric"], r["variable"]) == ("rmse", "t2m")}
-    assert rmse["model"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.01)
+    # The exported model has learnt those stations too, so it is a little better there.
+    assert 0.8 * rmse["model"] < np.sqrt(np.mean(errors**2)) < 1.02 * rmse["model"]
     assert max(rmse["model"], rmse["mos_oi"], rmse["oi"]) < 0.4 * rmse["background"]
     assert errors.std() == pytest.approx(float(found.t2m_spread.mean()), rel=0.6)
 
 
-def test_training_neither_sees_a_withheld_station_nor_one_that_it_must_predict(service):
-    task = Assimilation(service[0].runs()["analysis"])
-    batch = task.batch("train", np.arange(40), np.arange(40))
-    inputs, wanted = batch.inputs, batch.weights["mean"][:, 0, 0] > 0
-    assert inputs["station_cell"].shape[1] == 17 and wanted.any(1).all()
-    assert not task.data.is_withheld(inputs["site_number"][wanted].numpy()).any()
-    same = (inputs["site_position"][:, :, None] == inputs["station_position"][:, None]).all(-1) & wanted[
-        ..., None
-    ]
-    assert same.any() and not inputs["station_trust"][same.any(1)].any()
+def test_no_member_of_the_network_learns_a_station_of_its_own_fold(service):
+    task = open_training(service[0].runs()["analysis"])
+    fold = task.data.withheld.fold
+    assert set(task.data.truth.domain.station[fold == 0]) == {"S2", "S3", "S4"}
+    for split in ("train", "validation"):
+        batch = task.batch(split, np.arange(40), np.arange(40))
+        in_fold = fold[batch.inputs["station"][:, 0, None]] == np.arange(5)[:, None]
+        np.testing.assert_array_equal(batch.weights["mean"][:, 0] > 0, in_fold == (split == "validation"))
+    reports = task.variables[0]
+    assert (reports.neighbours.row != reports.rows[:, None]).all()
+    assert task.record.times[-1] == task.data.times("validation")[-1]
 
 
 def test_soundings_between_the_levels_correct_them(tmp_path):

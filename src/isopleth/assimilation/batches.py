@@ -1,4 +1,4 @@
-"""A run's data as batches for an `Analyser`, to fit or to train it."""
+"""A run's data as batches for a `TiledModel`, to fit or to train it."""
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -14,9 +14,12 @@ from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.observations.augmentation import Augmentation
 from isopleth.assimilation.observations.encoder import Scene, Tiles
+from isopleth.assimilation.tiled_model import TiledModel
 from isopleth.config.splits import SplitName
 from isopleth.data.climatology import Cycles
 from isopleth.data.series import NEVER, in_parts, read_or_missing, some_of
+from isopleth.data.variables import variables_of
+from isopleth.model.run_data import timing_of
 
 BLOCK_CELLS = 2**15
 
@@ -27,6 +30,12 @@ def plain_card(data: AnalysisData, errors: BackgroundErrors, start: dict[str, An
     """The card of a classical method, which a model's adds to."""
     cycles = Cycles.of(data.calendar, data.times("train"))
     return AnalysisCard(
+        tied_to_grid=bool(data.config.target),
+        step=data.step,
+        inputs={"background": variables_of(data.channels)},
+        timing=timing_of(data.feed.store, data),
+        reading={"background": data.feed.store.header.get("reading")},
+        window=data.feed.backgrounds.window,
         channels=data.channels,
         grid=data.grid.to_json(),
         static={name: _standard(field) for name, field in data.feed.static.items()},
@@ -47,7 +56,7 @@ def _standard(field: np.ndarray) -> list[float]:
     return [float(known.mean()), float(known.std()) or 1.0] if known.size else [0.0, 1.0]
 
 
-def fill(analyser: Analyser, data: AnalysisData, errors: BackgroundErrors) -> Analyser:
+def fill(analyser: Analyser, data: AnalysisData, errors: BackgroundErrors) -> None:
     """Give a new analyser the statistics and static fields of the training split."""
     analyser.scaling.fit(data.statistics(data.config.target or data.config.background, data.channels))
     analyser.error.copy_(torch.from_numpy(errors.scale)[:, None, None] / analyser.scaling.scale)
@@ -56,13 +65,12 @@ def fill(analyser: Analyser, data: AnalysisData, errors: BackgroundErrors) -> An
         buffer.copy_(torch.tensor(data.feed.static[name]))
     for name, encoder in analyser.encoders.items():
         encoder.start(errors.operators[name].arrays)
-    return analyser
 
 
 class AnalysisSamples:
     """Batches are made on the CPU, wherever the analyser is moved. Training never sees the withheld stations."""
 
-    def __init__(self, data: AnalysisData, analyser: Analyser) -> None:
+    def __init__(self, data: AnalysisData, analyser: TiledModel) -> None:
         self.data, self.feed, self.analyser = data, data.feed, analyser
         self.context, self.scaling = analyser.context(data.grid, {}), copy.deepcopy(analyser.scaling)
         self.error = analyser.error.clone()
@@ -122,7 +130,7 @@ class AnalysisSamples:
         if "site_target" in inputs:
             target = inputs.pop("site_target").mT[:, :, None]
             wanted = target.new_full((len(target), len(self.error), *target.shape[2:]), torch.nan)
-            wanted[:, self.analyser.shape["observed"]] = target
+            wanted[:, self.analyser.observed] = target
             return wanted.nan_to_num(), wanted.isfinite().float()
         shape = inputs["cell"].shape[1], inputs["cell"].shape[2]
         truth = torch.from_numpy(self.data.target.read_tiles(now, origins, shape, self.feed.channels))

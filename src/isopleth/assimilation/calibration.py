@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isopleth.assimilation.analyser import CELLS_AT_ONCE, Analyser, as_tensors
+from isopleth.assimilation.analyser import as_tensors
 from isopleth.assimilation.batches import AnalysisSamples
 from isopleth.assimilation.observations.augmentation import Augmentation
+from isopleth.assimilation.tiled_model import CELLS_AT_ONCE, TiledModel
 from isopleth.data.series import in_parts, some_of
 from isopleth.data.tiles import TileSampler
 
@@ -18,7 +19,7 @@ HIDDEN_SAMPLES = 1024  # without a target, a sample has few values
 
 @torch.no_grad()
 def validation_factors(
-    analyser: Analyser, samples: AnalysisSamples, tiles: TileSampler, most: int = MOST_SAMPLES
+    analyser: TiledModel, samples: AnalysisSamples, tiles: TileSampler, most: int = MOST_SAMPLES
 ) -> tuple[dict[str, Tensor], Tensor]:
     """Factors for the analyser's buffers of these names, and its error in background errors.
 

@@ -1,15 +1,31 @@
 """The card of an analysis, trained or classical."""
 
+from pydantic import BaseModel
+
 from isopleth.data.calendar import duration
 from isopleth.data.variables import Channel
 from isopleth.model.card import Card, Json
+
+
+class Folds(BaseModel):
+    """The groups of stations that are left out in turn."""
+
+    count: int
+    of_station: list[int]  # for each known station; -1 for one that is in none
+
+
+class FineTerrain(BaseModel):
+    """Static fields on a finer grid than the background's, by which places are described."""
+
+    grid: Json
+    fields: list[str]
 
 
 class AnalysisCard(Card):
     """`inputs` has the role `background`."""
 
     task: str = "assimilate"
-    step: int = 0  # zero in the card of a classical method
+    step: int = 0
 
     static: dict[str, list[float]]  # each static field's mean and standard deviation
     daily: bool = True  # whether it reads the time of day
@@ -24,14 +40,21 @@ class AnalysisCard(Card):
     target: bool  # false if it learnt from stations alone
 
     start: Json | None  # the settings of the classical analysis that it starts from
-    kriging: Json | None = None  # those of the network `kriging`
+    kriging: Json | None = None  # those of a Gaussian kriging that was itself trained
+    folds: Folds | None = None  # of an analysis by regression kriging, and of no other
+    fine_terrain: FineTerrain | None = None
+    choice: Json = {}
 
     def main_input(self) -> tuple[str, tuple[Channel, ...], Json]:
         return "--background", self.channels, self.grid
 
     def further_needs(self) -> list[str]:
         sentences = []
-        if self.history:
+        if self.history and self.folds:
+            sentences.append(
+                f"Given the backgrounds of up to {duration(self.history[-1])} before, it also reads their reports."
+            )
+        elif self.history:
             lags = ", ".join(map(duration, self.history))
             sentences.append(f"It also reads the backgrounds and reports of {lags} before.")
         if "stations" in self.observations:

@@ -12,12 +12,20 @@ import numpy as np
 from isopleth.assimilation.observations.base import Backgrounds, Observations
 from isopleth.assimilation.observations.stations import StationReports
 from isopleth.assimilation.observations.table import OBSERVATION_TYPES, type_of
-from isopleth.assimilation.withholding import AtWithheld, WithheldStations, station_truth, withheld_stations
+from isopleth.assimilation.withholding import (
+    AtWithheld,
+    WithheldStations,
+    station_truth,
+    withheld_stations,
+    without_stations,
+)
 from isopleth.config.assimilate import AssimilateConfig
 from isopleth.config.run import Run
 from isopleth.config.splits import SplitName
+from isopleth.data.calendar import DAY
 from isopleth.data.grid import Grid
 from isopleth.data.pairing import refuse_other_units, refuse_unpaired
+from isopleth.data.regrid import conservative
 from isopleth.data.series import StationSeries, read_or_missing
 from isopleth.data.splits import sample_times
 from isopleth.data.store import Store
@@ -25,6 +33,8 @@ from isopleth.errors import IsoplethError
 from isopleth.forecasting.data import offsets
 from isopleth.model.predictor import Inputs, Predictor
 from isopleth.model.run_data import SPLITS, RunData, Withholding
+
+CARRIED_STEPS = (2, 12)  # the fewest and the most for which a report is carried
 
 
 @dataclass
@@ -108,9 +118,52 @@ class AnalysisData(RunData):
             self.open_observations(self.config.observations, f"{run.key}.observations"),
             self.static_fields(first),
             self.step,
-            np.array(self.config.history, np.int64) * self.step,
+            np.array(self._history(), np.int64) * self.step,
         )
         self.feed.refuse_misfits(f"{run.key}.observations")
+
+    def _history(self) -> list[int]:
+        """Kriging carries reports for a day, unless it reads images too. It needs the tendency of the earliest."""
+        kinds = {type_of(self.run.data[name].kind) for name in self.config.observations}
+        if not self.config.by_folds or kinds != {"stations"}:
+            return self.config.history
+        carried = int(np.clip(DAY // self.step, *CARRIED_STEPS))
+        return list(range(1, carried + 2))
+
+    @cached_property
+    def fine_terrain(self) -> Store | None:
+        """The source `terrain`, if it lies on another grid than the analysis."""
+        if not self.config.terrain:
+            return None
+        terrain = self.gridded("terrain")
+        if terrain.grid.matches(self.grid):
+            return None
+        key = f"{self.run.key}.terrain"
+        if not terrain.static.keys() & {"orog", "lsm"}:
+            raise IsoplethError(
+                f"{key}: {terrain.path} lies on another grid than the fields, and has no orog or lsm."
+            )
+        if np.isnan(terrain.grid.locate(self.grid.latitude, self.grid.longitude)[0]).all():
+            raise IsoplethError(f"{key} has {terrain.grid}, which lies outside the fields' {self.grid}.")
+        return terrain
+
+    def static_fields(self, store: Store | None = None) -> dict[str, np.ndarray]:
+        """Where the fields have no terrain of their own, theirs is the mean in each cell of a finer one."""
+        fine = self.fine_terrain
+        if fine is None:
+            return super().static_fields(store)
+        static = dict((store or self.target).static)
+        lacking = {
+            name: fine.static[name] for name in ("orog", "lsm") if name in fine.static and name not in static
+        }
+        if (
+            "orog" in lacking and "lsm" in fine.static
+        ):  # a model's terrain is the sea's surface, and not its floor
+            lacking["orog"] = np.where(fine.static["lsm"] < 0.5, np.fmax(lacking["orog"], 0), lacking["orog"])
+        if lacking:
+            cell_means = conservative(fine.grid, self.grid)
+            static |= {name: cell_means(field) for name, field in lacking.items()}
+        return static
 
     @classmethod
     def before_training(cls, run: Run) -> Self:
@@ -131,7 +184,7 @@ class AnalysisData(RunData):
         if self.config.target:
             return None
         remaining = replace(inputs, observations=self.without_withheld(inputs.observations))
-        return Withholding(remaining, self.withheld.points, self.withheld.channels)
+        return Withholding(remaining, self.withheld.points_in(0), self.withheld.channels)
 
     def stations(self) -> StationReports:
         found = self.feed.observations["stations"]
@@ -141,24 +194,20 @@ class AnalysisData(RunData):
     @cached_property
     def withheld(self) -> WithheldStations:
         assert isinstance(self.truth, StationSeries)
-        times = [self.times(split) for split in SPLITS]
-        return withheld_stations(self.run, self.truth, self.feed.backgrounds, times)
+        times = self.times("train"), self.times("validation")
+        return withheld_stations(self.run, self.truth, self.feed.backgrounds, *times)
 
     def is_withheld(self, number: np.ndarray) -> np.ndarray:
-        """Of stations by their number in a model's card, where the first source's come first."""
-        return np.isin(number, self.withheld.numbers)
+        """Whether stations are in the first fold, by their number in a model's card, where the first source's lead."""
+        return np.isin(number, np.flatnonzero(self.withheld.fold == 0))
 
     def without_withheld(self, observations: Mapping[str, Any]) -> dict[str, Any]:
         if self.config.target:
             return dict(observations)
-        stations = observations["stations"]
-        blacklist = stations.blacklist | set(self.withheld.points.station)
-        return {**observations, "stations": replace(stations, blacklist=blacklist)}
+        return without_stations(observations, self.withheld.points_in(0))
 
     def scored(self, predictor: Predictor) -> Predictor:
-        return (
-            predictor if self.config.target else AtWithheld(predictor, self.withheld, self.without_withheld)
-        )
+        return predictor if self.config.target else AtWithheld(predictor, self.withheld)
 
     def truth_blocks(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if self.config.target:

@@ -10,66 +10,58 @@ from torch import Tensor, nn
 
 from isopleth.assimilation.analyser import as_tensors
 from isopleth.assimilation.baselines.background_errors import BackgroundErrors
-from isopleth.assimilation.baselines.methods import ClassicalAnalysis
+from isopleth.assimilation.baselines.classical import ClassicalAnalysis
 from isopleth.assimilation.batches import AnalysisSamples, Hidden, fill, plain_card
 from isopleth.assimilation.calibration import validation_factors
 from isopleth.assimilation.data import AnalysisData
-from isopleth.assimilation.model import AnalysisModel
+from isopleth.assimilation.kriging.samples import KrigingTraining
 from isopleth.assimilation.observations.augmentation import Augmentation
-from isopleth.config.assimilate import KrigingNetwork
+from isopleth.assimilation.tiled_model import TiledModel
+from isopleth.config.assimilate import AssimilateConfig
 from isopleth.config.run import Run
-from isopleth.data.variables import variables_of
 from isopleth.forecasting.frozen import open_rollout
 from isopleth.model.batch import Batch
 from isopleth.model.losses import LIKELIHOOD, SPREAD, Loss, error_terms
-from isopleth.model.run_data import timing_of
 from isopleth.model.task import TrainingSplit
 
 SPLITS: tuple[TrainingSplit, ...] = ("train", "validation")
 
 
-def new_model(data: AnalysisData) -> AnalysisModel:
+def open_training(run: Run) -> "Assimilation | KrigingTraining":
+    assert isinstance(run.model, AssimilateConfig)
+    return KrigingTraining(run) if run.model.by_folds else Assimilation(run)
+
+
+def new_model(data: AnalysisData) -> TiledModel:
     """An untrained model, with what was fitted on the training split."""
-    run, config, feed = data.run, data.config, data.feed
-    errors, kriging = (
-        BackgroundErrors.load(run.fitted("background_errors")),
-        isinstance(config.network, KrigingNetwork),
-    )
-    guess = (
-        ClassicalAnalysis.load(run.fitted("first_guess")) if "first_guess" in config.starts_from() else None
-    )
-    started = config.first_guess != "none" and not kriging
-    classical = guess.card if guess else plain_card(data, errors, None)
-    start = classical.start if started else None
-    if start and config.first_guess == "regression":
+    run = data.run
+    config = data.config
+    errors = BackgroundErrors.load(run.fitted("background_errors"))
+    classical = None
+    if "first_guess" in config.starts_from():
+        classical = ClassicalAnalysis.load(run.fitted("first_guess"))
+    card = classical.card if classical else plain_card(data, errors, None)
+    start = None if config.classical_start == "none" else card.start
+    if start and config.classical_start == "regression":
         start = {name: start[name] for name in ("scales", "own")}
-    card = classical.changed(
+    card = card.changed(
         network=config.network.model_dump(mode="json"),
-        tied_to_grid=bool(getattr(config.network, "cell_features", 0) or (started and config.target)),
-        step=data.step,
-        inputs={"background": variables_of(data.channels)},
-        timing=timing_of(feed.store, data),
-        reading={"background": feed.store.header.get("reading")},
-        history=feed.history.tolist(),
-        window=feed.backgrounds.window,
-        departures=config.departures or started or kriging,
+        tied_to_grid=bool(getattr(config.network, "cell_features", 0) or (start and config.target)),
+        history=data.feed.history.tolist(),
+        departures=config.departures or bool(start),
         control=run.control,
         # Unless it is asked to read earlier backgrounds, a model is as good on one alone as it is scored.
-        tendency=kriging or (started and 1 in config.history),
+        tendency=bool(start) and 1 in config.history,
         start=start,
-        kriging=classical.start if kriging else None,
     )
-    fill(model := AnalysisModel(card), data, errors)
-    if guess and guess.analyser.start and (taker := model.network if kriging else model.start):
-        fitted = guess.analyser.start.state_dict()
-        taker.load_state_dict(
-            {
-                name: fitted[name] if x.numel() and name in fitted else x
-                for name, x in taker.state_dict().items()
-            }
-        )
-    if guess and started and config.first_guess == "mos_oi":
-        model.left.copy_(torch.from_numpy(guess.left)[:, None, None])
+    model = TiledModel(card)
+    fill(model, data, errors)
+    if classical and model.start is not None:
+        for name, tensor in model.start.state_dict().items():
+            if tensor.numel() and f"start.{name}" in classical.state:
+                tensor.copy_(torch.from_numpy(classical.state[f"start.{name}"]))
+        if config.classical_start == "mos_oi":
+            model.left.copy_(torch.from_numpy(classical.left)[:, None, None])
     return model
 
 

@@ -55,18 +55,30 @@ class Covariance(Network):
 
 
 class KrigingNetwork(Network):
-    """A regression and an optimal interpolation at any points, which learn from stations alone."""
+    """A small network that corrects regression kriging at any place, and learns from stations alone."""
 
-    TARGET: ClassVar[str] = "isopleth.assimilation.networks.kriging:Kriging"
+    TARGET: ClassVar[str] = "isopleth.assimilation.networks.neighbours:NeighbourNetwork"
     reads_points: ClassVar[bool] = True
     usual_start: ClassVar[str] = "mos_oi"
+    TRAIN: ClassVar[dict[str, Any]] = {  # its defaults
+        "batch_size": 32,
+        "learning_rate": 0.01,
+        "betas": [0.9, 0.98],
+        "weight_decay": 0.1,
+        "schedule": "linear",
+        "loss": "mse",
+    }
 
     name: Literal["kriging"] = Field(description="Learned kriging.")
-    width: int = Field(24, ge=1, le=1024, description="Features of the network that shapes the covariance.")
-    stations_per_solve: int = Field(128, ge=16, le=1024, description="The most stations in one local solve.")
+    width: int = Field(
+        32, ge=1, le=1024, description="Features of the network that weighs the nearest reports."
+    )
+    stations_per_solve: int = Field(
+        24, ge=16, le=1024, description="The nearest reports that each place reads."
+    )
 
     def bulk(self, cells: int, values: int) -> tuple[float, float]:
-        return 50 * self.width**2, 0
+        return 25 * self.width**2, 0
 
 
 Minutes = Annotated[float, Field(ge=0, le=1440)]
@@ -121,8 +133,8 @@ class AssimilateConfig(ExperimentalConfig):
     )
     withhold: Annotated[float, Field(gt=0, le=0.5)] | Annotated[Strings, Field(min_length=1)] = Field(
         0.2,
-        description="Without a target, the stations that training never sees, and at which the "
-        "checkpoint is chosen and the run is scored: a share of the first source's, or a list of them.",
+        description="Without a target, the stations that are left out together, and scored without their reports: a "
+        "fraction of the first source's, or a list. With a fraction, `kriging` is scored at every fold in turn.",
     )
     background: Name = Field(
         description="A forecast model that makes the backgrounds, or a gridded source of them by valid time."
@@ -138,7 +150,8 @@ class AssimilateConfig(ExperimentalConfig):
         description="Variables (`t`) or channels (`t850`) to analyse. Empty takes all of the background's.",
     )
     terrain: Name | None = Field(
-        None, description="A source with static fields on the same grid, if `target` has none."
+        None,
+        description="A source with static fields, such as orog and lsm. Those two may be finer, on any grid.",
     )
     network: AssimilationNetwork = Field(
         FuxiDa(name="fuxi_da"), description="The network. Without a target the default is `kriging`."
@@ -182,16 +195,21 @@ class AssimilateConfig(ExperimentalConfig):
     lead_steps: int = Field(
         4, ge=1, le=400, description="Forecasts from the test analyses go this many steps ahead."
     )
-    control: bool = Field(True, description="Also train the same network without observations.")
+    control: bool = Field(
+        True, description="Also train the same network without observations. Off without a target."
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _usual_network(cls, given: Any) -> Any:
-        return (
-            {"network": {"name": "kriging"}} | given
-            if isinstance(given, dict) and not given.get("target")
-            else given
-        )
+    def _defaults_without_target(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict) or settings.get("target"):
+            return settings
+        settings = {"network": {"name": "kriging"}, "control": False} | settings
+        network = settings["network"]
+        train = settings.get("train", {})
+        if isinstance(network, dict) and network.get("name") == "kriging" and isinstance(train, dict):
+            settings["train"] = KrigingNetwork.TRAIN | train
+        return settings
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -234,7 +252,22 @@ class AssimilateConfig(ExperimentalConfig):
         return self.window
 
     @property
-    def first_guess(self) -> str:
+    def by_folds(self) -> bool:
+        """Whether it learns from all stations, and is scored by its fits without each fold of them."""
+        return isinstance(self.network, KrigingNetwork)
+
+    def baseline_settings(self) -> dict[str, Any]:
+        return super().baseline_settings() | self._folds_setting()
+
+    def fit_settings(self) -> dict[str, Any]:
+        return super().fit_settings() | self._folds_setting()
+
+    def _folds_setting(self) -> dict[str, Any]:
+        """The one way in which the network shapes the classical methods."""
+        return {"by_folds": True} if self.by_folds else {}
+
+    @property
+    def classical_start(self) -> str:
         return self.start or ("mos_oi" if self.network.usual_start == "mos_oi" else "none")
 
     def sources(self) -> dict[str, str]:
@@ -253,10 +286,12 @@ class AssimilateConfig(ExperimentalConfig):
         return {self.background: self.background_lead}
 
     def starts_from(self) -> list[str]:
-        return ["background_errors", *["first_guess"] * (self.first_guess != "none" or not self.target)]
+        if self.target and self.classical_start == "none":
+            return ["background_errors"]
+        return ["background_errors", "first_guess"]
 
     def fit_needs(self, name: str) -> list[str]:
-        return ["background_errors"] * (name == "first_guess")
+        return ["background_errors"] if name == "first_guess" else []
 
     def has_control(self) -> bool:
         return self.control

@@ -105,7 +105,10 @@ class Pairs:
             given = BaselineInputs(data, withholding.inputs, withholding.stations)
             if self.split == "train":  # withheld stations only choose between models
                 return given, None
-            return given, given._like(self._truth(times), withholding.channels)
+            truth = data.truth.read(times, withholding.channels)
+            columns = withholding.stations.part_of(data.truth.domain)
+            assert columns is not None
+            return given, given._like(truth[..., *columns], withholding.channels)
         given = BaselineInputs(data, inputs, data.domain)
         if not inputs.lead_hours:
             return given, given._like(self._truth(times), data.channels)

@@ -45,13 +45,13 @@ TASKS = {
     "assimilate": TaskSpec(
         data="isopleth.assimilation.data:AnalysisData",
         check="isopleth.assimilation.check:check",
-        training="isopleth.assimilation.samples:Assimilation",
+        training="isopleth.assimilation.samples:open_training",
         card="isopleth.assimilation.card:AnalysisCard",
-        model="isopleth.assimilation.model:AnalysisModel",
+        model="isopleth.assimilation.baselines.classical:build_model",
         fits=CLIMATOLOGY
         | {
             "background_errors": "isopleth.assimilation.baselines.background_errors:BackgroundErrors",
-            "first_guess": "isopleth.assimilation.baselines.methods:AnalysisFirstGuess",
+            "first_guess": "isopleth.assimilation.baselines.methods:ClassicalStart",
         },
         baselines={
             "background": "isopleth.assimilation.baselines.methods:Background",
@@ -63,6 +63,7 @@ TASKS = {
         },
         baselines_need=("background_errors", "first_guess"),
         onward="isopleth.forecasting.frozen:forecaster",
+        classical="isopleth.assimilation.baselines.classical:as_model",
     ),
     "downscale": TaskSpec(
         data="isopleth.downscaling.data:DownscalingData",

@@ -1,22 +1,22 @@
-"""The classical analyses as baselines, and the strongest as the first guess that a model may start from."""
+"""The classical analyses as baselines, and the strongest as the start that a network may correct."""
 
-from collections.abc import Callable
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from isopleth.assimilation.analyser import Analyser
 from isopleth.assimilation.baselines.background_errors import BackgroundErrors
+from isopleth.assimilation.baselines.classical import ClassicalAnalysis
 from isopleth.assimilation.baselines.station_fit import fit_stations
 from isopleth.assimilation.baselines.target_fit import TUNING_CELLS, TargetFit, layout
 from isopleth.assimilation.batches import AnalysisSamples, fill, plain_card
 from isopleth.assimilation.calibration import MOST_SAMPLES, validation_factors
 from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisData
-from isopleth.assimilation.networks.mos_oi import MosOi
+from isopleth.assimilation.kriging.baselines import fit_kriging
+from isopleth.assimilation.kriging.model import CLASSICAL, KrigingModel
 from isopleth.assimilation.observations.observer import Observer
+from isopleth.assimilation.tiled_model import TiledModel
 from isopleth.data.domain import Points
 from isopleth.data.heights import at_stations
 from isopleth.data.prediction import Prediction
@@ -93,121 +93,93 @@ class EarlierState(Baseline):
         )
 
 
-class ClassicalAnalysis(Baseline):
-    """An `Analyser` with no network, as its card and its tensors."""
+def _samples(data: AnalysisData, errors: BackgroundErrors, card: AnalysisCard) -> AnalysisSamples:
+    model = TiledModel(card)
+    fill(model, data, errors)
+    return AnalysisSamples(data, model)
 
-    card: AnalysisCard
-    state: dict[str, np.ndarray]
-    left: np.ndarray  # (channel,): its error on validation data, in background errors
 
-    @cached_property
-    def analyser(self) -> Analyser:
-        analyser = Analyser(self.card)
-        analyser.load_state_dict({name: torch.from_numpy(array) for name, array in self.state.items()})
-        return analyser.eval().requires_grad_(False)
+def _target_fit(data: AnalysisData, errors: BackgroundErrors, start: dict[str, Any]) -> TargetFit:
+    """The stages of fitting a `MosOi` with these settings."""
+    return TargetFit(_samples(data, errors, plain_card(data, errors, start)))
 
-    def changed(self, **tensors: np.ndarray) -> Self:
-        """With other tensors in its method, and with nothing counted yet."""
-        state = self.state | {f"start.{name}": np.asarray(x, np.float32) for name, x in tensors.items()}
-        return type(self)(channels=self.channels, card=self.card, state=state, left=self.left)
 
-    def predict(self, inputs: Inputs) -> Prediction:
-        return self.analyser.predict(inputs)
+def _calibrated(samples: AnalysisSamples) -> tuple[TiledModel, np.ndarray]:
+    """The samples' model with its spread brought to size, and its error on validation data in background errors."""
+    model = samples.analyser
+    grid = samples.feed.grid
+    most = int(np.clip(TUNING_CELLS // grid.area.size, 4, MOST_SAMPLES))
+    factors, error = validation_factors(model, samples, TileSampler(grid, None, None, ""), most)
+    for name, factor in factors.items():
+        model.get_buffer(name).mul_(factor)
+    return model, error.numpy().clip(0.05, 2)
 
-    def predict_at(self, inputs: Inputs, sites: Points) -> Prediction:
-        return self.analyser.predict_at(inputs, sites)
 
-    def notes(self) -> dict[str, Any]:
-        """The kernels' lengths, and what was left out. The feedback by station is shown for the model alone."""
-        method, tuned = self.analyser.start, []
-        assert method is not None
-        for k, group in enumerate(method.groups):
-            for channel in method.observed[group].tolist():
-                row: dict[str, Any] = {"variable": self.channels[channel].name}
-                if isinstance(method, MosOi):
-                    lengths = method.covariances[k].get_buffer("length") * method.stretch[channel]
-                    row["inflation"] = float(method.inflation[channel])
-                else:
-                    lengths = method.log_length[k].exp()
-                km = sorted(round(length, 1) for length in lengths.tolist())
-                tuned.append(row | {"length_km": km if len(km) > 1 else km[0]})
-        left_out = self.analyser.notes().get("left_out")
-        return {key: found for key, found in {"tuned": tuned, "left_out": left_out}.items() if found}
+def _regression_kriging(data: AnalysisData, errors: BackgroundErrors) -> tuple[KrigingModel, np.ndarray]:
+    model = fit_kriging(data, errors)
+    error = np.ones(len(model.channels), np.float32)
+    error[model.observed] = model.out_of_sample.min(0).values.numpy()
+    return model, error
+
+
+def _gaussian_kriging(data: AnalysisData, errors: BackgroundErrors) -> AnalysisSamples:
+    """The buddy check needs each station's error, so a first fit finds these without it."""
+    observer = Observer.model_validate(errors.operators["stations"].settings)
+    others = [k for k, c in enumerate(data.channels) if k not in observer.observed and c.level is None]
+    start = {"read": observer.observed + others[:MOST_READ], "groups": observer.groups}
+
+    def samples_with(observer: Observer) -> AnalysisSamples:
+        card = plain_card(data, errors, start)
+        card.observations["stations"] = observer.model_dump(mode="json")
+        samples = _samples(data, errors, card)
+        samples.observations["train"] = data.feed.observations
+        return samples
+
+    quality = observer.quality
+    observer = observer.changed(quality=quality.model_copy(update={"buddy": None}))
+    for _ in range(2 if quality.buddy else 1):
+        samples = samples_with(observer)
+        observer = fit_stations(samples).changed(quality=quality)
+    final = samples_with(observer)
+    final.analyser.load_state_dict(samples.analyser.state_dict())
+    return final
+
+
+def _classical_start(data: AnalysisData) -> "ClassicalStart":
+    return ClassicalStart.load(data.run.fitted("first_guess"))
+
+
+class ClassicalStart(ClassicalAnalysis):
+    """What a network corrects: `mos_oi`, or where there are no stations its regressions alone.
+
+    From stations alone, `kriging` corrects the better of `oi` and `mos_oi`. Another network needs maps that can be made
+    on its device, and gets a Gaussian kriging.
+    """
 
     @classmethod
     @torch.no_grad()
-    def _fitted(
-        cls,
-        data: AnalysisData,
-        errors: BackgroundErrors,
-        start: dict[str, Any],
-        fit: Callable[[TargetFit], None],
-    ) -> Self:
-        samples = AnalysisSamples(data, fill(Analyser(plain_card(data, errors, start)), data, errors))
-        fit(TargetFit(samples))
-        return cls._calibrated(samples)
-
-    @classmethod
-    @torch.no_grad()
-    def _from_stations(cls, data: AnalysisData, errors: BackgroundErrors, regression: bool) -> Self:
-        """The buddy check needs each station's error, so a first fit finds these without it."""
-        observer = Observer.model_validate(errors.operators["stations"].settings)
-        others = [k for k, c in enumerate(data.channels) if k not in observer.observed and c.level is None]
-        start: dict[str, Any] = {"read": observer.observed + others[:MOST_READ], "groups": observer.groups}
-        start |= {} if regression else {"groups": [1] * len(observer.observed), "kernels": 1}
-
-        def samples_with(own: Observer) -> AnalysisSamples:
-            card = plain_card(data, errors, start)
-            card.observations["stations"] = own.model_dump(mode="json")
-            samples = AnalysisSamples(data, fill(Analyser(card), data, errors))
-            samples.observations["train"] = data.feed.observations
-            return samples
-
-        quality, fitted = (
-            observer.quality,
-            observer.changed(quality={"gross": observer.quality.gross, "buddy": None}),
-        )
-        for _ in range(1 + bool(quality.buddy)):
-            fitted = fit_stations(samples := samples_with(fitted), regression).changed(quality=quality)
-        final = samples_with(fitted)
-        final.analyser.load_state_dict(samples.analyser.state_dict())
-        return cls._calibrated(final)
-
-    @classmethod
-    def _calibrated(cls, samples: AnalysisSamples) -> Self:
-        analyser, grid = samples.analyser, samples.feed.grid
-        most = int(np.clip(TUNING_CELLS // grid.area.size, 4, MOST_SAMPLES))
-        factors, left = validation_factors(analyser, samples, TileSampler(grid, None, None, ""), most)
-        for name, factor in factors.items():
-            analyser.get_buffer(name).mul_(factor)
-        state = {name: tensor.numpy() for name, tensor in analyser.state_dict().items()}
-        return cls(
-            channels=analyser.channels, card=analyser.card, state=state, left=left.numpy().clip(0.05, 2)
-        )
-
-
-class AnalysisFirstGuess(ClassicalAnalysis):
-    """`mos_oi`; or where there are no stations, its regressions alone."""
-
-    @classmethod
     def fit(cls, data: AnalysisData) -> Self:
         errors = _errors(data)
+        if data.config.by_folds:
+            return cls.of(*_regression_kriging(data, errors))
         if not data.config.target:
-            return cls._from_stations(data, errors, regression=True)
+            return cls.of(*_calibrated(_gaussian_kriging(data, errors)))
         groups = errors.operators["stations"].settings["groups"] if "stations" in errors.operators else []
-
-        def fit(stages: TargetFit) -> None:
-            stages.regression()
-            stages.covariance()
-            if groups:
-                stages.tune()
-            if stages.method.balance.numel():
-                stages.balance()
-
         start = layout(len(data.channels), data.grid.area.size, len(data.times("train")), groups)
-        return cls._fitted(
-            data, errors, start | {"balance": bool(groups) or "satellite" in errors.operators}, fit
-        )
+        start["balance"] = bool(groups) or "satellite" in errors.operators
+        stages = _target_fit(data, errors, start)
+        stages.regression()
+        stages.covariance()
+        if groups:
+            stages.tune()
+        if stages.method.balance.numel():
+            stages.balance()
+        return cls.of(*_calibrated(stages.samples))
+
+
+def _choosing(kriging: ClassicalAnalysis, name: str) -> dict[str, np.ndarray]:
+    """The tensor by which a fit from stations alone uses one of its two methods for every variable."""
+    return {"start": np.full_like(kriging.state["start"], CLASSICAL.index(name))}
 
 
 class RegressionThenCovariance(ClassicalAnalysis):
@@ -215,11 +187,16 @@ class RegressionThenCovariance(ClassicalAnalysis):
 
     @classmethod
     def fit(cls, data: AnalysisData) -> Self | None:
-        return cls.load(data.run.fitted("first_guess")) if "stations" in data.feed.observations else None
+        if "stations" not in data.feed.observations:
+            return None
+        if data.config.target:
+            return cls.load(data.run.fitted("first_guess"))
+        both = cls.load(data.run.fitted("oi"))
+        return both.with_tensors(_choosing(both, "mos_oi"))
 
 
 def _with_regression(data: AnalysisData, stages: TargetFit) -> None:
-    state = ClassicalAnalysis.load(data.run.fitted("first_guess")).state
+    state = _classical_start(data).state
     for name in ("shared", "own", "std"):
         stages.method.get_buffer(name).copy_(torch.from_numpy(state[f"start.{name}"]))
 
@@ -233,43 +210,52 @@ class RadianceRegression(ClassicalAnalysis):
     """The first regression of `mos_oi`, which reads a satellite's radiances. Without stations, the second too."""
 
     @classmethod
+    @torch.no_grad()
     def fit(cls, data: AnalysisData) -> Self | None:
         if "satellite" not in data.feed.observations or not data.config.target:
             return None
         if "stations" not in data.feed.observations:
             return cls.load(data.run.fitted("first_guess"))
-        return cls._fitted(
-            data, _errors(data), _regression_layout(data), lambda stages: _with_regression(data, stages)
-        )
+        stages = _target_fit(data, _errors(data), _regression_layout(data))
+        _with_regression(data, stages)
+        return cls.of(*_calibrated(stages.samples))
 
 
 class OptimalInterpolation(ClassicalAnalysis):
     """x = b + B H' (H B H' + R)^-1 (y - H b) for one variable at a time, where b is the background less its bias.
 
-    B = inflation σ(x) σ(x') exp(-r² / 2 length²).
+    With a target, B = inflation σ(x) σ(x') exp(-r² / 2 length²).
     """
 
     @classmethod
+    @torch.no_grad()
     def fit(cls, data: AnalysisData, after_regression: bool = False) -> Self | None:
         errors = _errors(data)
         if "stations" not in errors.operators:
             return None
         if not data.config.target:
-            return cls._from_stations(data, errors, regression=False)
+            return cls._from_stations(data, errors)
         lengths = errors.operators["stations"].settings["length_km"]
+        start = {"groups": [1] * len(lengths)}
+        if after_regression:
+            stages = _target_fit(data, errors, start | _regression_layout(data))
+            _with_regression(data, stages)
+        else:
+            stages = _target_fit(data, errors, start)
+            for buffer, maps in ((stages.method.own[0], errors.bias), (stages.method.std, errors.std)):
+                buffer.copy_(torch.from_numpy(maps / errors.scale[:, None, None]))
+        for covariance, km in zip(stages.method.covariances, lengths, strict=True):
+            covariance.get_buffer("length").fill_(km)
+        stages.tune()
+        return cls.of(*_calibrated(stages.samples))
 
-        def fit(stages: TargetFit) -> None:
-            if after_regression:
-                _with_regression(data, stages)
-            else:
-                for buffer, maps in ((stages.method.own[0], errors.bias), (stages.method.std, errors.std)):
-                    buffer.copy_(torch.from_numpy(maps / errors.scale[:, None, None]))
-            for covariance, km in zip(stages.method.covariances, lengths, strict=True):
-                covariance.get_buffer("length").fill_(km)
-            stages.tune()
-
-        start = {"groups": [1] * len(lengths)} | (_regression_layout(data) if after_regression else {})
-        return cls._fitted(data, errors, start, fit)
+    @classmethod
+    def _from_stations(cls, data: AnalysisData, errors: BackgroundErrors) -> Self:
+        if data.config.by_folds:
+            both = cls.load(data.run.fitted("first_guess"))
+        else:
+            both = cls.of(*_regression_kriging(data, errors))
+        return both.with_tensors(_choosing(both, "oi"))
 
 
 class RegressionThenInterpolation(OptimalInterpolation):
@@ -277,6 +263,6 @@ class RegressionThenInterpolation(OptimalInterpolation):
 
     @classmethod
     def fit(cls, data: AnalysisData, after_regression: bool = True) -> Self | None:
-        return (
-            super().fit(data, True) if "satellite" in data.feed.observations and data.config.target else None
-        )
+        if "satellite" not in data.feed.observations or not data.config.target:
+            return None
+        return super().fit(data, after_regression)

@@ -1,4 +1,4 @@
-"""Fitting `Kriging` to the reports alone, and each station's bias and error with it."""
+"""Fitting `GaussianKriging` to the reports alone, and each station's bias and error with it."""
 
 import numpy as np
 import torch
@@ -6,7 +6,8 @@ from torch import Tensor
 
 from isopleth.assimilation.baselines.kernel_fit import FEWEST, KernelFit, fit_kernels
 from isopleth.assimilation.batches import AnalysisSamples
-from isopleth.assimilation.networks.kriging import Kriging
+from isopleth.assimilation.methods.classical import analysis_features
+from isopleth.assimilation.methods.gaussian_kriging import GaussianKriging
 from isopleth.assimilation.networks.stations import sample_bilinear
 from isopleth.assimilation.observations.observer import Observer
 from isopleth.data.least_squares import NormalEquations, cross_validated
@@ -20,11 +21,11 @@ CLUSTER_VALUES = 96
 PLACE_SHARE = 0.03  # a feature gives the place away if more of its variance lies between the stations
 
 
-def _reports(samples: AnalysisSamples, method: Kriging, times: int) -> list[Tensor]:
+def _reports(samples: AnalysisSamples, method: GaussianKriging, times: int) -> list[Tensor]:
     """A row for each report of a known station: its sample, number, features, time, height and departures."""
     parts, done, analyser = [], 0, samples.analyser
     for inputs, wanted, weights in samples.some("train", times, hidden=lambda _, number: number >= 0):
-        sampled = sample_bilinear(method.maps(analyser.situation(inputs)), inputs["site_cell"])
+        sampled = sample_bilinear(method.maps(analysis_features(analyser, inputs)), inputs["site_cell"])
         departure = torch.where(weights > 0, wanted, torch.nan)[:, method.observed, 0].mT
         kept, sample = departure.isfinite().any(-1), done + torch.arange(len(sampled))[:, None]
         columns = (sample.expand_as(kept), inputs["site_number"], sampled, inputs["site_height"], departure)
@@ -41,13 +42,13 @@ def _clusters(position: np.ndarray, members: np.ndarray, most: int) -> list[np.n
     return [cluster for half in halves for cluster in _clusters(position, half, most)]
 
 
-def fit_stations(samples: AnalysisSamples, regression: bool) -> Observer:
-    """Fit the analyser's `Kriging`, and give its observer with what was learnt of each station.
+def fit_stations(samples: AnalysisSamples) -> Observer:
+    """Fit the analyser's `GaussianKriging`, and give its observer with what was learnt of each station.
 
-    Without `regression`, the mean is one number. The withheld stations shape nothing but their own bias and error.
+    Withheld stations are not used in the fit. Only their bias and observation error are estimated.
     """
     method, observer = samples.analyser.start, samples.analyser.reporting[0].observer
-    assert isinstance(method, Kriging)
+    assert isinstance(method, GaussianKriging)
     known, count = observer.known, len(observer.observed)
     times = max(FEWEST_TIMES, ROWS // max(len(known.station), 1))
     sample, number, sampled, height, departure = _reports(samples, method, times)
@@ -68,9 +69,7 @@ def fit_stations(samples: AnalysisSamples, regression: bool) -> Observer:
         for some in ((fold == k) & ~withheld)[number].nonzero()[:, 0].split(2**14):
             read = method.design(*method.features(sampled[some], height[some])).numpy()
             seen = departure[some].isfinite().float().numpy()
-            equations.add(
-                read[:, : method.plain if regression else 1], departure[some].nan_to_num().numpy(), seen
-            )
+            equations.add(read[:, : method.plain], departure[some].nan_to_num().numpy(), seen)
     weights = torch.from_numpy(cross_validated(folds, PENALTIES, KEPT).T)
     method.regression[: len(weights)] = weights.float()
 
@@ -80,7 +79,7 @@ def fit_stations(samples: AnalysisSamples, regression: bool) -> Observer:
     for rows in torch.arange(len(sample)).split(2**14):
         design = method.design(*method.features(sampled[rows], height[rows]))
         left[sample[rows], :, number[rows]] = departure[rows] - design @ method.regression
-    heights = torch.zeros(left.shape[-1]).index_put((number,), height[:, 0] * regression)
+    heights = torch.zeros(left.shape[-1]).index_put((number,), height[:, 0])
     enough = left.isfinite().sum(0) >= FEWEST
     bias = torch.where(enough, left.nanmean(0), torch.nan)
     error, position = (
@@ -105,7 +104,7 @@ def fit_stations(samples: AnalysisSamples, regression: bool) -> Observer:
         error[group, index] = (
             fit_kernels(values, *where, fit, {"log_noise"}).log_noise.exp().transpose(0, 1).float()
         )
-        method.log_length[k], method.vertical[k] = fit.log_length, fit.vertical * regression
+        method.log_length[k], method.vertical[k] = fit.log_length, fit.vertical
         method.mixing[:, group, :size] = fit.mixing
 
     error = torch.where(enough, error.clamp(min=0.02), torch.nan)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from isopleth.assimilation.baselines.kernel_fit import KernelFit, fit_kernels
 from isopleth.assimilation.batches import AnalysisSamples
-from isopleth.assimilation.networks.features import Situation
-from isopleth.assimilation.networks.mos_oi import OWN_FEATURES, GroupCovariance, MosOi
+from isopleth.assimilation.methods.classical import analysis_features, plans_among
+from isopleth.assimilation.methods.features import AnalysisFeatures
+from isopleth.assimilation.methods.mos_oi import OWN_FEATURES, GroupCovariance, MosOi
 from isopleth.config.splits import SplitName
 from isopleth.data.grid import cartesian_km
 from isopleth.data.least_squares import NormalEquations, ridge, squared_error
@@ -56,9 +57,10 @@ class TargetFit:
 
     def _pass(
         self, split: SplitName, times: int, stations: bool
-    ) -> Iterator[tuple[Situation, Any, Tensor, Tensor]]:
+    ) -> Iterator[tuple[AnalysisFeatures, Any, Tensor, Tensor]]:
         for inputs, wanted, weights in self.samples.some(split, times, without=["stations"] * (not stations)):
-            yield self.analyser.situation(inputs), self.analyser.plans("start", inputs), wanted, weights
+            plans = plans_among(inputs, "start", len(self.method.groups))
+            yield analysis_features(self.analyser, inputs), plans, wanted, weights
 
     def _shared(
         self, stations: bool, rows: Callable[..., tuple[Iterable[Tensor], Tensor | int]]
@@ -238,7 +240,7 @@ class TargetFit:
     def balance(self) -> None:
         method = self.method
 
-        def rows(now: Situation, plans: Any) -> tuple[Iterable[Tensor], Tensor]:
+        def rows(now: AnalysisFeatures, plans: Any) -> tuple[Iterable[Tensor], Tensor]:
             guess, from_images = method.regression(now)
             from_reports = method.interpolation(now, plans, guess)[0]
             known = guess.index_add(1, method.observed, from_reports) if method.groups else guess

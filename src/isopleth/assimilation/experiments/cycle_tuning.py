@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from isopleth.assimilation.baselines.methods import ClassicalAnalysis
+from isopleth.assimilation.baselines.classical import ClassicalAnalysis
 from isopleth.assimilation.cycler import Cycler, DivergedError
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.experiments.experiment import grid_scorer
@@ -115,7 +115,7 @@ def retune(plain: ClassicalAnalysis, trial: Trial) -> Damped:
     One cycle tries a move for all observed variables, and each keeps it if it gained.
     """
     analyser, climate = plain.analyser, Climatology.load(trial.data.run.fitted("climatology"))
-    observed = np.isin(np.arange(len(plain.channels)), analyser.shape["observed"])
+    observed = np.isin(np.arange(len(plain.channels)), analyser.observed)
     method = Damped(plain, climate, 0.0 * observed, 0.0 * observed, np.ones(len(observed)))
     rmse = trial(method)[0]
 
@@ -148,7 +148,7 @@ def retune(plain: ClassicalAnalysis, trial: Trial) -> Damped:
                 if not attempt(
                     name,
                     method.setting(name) * np.where(observed, move, 1),
-                    together=name == "stretch" and len(analyser.plans("start", {})) == 1,
+                    together=name == "stretch" and len((plain.card.start or {}).get("groups", [])) == 1,
                 ):
                     break
     return replace(method, method=method.method.changed())

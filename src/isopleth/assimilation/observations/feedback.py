@@ -95,7 +95,7 @@ class Feedback:
                         }
                         | {
                             "background_rmse": (squares[0] / count) ** 0.5,
-                            "analysis_rmse": (squares[1] / count) ** 0.5,
+                            "analysis_rmse": None if np.isnan(squares[1]) else (squares[1] / count) ** 0.5,
                         }
                     )
             for code, reason in qc.STATUS.items():

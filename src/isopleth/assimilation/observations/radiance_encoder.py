@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isopleth.assimilation.networks.features import blurred
+from isopleth.assimilation.methods.features import blurred
 from isopleth.assimilation.observations.encoder import CLOCK, Encoder, Scene, Tiles
 from isopleth.assimilation.observations.radiances import Radiances
 from isopleth.data.series import NEVER, read_or_missing

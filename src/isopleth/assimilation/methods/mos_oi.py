@@ -10,7 +10,7 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
-from isopleth.assimilation.networks.features import Situation, stencil
+from isopleth.assimilation.methods.features import AnalysisFeatures, stencil
 from isopleth.assimilation.networks.local_solve import Kernels, increments, variances
 from isopleth.assimilation.networks.patches import Patches
 from isopleth.assimilation.networks.stations import sample_bilinear, spans
@@ -108,7 +108,7 @@ class MosOi(nn.Module):
         )
 
     def forward(
-        self, now: Situation, plans: Sequence[Patches | None], spread: bool = True
+        self, now: AnalysisFeatures, plans: Sequence[Patches | None], spread: bool = True
     ) -> tuple[Tensor, Tensor | None]:
         """The increment, and if asked the analysis's error."""
         guess, from_images = self.regression(now)
@@ -129,25 +129,25 @@ class MosOi(nn.Module):
         whole = maps.shape[-2:] == cell.shape[1:] and not self.periodic
         return maps[None] if whole else maps.flatten(-2)[..., cell].movedim(-3, 0)
 
-    def shared_features(self, now: Situation) -> Iterator[Tensor]:
+    def shared_features(self, now: AnalysisFeatures) -> Iterator[Tensor]:
         """Those that every situation has, then those of the tendency. The images' `predictors` follow them."""
         yield torch.ones_like(now.terrain)
         yield now.context
         yield from stencil(now.state, self.scales)
         yield from stencil(now.tendency, self.scales)
 
-    def shared_regression(self, now: Situation) -> tuple[Tensor, Tensor | None]:
+    def shared_regression(self, now: AnalysisFeatures) -> tuple[Tensor, Tensor | None]:
         """Its increment, and the images' part of that."""
         if not self.scales:
             return torch.zeros_like(now.state), None
-        weights = self.shared[now.given[:, 0].long(), now.given[:, 1].long()]
+        weights = self.shared[now.available[:, 0].long(), now.available[:, 1].long()]
         guess = _combined(self.shared_features(now), weights).view_as(now.state)
         if not self.predictors:
             return guess, None
         from_images = _combined(now.predictors, weights[..., -self.predictors :]).view_as(guess)
         return guess + from_images, from_images
 
-    def own_features(self, now: Situation, guess: Tensor) -> Iterator[Tensor]:
+    def own_features(self, now: AnalysisFeatures, guess: Tensor) -> Iterator[Tensor]:
         """The daily and yearly cycles, and each channel's own surroundings, the most useful first."""
 
         def every() -> Iterator[Tensor]:
@@ -162,7 +162,7 @@ class MosOi(nn.Module):
 
         return islice(every(), len(self.own))
 
-    def regression(self, now: Situation) -> tuple[Tensor, Tensor | None]:
+    def regression(self, now: AnalysisFeatures) -> tuple[Tensor, Tensor | None]:
         shared, from_images = self.shared_regression(now)
         guess, weights = shared, self._on_tile(self.own, now.cell)
         for k, feature in enumerate(self.own_features(now, shared)):
@@ -170,7 +170,7 @@ class MosOi(nn.Module):
         return guess * self.gain[:, None, None], from_images
 
     def interpolation(
-        self, now: Situation, plans: Sequence[Patches | None], guess: Tensor, spread: bool = False
+        self, now: AnalysisFeatures, plans: Sequence[Patches | None], guess: Tensor, spread: bool = False
     ) -> tuple[Tensor, Tensor | None]:
         """The observed channels' increments over `guess`, and if asked the variance of what is left."""
         if now.stations is None or not self.groups:
@@ -202,7 +202,7 @@ class MosOi(nn.Module):
         return torch.cat(found, 1).view(shape), torch.cat(left, 1).view(shape) if spread else None
 
     def balance_features(
-        self, now: Situation, from_reports: Tensor, from_images: Tensor | None
+        self, now: AnalysisFeatures, from_reports: Tensor, from_images: Tensor | None
     ) -> Iterator[Tensor]:
         """All are zero where nothing is observed."""
         changed = from_reports if from_images is None else torch.cat([from_reports, from_images], 1)

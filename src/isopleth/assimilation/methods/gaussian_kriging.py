@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from isopleth.assimilation.networks.features import Situation, blurred, stencil
+from isopleth.assimilation.methods.features import AnalysisFeatures, blurred, stencil
 from isopleth.assimilation.networks.local_solve import Kernels, increments, variances
 from isopleth.assimilation.networks.patches import Patches
 from isopleth.assimilation.networks.stations import Places, sample_bilinear, spans
@@ -25,7 +25,7 @@ SHAPING_GAIN = 0.3
 SHARED = 0.8  # of a report's variance with its neighbours', from which on training moves the regression
 
 
-class Kriging(nn.Module):
+class GaussianKriging(nn.Module):
     """It reads the channels `read` of the background, and corrects the `observed` ones, in `groups` of these sizes."""
 
     observed: Tensor
@@ -83,7 +83,7 @@ class Kriging(nn.Module):
                 last.weight.mul_(0.1)
                 nn.init.zeros_(last.bias)
 
-    def maps(self, now: Situation) -> Tensor:
+    def maps(self, now: AnalysisFeatures) -> Tensor:
         """(batch, y, x, feature), ending with the time."""
         wide = fields = torch.cat([now.state[:, self.read], now.tendency[:, self.read]], 1)
         for reach in SURROUNDINGS:
@@ -139,7 +139,7 @@ class Kriging(nn.Module):
 
     def forward(
         self,
-        now: Situation,
+        now: AnalysisFeatures,
         plans: Sequence[Patches | None],
         spread: bool = True,
         places: Places | None = None,

@@ -9,14 +9,14 @@ from torch import Tensor
 from isopleth.assimilation.networks.stations import Stations
 
 
-class Situation(NamedTuple):
+class AnalysisFeatures(NamedTuple):
     """Maps are (batch, feature, y, x)."""
 
     state: Tensor  # the background, standardised
     tendency: Tensor  # its change over the last step, zero where that is unknown
     context: Tensor  # static fields, then those of `CLOCK`
     predictors: list[Tensor]  # what images say, zero where there are none
-    given: Tensor  # (batch, 2): whether there is a tendency, and any image
+    available: Tensor  # (batch, 2): whether there is a tendency, and any image
     terrain: Tensor  # km
     position: Tensor  # Cartesian, km
     cell: Tensor  # (batch, y, x): flat indices in the whole grid

@@ -1,0 +1,181 @@
+"""The covariance of departures between places: its form, its fit, and the kriging weights that follow from it.
+
+It has three scales. The local one is exponential, and also falls with differences in height, exposure and coast. The
+regional one is smooth (Matérn 5/2), and has an error of the lapse rate and a contrast of land and sea of its own. The
+widest is exponential. The size of them all follows the terrain. Departures are in units of the background's error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from isopleth.assimilation.kriging.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN, distinct_rows
+
+# The parameters are the logarithms of these, and then a slope of the log of the size for each of `SIZED_BY`.
+USUAL = {
+    "local_variance": 0.3,
+    "local_km": 150.0,
+    "height_km": 1.5,
+    "exposure_km": 1.5,
+    "coast": 2.0,
+    "regional_variance": 0.3,
+    "regional_km": 200.0,
+    "lapse_per_km": 0.5,
+    "sea_contrast": 0.3,
+    "wide_variance": 0.1,
+    "wide_km": 1000.0,
+    "report_error": 0.3,
+}
+SIZED_BY = [HEIGHT, EXPOSURE, COAST, OCEAN]
+USUAL_PARAMETERS = np.array([*np.log(list(USUAL.values())), *[0] * len(SIZED_BY)], np.float32)
+
+LEAST_NOISE = 1e-4  # a variance, which keeps the systems positive in single precision
+VALUES_AT_ONCE = 2**17  # of the covariance, so that they stay in the cache
+ITERATIONS = 25
+FURTHEST = 6.0  # that a parameter moves from its usual value
+JUDGED = 13  # the innermost members of a neighbourhood, which have others on all sides
+DEGREES_OF_FREEDOM = 8  # of Student's t, by which their errors are scored
+JOINT_WEIGHT = (
+    0.1  # of the neighbourhood's likelihood, which alone tells of the variance that all members share
+)
+
+
+def named(parameters: np.ndarray) -> dict[str, float]:
+    return dict(zip(USUAL, np.exp(parameters).tolist(), strict=False))
+
+
+def covariance(parameters: Tensor, places: Tensor) -> Tensor:
+    """(group, place, place), among the places (group, place, column) of each group."""
+    value = dict(zip(USUAL, parameters.exp(), strict=False))
+    # With groups along the last axis, every operation runs over long rows.
+    columns = places.permute(2, 1, 0).contiguous()
+
+    def apart(column: int) -> Tensor:
+        return columns[column, :, None] - columns[column]
+
+    def product(values: Tensor) -> Tensor:
+        return values[:, None] * values
+
+    km = apart(0).square_().add_(apart(1).square_()).add_(apart(2).square_()).sqrt_()
+    unlike = km * (-1 / value["local_km"])
+    for column, scale in ((HEIGHT, "height_km"), (EXPOSURE, "exposure_km"), (COAST, "coast")):
+        unlike = unlike.addcmul(apart(column).abs_(), -1 / value[scale])
+    total = value["local_variance"] * unlike.clamp(min=-30).exp()
+
+    x = (km / value["regional_km"]).clamp(max=30)
+    patterns = product(columns[ABOVE_GRID] * value["lapse_per_km"])
+    patterns = patterns + product(columns[OCEAN] * value["sea_contrast"]) + 1
+    total = total.addcmul((x / 3 + 1).mul(x).add(1) * x.neg().exp(), patterns * value["regional_variance"])
+    total = total.addcmul((km * (-1 / value["wide_km"])).clamp(min=-30).exp(), value["wide_variance"])
+
+    log_size = (columns[SIZED_BY] * parameters[len(USUAL) :, None, None]).sum(0)
+    return (total * product(log_size.clamp(-1.5, 1.5).exp())).permute(2, 0, 1)
+
+
+class Kriging(NamedTuple):
+    """What reports say of each place. The variances hold no error of a report there."""
+
+    weights: np.ndarray  # (place, neighbour)
+    variance: np.ndarray  # (place,): of the estimate's error
+    prior_variance: np.ndarray  # (place,): and without the reports
+
+
+def krige(
+    parameters: np.ndarray,
+    places: np.ndarray,
+    precision: np.ndarray,
+    ages: np.ndarray | None = None,
+    persistence: np.ndarray | None = None,
+) -> Kriging:
+    """For `places` (place, 1 + neighbour, column), each followed by its neighbours.
+
+    `precision` (place, neighbour) is one over each report's error variance, and zero for no report. `ages` are like
+    `places`, in steps, and `persistence` is the correlation of departures that are so many steps apart.
+    """
+    ages = np.zeros(places.shape[:2], np.int16) if ages is None else ages
+    # A place mostly has the same neighbours from one time to the next, so each neighbourhood is solved once.
+    first, inverse = distinct_rows(places, precision, ages)
+    solved = _solve(parameters, places[first], precision[first], ages[first], persistence)
+    return Kriging(*(column[inverse] for column in solved))
+
+
+@torch.no_grad()
+def _solve(
+    parameters: np.ndarray,
+    places: np.ndarray,
+    precision: np.ndarray,
+    ages: np.ndarray,
+    persistence: np.ndarray | None,
+) -> Kriging:
+    size = max(1, VALUES_AT_ONCE // places.shape[1] ** 2)
+    identity = torch.eye(precision.shape[1])
+    parts = []
+    for start in range(0, max(len(places), 1), size):
+        part = slice(start, start + size)
+        among = covariance(torch.from_numpy(parameters), torch.from_numpy(places[part])).contiguous()
+        if persistence is not None:
+            aged = np.flatnonzero(ages[part].any(1))
+            steps = ages[part][aged]
+            among[aged] *= torch.from_numpy(persistence[np.abs(steps[:, :, None] - steps[:, None])])
+        root = torch.from_numpy(precision[part]).float().sqrt()
+        system = torch.addcmul(identity, among[:, 1:, 1:] * root[:, None], root[:, :, None])
+        weights = root * torch.linalg.solve_ex(system, root * among[:, 0, 1:]).result
+        prior = among[:, 0, 0]
+        variance = (prior - (weights * among[:, 0, 1:]).sum(1)).clamp(min=LEAST_NOISE)
+        parts.append((weights, variance, prior.clamp(min=LEAST_NOISE)))
+    return Kriging(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+
+
+def noise_variance(parameters: np.ndarray, relative_error: np.ndarray | float = 1.0) -> np.ndarray:
+    """Of reports whose errors are so many times the usual one."""
+    return np.square(np.float32(named(parameters)["report_error"]) * relative_error) + LEAST_NOISE
+
+
+def fit_covariance(
+    places: np.ndarray, values: np.ndarray, relative_error: np.ndarray, caution: float
+) -> np.ndarray:
+    """The parameters with which each member of some neighbourhoods is best predicted from the others.
+
+    `places` are (neighbourhood, member, column), innermost first. `values` (neighbourhood, member, draw) have mean
+    zero, and are NaN for no member. `caution` weighs the parameters' squared distance from the usual ones.
+    """
+    present = torch.from_numpy(np.isfinite(values[..., 0])).float()
+    if not present.any():
+        return USUAL_PARAMETERS
+    departures = torch.from_numpy(np.nan_to_num(values)).float()
+    both_present = present[:, :, None] * present[:, None]
+    judged = present * (torch.arange(present.shape[1]) < JUDGED)
+    usual = torch.from_numpy(USUAL_PARAMETERS)
+    change = torch.zeros_like(usual, requires_grad=True)
+    optimiser = torch.optim.LBFGS(
+        [change], max_iter=ITERATIONS, tolerance_change=1e-4, line_search_fn="strong_wolfe"
+    )
+
+    def misfit() -> Tensor:
+        optimiser.zero_grad()
+        parameters = usual + change.clamp(-FURTHEST, FURTHEST)
+        among = covariance(parameters, torch.from_numpy(places)) * both_present
+        noise = (parameters[len(USUAL) - 1].exp() * torch.from_numpy(relative_error).float()).square()
+        noise = noise + LEAST_NOISE * (1 + among.diagonal(0, 1, 2).detach())
+        system = among + torch.diag_embed(torch.where(present > 0, noise, 1))
+        # One inverse gives every member's error from the others: (K⁻¹d)ᵢ / (K⁻¹)ᵢᵢ, of variance 1 / (K⁻¹)ᵢᵢ.
+        inverse = torch.linalg.inv_ex(system).inverse
+        precision = inverse.diagonal(0, 1, 2).clamp(min=1e-12)
+        weights = inverse @ departures
+        surprise = weights.square() / precision[..., None] / (DEGREES_OF_FREEDOM - 2)
+        left_out = (DEGREES_OF_FREEDOM + 1) * surprise.log1p().mean(-1) - precision.log()
+        # This has the gradient of the log-determinant, and with the next line its value too.
+        volume = (inverse.detach() * system).sum()
+        volume = volume - volume.detach() + torch.linalg.slogdet(system.detach()).logabsdet.sum()
+        joint = (volume + (weights * departures).mean(-1).sum()) / present.sum()
+        loss = (
+            (left_out * judged).sum() / judged.sum() + JOINT_WEIGHT * joint + caution * change.square().sum()
+        )
+        loss.backward()
+        return loss
+
+    with torch.enable_grad():
+        optimiser.step(misfit)
+    return (usual + change.detach().nan_to_num().clamp(-FURTHEST, FURTHEST)).numpy()

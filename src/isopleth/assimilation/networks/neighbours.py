@@ -1,0 +1,61 @@
+"""A small network, shared by all places, that weighs a place's nearest reports anew and says how far to trust them."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+OFFSET_GAIN = (
+    0.5  # Adam moves every weight at about one speed; the offset, which can learn places by heart, lags
+)
+
+
+class Surroundings(NamedTuple):
+    """What the network reads of some places. Values are in units of the classical analysis's spread there."""
+
+    place: Tensor  # (place, feature)
+    neighbours: Tensor  # (place, neighbour, feature)
+    values: (
+        Tensor  # (place, neighbour, 2): how far each one's residual and its lasting part lie from the place's
+    )
+    attention: Tensor  # (place, neighbour): how much each may count, zero for no report
+    unit: Tensor  # (place,): the largest correction, in background errors
+    gate: Tensor  # (place,): 1 where there are reports like those of training, and 0 where there are none
+
+
+class _Layer(nn.Module):
+    """A linear layer for each member, from (member or 1, ..., inputs) to (member, ..., outputs)."""
+
+    def __init__(self, members: int, inputs: int, outputs: int, gain: float = 1.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(gain * (2 * torch.rand(members * inputs, outputs) - 1) / inputs**0.5)
+        self.bias = nn.Parameter(torch.zeros(members * outputs))
+        self.members = members
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(1, -2).expand(self.members, -1, -1)
+        weight = self.weight.unflatten(0, (self.members, -1))
+        return torch.baddbmm(self.bias.view(self.members, 1, -1), rows, weight).unflatten(1, x.shape[1:-1])
+
+
+class NeighbourNetwork(nn.Module):
+    """Several members side by side, one for each fold of the stations. Untrained, it changes nothing."""
+
+    def __init__(self, members: int, place_features: int, neighbour_features: int, width: int) -> None:
+        super().__init__()
+        self.place = _Layer(members, place_features, width)
+        self.neighbour = _Layer(members, neighbour_features, width)
+        self.pair = _Layer(members, width, width)
+        self.weighing = _Layer(members, width, 2, gain=0)
+        self.summary = _Layer(members, 2 * width, width)
+        self.head = _Layer(members, width, 2, gain=0)
+
+    def forward(self, read: Surroundings) -> tuple[Tensor, Tensor]:
+        """Each member's correction, from -1 to 1, and the log of its factor for the spread, (member, place), before the gate."""
+        place = self.place(read.place[None])
+        pairs = silu(self.pair(silu(self.neighbour(read.neighbours[None]) + place[:, :, None])))
+        correction = (self.weighing(pairs) * (read.values * read.attention[..., None])).sum((2, 3))
+        pooled = (pairs * read.attention[..., None]).sum(2)
+        offset, log_factor = self.head(silu(self.summary(torch.cat([pooled, silu(place)], -1)))).unbind(-1)
+        return (correction + OFFSET_GAIN * offset).tanh(), log_factor.clamp(-4, 4)
