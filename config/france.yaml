@@ -1,5 +1,5 @@
 # Assimilate real Météo-France reports into 12 h forecasts, with no gridded truth: the model learns to predict
-# stations that it is not shown. Some stations are withheld from training, and it is scored at those.
+# stations that it is not shown. It is scored at each fold of the stations by its fit without them.
 #   snakemake --cores 2 --configfile config/france.yaml --config data_dir=DIR
 name: france
 
@@ -28,18 +28,4 @@ models:
     background_lead: 2
     observations: synop
     terrain: terrain
-    withhold: 0.15
-    network: {name: kriging}
-    control: false
-    train:
-      steps: 800
-      batch_size: 32
-      learning_rate: 0.006
-      betas: [0.9, 0.98]
-      weight_decay: 0.1
-      schedule: linear
-      warmup_steps: 40
-      ema: 0.98
-      loss: mse
-      validate_every: 200
     compute: {threads: 1}

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from isopleth.data.calendar import duration
-from isopleth.data.variables import Channel
+from isopleth.data.variables import Channel, channels_from_json, variables_of
 from isopleth.model.card import Card, Json
 
 
@@ -43,7 +43,6 @@ class AnalysisCard(Card):
     kriging: Json | None = None  # those of a Gaussian kriging that was itself trained
     folds: Folds | None = None  # of an analysis by regression kriging, and of no other
     fine_terrain: FineTerrain | None = None
-    choice: Json = {}
 
     def main_input(self) -> tuple[str, tuple[Channel, ...], Json]:
         return "--background", self.channels, self.grid
@@ -64,6 +63,9 @@ class AnalysisCard(Card):
             bands = ", ".join(satellite["bands"])
             minutes = ", ".join(map(str, satellite["frames"]))
             sentences.append(f"--observations: a satellite's bands {bands}, at {minutes} minutes")
+        for source in self.observations.get("products", {}).get("sources", []):
+            variables = variables_of(channels_from_json(source["channels"]))
+            sentences.append(f"--observations: the gridded {', '.join(variables)}")
         return sentences
 
     def _stations(self, stations: Json) -> list[str]:

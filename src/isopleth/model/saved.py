@@ -150,7 +150,7 @@ def _classical(path: Path, header: dict[str, Any], state: dict[str, Tensor]) -> 
     name = str(header.get("method"))
     if not spec.classical or name not in spec.baselines:
         raise IsoplethError(
-            f"{path} holds the fit '{name}', which is no model. Only a downscaler's baselines are."
+            f"{path} holds the fit '{name}', which is no model. Only the baselines of a downscaler or an analysis are."
         )
     arrays = {key: tensor.numpy() for key, tensor in state.items()}
     return spec.load("classical")(resolve_name(spec.baselines[name]).restored(header, arrays), header)

@@ -33,6 +33,11 @@ def _errors(data: AnalysisData) -> BackgroundErrors:
     return BackgroundErrors.load(data.run.fitted("background_errors"))
 
 
+def _has_images(data: AnalysisData) -> bool:
+    """Whether any observations lie on the grid, as a satellite's do."""
+    return bool(data.feed.observations.keys() - {"stations"})
+
+
 class Background(Baseline):
     """The background as it is. Its spread is its error in training, brought to its size on validation data."""
 
@@ -166,7 +171,7 @@ class ClassicalStart(ClassicalAnalysis):
             return cls.of(*_calibrated(_gaussian_kriging(data, errors)))
         groups = errors.operators["stations"].settings["groups"] if "stations" in errors.operators else []
         start = layout(len(data.channels), data.grid.area.size, len(data.times("train")), groups)
-        start["balance"] = bool(groups) or "satellite" in errors.operators
+        start["balance"] = bool(groups) or _has_images(data)
         stages = _target_fit(data, errors, start)
         stages.regression()
         stages.covariance()
@@ -212,7 +217,7 @@ class RadianceRegression(ClassicalAnalysis):
     @classmethod
     @torch.no_grad()
     def fit(cls, data: AnalysisData) -> Self | None:
-        if "satellite" not in data.feed.observations or not data.config.target:
+        if not _has_images(data) or not data.config.target:
             return None
         if "stations" not in data.feed.observations:
             return cls.load(data.run.fitted("first_guess"))
@@ -263,6 +268,6 @@ class RegressionThenInterpolation(OptimalInterpolation):
 
     @classmethod
     def fit(cls, data: AnalysisData, after_regression: bool = True) -> Self | None:
-        if "satellite" not in data.feed.observations or not data.config.target:
+        if not _has_images(data) or not data.config.target:
             return None
         return super().fit(data, after_regression)

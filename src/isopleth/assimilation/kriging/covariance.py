@@ -134,7 +134,11 @@ def noise_variance(parameters: np.ndarray, relative_error: np.ndarray | float = 
 
 
 def fit_covariance(
-    places: np.ndarray, values: np.ndarray, relative_error: np.ndarray, caution: float
+    places: np.ndarray,
+    values: np.ndarray,
+    relative_error: np.ndarray,
+    caution: float,
+    start: np.ndarray = USUAL_PARAMETERS,
 ) -> np.ndarray:
     """The parameters with which each member of some neighbourhoods is best predicted from the others.
 
@@ -148,9 +152,9 @@ def fit_covariance(
     both_present = present[:, :, None] * present[:, None]
     judged = present * (torch.arange(present.shape[1]) < JUDGED)
     usual = torch.from_numpy(USUAL_PARAMETERS)
-    change = torch.zeros_like(usual, requires_grad=True)
+    change = (torch.from_numpy(start) - usual).requires_grad_()
     optimiser = torch.optim.LBFGS(
-        [change], max_iter=ITERATIONS, tolerance_change=1e-4, line_search_fn="strong_wolfe"
+        [change], max_iter=ITERATIONS, tolerance_change=3e-4, line_search_fn="strong_wolfe"
     )
 
     def misfit() -> Tensor:

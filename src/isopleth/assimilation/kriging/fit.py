@@ -92,7 +92,8 @@ class Fitting:
         position = observed.predictors.place[:, POSITION]
         search = NeighbourSearch(observed.slot, position, self.sample, NEIGHBOURS)
         self.neighbours = search(observed.slot[self.sample], position[self.sample], but=self.sample)
-        self.centres = self.rng.permutation(len(self.sample))[:NEIGHBOURHOODS]
+        covering = len(self.sample) // search.count + 1  # so many neighbourhoods hold all reports
+        self.centres = self.rng.permutation(len(self.sample))[: min(NEIGHBOURHOODS, covering)]
         self.station_errors = np.full(len(method.stations) + 1, np.nan)
 
     def optimal_interpolation(self) -> Fit:
@@ -142,6 +143,7 @@ class Fitting:
             with_neighbours(values[rows], values, neighbours)[..., None],
             with_neighbours(error[rows], error, neighbours),
             caution=0.1 / self.station_count,
+            start=self.method.fit.covariance,
         )
 
     def _find_contrast(self, residuals: Residuals) -> None:
@@ -157,7 +159,11 @@ class Fitting:
         """For quality control: the scatter of a station about its neighbours' estimate, less what is the estimate's."""
         errors = self.contrast @ residuals.value[self.sample]
         scatter = self._station_means(errors**2) - self._station_means(errors) ** 2
-        self.station_errors = np.sqrt(np.maximum(scatter - self._station_means(self.variance), scatter / 2))
+        # At a usual station, half of the scatter is taken for the estimate's.
+        variance = self._station_means(self.variance)
+        if np.isfinite(scatter).any():
+            of_estimate = variance * np.nanmedian(scatter / variance) / 2
+            self.station_errors = np.sqrt(np.maximum(scatter - of_estimate, scatter / 2).clip(min=0))
 
     def _station_means(self, values: np.ndarray) -> np.ndarray:
         return station_means(self.observed.station[self.sample], values, len(self.method.stations))

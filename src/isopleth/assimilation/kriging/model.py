@@ -37,6 +37,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import positions
 from isopleth.data.series import in_parts
 from isopleth.files import write_json
+from isopleth.model.blend import CHOICE_FILE
 from isopleth.model.predictor import Inputs
 
 CLASSICAL = ("oi", "mos_oi")
@@ -270,7 +271,8 @@ class KrigingModel(AnalysisModel):
         return choices
 
     def export(self, path: Path, state: Mapping[str, Tensor] | None = None, **provenance: Any) -> None:
-        self.card = self.card.changed(choice=self.choice(state or self.state_dict()))
+        choice = self.choice(state or self.state_dict())
+        self.card = self.card.changed(choice=choice)
         super().export(path, state, **provenance)
         if path.stem == "model":
-            write_json(path.with_name("choice.json"), self.card.choice)
+            write_json(path.with_name(CHOICE_FILE), choice)

@@ -14,7 +14,7 @@ from isopleth.config.model import Network
 from isopleth.model.method import RandomGenerator
 from isopleth.model.saved import build_network
 
-LOG_ERROR_LIMIT = 8
+LOG_ERROR_RANGE = (-8, 2.5)  # a few cells far above it would rule the calibration of all
 
 
 class NetworkMethod(AnalysisMethod):
@@ -55,7 +55,7 @@ class NetworkMethod(AnalysisMethod):
         if isinstance(output, Tensor):
             return moments(output, None)
         increment, log_error = output
-        return moments(increment, log_error.to(state.dtype).clamp(-LOG_ERROR_LIMIT, LOG_ERROR_LIMIT).exp())
+        return moments(increment, log_error.to(state.dtype).clamp(*LOG_ERROR_RANGE).exp())
 
 
 class ImageMethod(NetworkMethod):

@@ -52,7 +52,7 @@ class NeighbourNetwork(nn.Module):
         self.head = _Layer(members, width, 2, gain=0)
 
     def forward(self, read: Surroundings) -> tuple[Tensor, Tensor]:
-        """Each member's correction, from -1 to 1, and the log of its factor for the spread, (member, place), before the gate."""
+        """Each member's correction, from -1 to 1, and the log of its factor for the spread: (member, place)."""
         place = self.place(read.place[None])
         pairs = silu(self.pair(silu(self.neighbour(read.neighbours[None]) + place[:, :, None])))
         correction = (self.weighing(pairs) * (read.values * read.attention[..., None])).sum((2, 3))
