@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isopleth.assimilation.networks.features import blurred
+from isopleth.assimilation.methods.features import blurred
 from isopleth.assimilation.observations.encoder import Encoder, Scene, Tiles
 from isopleth.assimilation.observations.products import Products, frame_counts
 from isopleth.data.variables import Channel
