@@ -158,7 +158,7 @@ def test_a_report_reaches_across_the_first_meridian(build_run, shaken):
     task = shaken(build_run(shape=(8, 96), spacing=3.75, **FUXI))
     inputs = task.feed.inputs(task.data.times("test")[:1])
     one = replace(reports_of(inputs).take([0]), latitude=np.zeros(1), longitude=np.ones(1))
-    one = replace(one, values=inputs.fields[:, :2, 4, 0])
+    one = replace(one, station=np.array(["new"], object), values=inputs.fields[:, :2, 4, 0])
     change = (
         task.model.predict(with_reports(inputs, one)).mean()
         - task.model.predict(with_reports(inputs, None)).mean()

@@ -179,7 +179,7 @@ class Reader(nn.Module):
         for slots in in_parts(np.unique(slot), grid.area.size, CELLS_AT_ONCE):
             rows = slice(*np.searchsorted(slot, [slots[0], slots[-1] + 1]))
             where = np.searchsorted(slots, slot[rows]), cell[rows], grid.periodic
-            chosen = np.ix_(slots, self.channels)
+            chosen = slots[:, None], self.channels
             maps = predictors.weather_maps(background[chosen], previous[chosen], grid.periodic)
             maps = maps.reshape(len(slots), -1, *grid.shape)
             weather[rows] = interpolate(maps, *where).reshape(-1, *weather.shape[1:])
