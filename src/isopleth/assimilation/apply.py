@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,6 @@ from isopleth.assimilation.feedback_file import check_name, recording
 from isopleth.assimilation.memory import MemoryFile, catch_up, memory_of, recall
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.assimilation.observations.stations import StationReports, timely
-from isopleth.config.splits import Period
 from isopleth.data.reports import station_key
 from isopleth.ingest.given import NewData
 from isopleth.ingest.stations.stage import read_blacklist
@@ -27,39 +26,31 @@ from isopleth.model.loaded import ModelSource
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Operation:
-    """What `assimilate` and `cycle` share beyond an `Application`. A `blacklist` is a file, or the identifiers."""
+@contextmanager
+def opened(application: Application, out: Path) -> Iterator[tuple[AnalysisModel, NewData]]:
+    """As `Application.opened`. Afterwards, the reports that were left out are named."""
+    if application.feedback:
+        check_name(application.feedback, out)
+    with application.opened("assimilate", out) as (model, new):
+        assert isinstance(model, AnalysisModel)
+        yield model, new
+    for row in model.notes().get("left_out", []):
+        log.warning("%(reports)d reports of %(variable)s were left out (%(reason)s): %(stations)s.", row)
 
-    period: Period | None = None
-    blacklist: Path | str | Sequence[str] | None = None
-    feedback: Path | None = None
 
-    @contextmanager
-    def opened(self, application: Application, out: Path) -> Iterator[tuple[AnalysisModel, NewData]]:
-        if self.feedback:
-            check_name(self.feedback, out)
-        if isinstance(self.blacklist, Path | str):  # as an input, no output may replace it
-            application = replace(application, inputs={**application.inputs, "blacklist": self.blacklist})
-        with application.opened("assimilate", out, *filter(None, [self.feedback])) as (model, new):
-            assert isinstance(model, AnalysisModel)
-            yield model, new
-        for row in model.notes().get("left_out", []):
-            log.warning("%(reports)d reports of %(variable)s were left out (%(reason)s): %(stations)s.", row)
-
-    def screen(self, model: AnalysisModel, feed: AnalysisFeed, times: np.ndarray) -> None:
-        """Apply the blacklist to the feed, and say which of `times` have no report."""
-        if isinstance(self.blacklist, Path | str):
-            blacklist = read_blacklist(Path(self.blacklist))
-        else:
-            blacklist = list(map(str, self.blacklist or []))
-        names = {name for encoder in model.reporting for name in encoder.observer.known.station}
-        stations = feed.observations.get("stations")
-        if isinstance(stations, StationReports):
-            feed.observations["stations"] = replace(stations, blacklist=frozenset(blacklist))
-            names |= stations.identifiers() if blacklist else set()
-            _say_where_none(stations, feed, times)
-        _say_what_is_no_station(blacklist, names)
+def screen(application: Application, model: AnalysisModel, feed: AnalysisFeed, times: np.ndarray) -> None:
+    """Apply the blacklist to the feed, and say which of `times` have no report."""
+    if isinstance(application.blacklist, Path | str):
+        blacklist = read_blacklist(Path(application.blacklist))
+    else:
+        blacklist = list(map(str, application.blacklist or []))
+    names = {name for encoder in model.reporting for name in encoder.observer.known.station}
+    stations = feed.observations.get("stations")
+    if isinstance(stations, StationReports):
+        feed.observations["stations"] = replace(stations, blacklist=frozenset(blacklist))
+        names |= stations.identifiers()
+        _say_where_none(stations, feed, times)
+    _say_what_is_no_station(blacklist, names)
 
 
 def _say_what_is_no_station(blacklist: Sequence[str], names: set[str]) -> None:
@@ -78,22 +69,20 @@ def _say_where_none(stations: StationReports, feed: AnalysisFeed, times: np.ndar
         log.warning(message, len(bare), len(times), feed.calendar.text(bare[0]))
 
 
-def write_analyses(
-    application: Application, operation: Operation, out: Path, memory: Path | bool = False
-) -> None:
+def write_analyses(application: Application, out: Path, memory: Path | bool = False) -> None:
     """`memory` is quality control's file. True keeps one beside `out`, for one analysis or those of a period."""
     memory_file = MemoryFile(memory) if isinstance(memory, Path) else None
-    with operation.opened(application, out) as (model, new):
-        feed = model.feed(new, operation.period)
+    with opened(application, out) as (model, new):
+        feed = model.feed(new, application.period)
         times = feed.times
-        if memory is True and model.path and model.reporting and (operation.period or len(times) == 1):
+        if memory is True and model.path and model.reporting and (application.period or len(times) == 1):
             memory_file = MemoryFile.beside(out, model.path)
-        with recording(model, feed, times, operation.feedback):
+        with recording(model, feed, times, application.feedback):
             # What only this call's first analysis would read must be given, so that a rerun can withdraw a report.
             before, after = feed.backgrounds.window
             until = times[0] + max(-before - 1, after - feed.step)
             recall(memory_file.read(new.scratch) if memory_file else None, model, feed, times[0], until)
-            operation.screen(model, feed, times)
+            screen(application, model, feed, times)
             catch_up(model, feed, times[0])
             write_output(out, model, new, feed, times)
         if memory_file:
@@ -130,9 +119,18 @@ def assimilate(
     seasons and hours that training never saw, and `other_grid` another grid. Raises `IsoplethError` on bad input.
     """
     inputs = {"background": background, "observations": observations, "at": at}
-    allowed = {"extrapolate": extrapolate, "other_times": other_times, "other_grid": other_grid}
-    application = Application(model, inputs, settings, network, tile, overwrite, allowed)
-    operation = Operation(period_of(period), blacklist, Path(feedback) if feedback else None)
-    return in_memory(
-        partial(write_analyses, application, operation, memory=Path(memory) if memory else False)
+    application = Application(
+        model,
+        inputs,
+        period=period_of(period),
+        settings=settings,
+        network=network,
+        tile=tile,
+        extrapolate=extrapolate,
+        other_times=other_times,
+        other_grid=other_grid,
+        overwrite=overwrite,
+        blacklist=blacklist,
+        feedback=Path(feedback) if feedback else None,
     )
+    return in_memory(partial(write_analyses, application, memory=Path(memory) if memory else False))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from isopleth.assimilation.apply import Operation
+from isopleth.assimilation.apply import opened, screen
 from isopleth.assimilation.cycle_spread import CycleSpread
 from isopleth.assimilation.cycler import Cycler
 from isopleth.assimilation.data import AnalysisFeed
@@ -71,7 +71,7 @@ class ForecastChoice:
         return Forecaster(model, channels, 1), model.sha256
 
 
-def _restart(application: Application, operation: Operation, out: Path) -> tuple[Restart | None, bool]:
+def _restart(application: Application, out: Path) -> tuple[Restart | None, bool]:
     """What the cycle goes on from, and whether that is `out` itself. It may be another cycle, as the background."""
     background: Any = application.inputs["background"]
     if isinstance(background, list | tuple) and len(background) == 1:
@@ -87,9 +87,9 @@ def _restart(application: Application, operation: Operation, out: Path) -> tuple
         raise IsoplethError(
             f"{out} already exists, and is no cycle to go on from. Pass --overwrite to replace it."
         )
-    if operation.feedback and operation.feedback.exists():
+    if application.feedback and application.feedback.exists():
         raise IsoplethError(
-            f"{operation.feedback} already exists. Give each run of a cycle a feedback file of its own."
+            f"{application.feedback} already exists. Give each run of a cycle a feedback file of its own."
         )
     return restart, True
 
@@ -212,19 +212,19 @@ def _feed(
     return feed, times
 
 
-def write_cycle(application: Application, forecast: ForecastChoice, operation: Operation, out: Path) -> None:
+def write_cycle(application: Application, forecast: ForecastChoice, out: Path) -> None:
     """The output is locked before it is read, so that a slow run cannot undo the analyses of a later one."""
     if out.suffix in geotiff.SUFFIXES:
         raise IsoplethError(f"A cycle goes on from its output, so {out} must end in .nc or .zarr.")
     with guard_output(out, overwrite=True, replaceable=is_file_or_zarr):
-        restart, same_file = _restart(application, operation, out)
+        restart, same_file = _restart(application, out)
         application = replace(application, overwrite=application.overwrite or same_file)
         if isinstance(forecast.model, Path | str):  # as an input, no output may replace it
             application = replace(application, inputs={**application.inputs, "forecast": forecast.model})
-        with operation.opened(application, out) as (model, new):
+        with opened(application, out) as (model, new):
             if restart:
                 new = _starting_from(restart, new)
-            feed, times = _feed(model, new, operation.period, resumed=bool(restart))
+            feed, times = _feed(model, new, application.period, resumed=bool(restart))
             forecaster, forecast_hash = forecast.open(model, feed.grid)
             models = [model.sha256, forecast_hash]
             earlier = times[:0]
@@ -239,9 +239,9 @@ def write_cycle(application: Application, forecast: ForecastChoice, operation: O
                 log.info("Going on from the analysis of %s.", feed.calendar.text(times[0]))
 
             every = np.concatenate([earlier, times])
-            with recording(model, feed, times, operation.feedback), atomic(out) as scratch:
+            with recording(model, feed, times, application.feedback), atomic(out) as scratch:
                 recall(restart, model, feed, times[0], until=times[-1] + 2 * feed.step)
-                operation.screen(model, feed, times)
+                screen(application, model, feed, times)
                 run = _Run(model, Cycler(feed, forecaster, feed.step), times, restart)
                 analyses = run.analyses(out, earlier)
                 write_predictions(
@@ -275,10 +275,20 @@ def cycle(
     is kept there, and a later call goes on from it unless it says `overwrite`. The rest is as for `assimilate`.
     """
     inputs = {"background": background, "observations": observations}
-    allowed = {"extrapolate": extrapolate, "other_times": other_times}
-    application = Application(model, inputs, settings, network, tile, overwrite, allowed)
-    operation = Operation(period_of(period), blacklist, Path(feedback) if feedback else None)
-    write = partial(write_cycle, application, ForecastChoice(forecast, forecast_network), operation)
+    application = Application(
+        model,
+        inputs,
+        period=period_of(period),
+        settings=settings,
+        network=network,
+        tile=tile,
+        extrapolate=extrapolate,
+        other_times=other_times,
+        overwrite=overwrite,
+        blacklist=blacklist,
+        feedback=Path(feedback) if feedback else None,
+    )
+    write = partial(write_cycle, application, ForecastChoice(forecast, forecast_network))
     if out is None:
         return in_memory(write)
     write(Path(out))

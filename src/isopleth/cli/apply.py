@@ -1,5 +1,6 @@
 """The options that all commands which apply a trained model share."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -55,18 +56,12 @@ Extrapolate = Annotated[bool, Option("--extrapolate", help="Accept values far ou
 def application(context: Context, **inputs: Any) -> "Application":
     """From a command's options, and its inputs by role."""
     from isopleth.config.load import read_yaml
-    from isopleth.model.apply import Application
+    from isopleth.model.apply import Application, period_of
 
-    given = context.params
-    settings = read_yaml(Path(given["settings"])) if given["settings"] else {}
-    allowed = {name: given[name] for name in given.keys() & {"extrapolate", "other_times", "other_grid"}}
-    return Application(
-        given["model"],
-        inputs,
-        settings,
-        given["network"],
-        given["tile"],
-        given["overwrite"],
-        allowed,
-        given["device"],
-    )
+    names = {field.name for field in fields(Application)}
+    options = {name: value for name, value in context.params.items() if name in names}
+    options["settings"] = read_yaml(Path(options["settings"])) if options["settings"] else {}
+    options["period"] = period_of(options.get("period") or None)
+    if options.get("feedback"):
+        options["feedback"] = Path(options["feedback"])
+    return Application(inputs=inputs, **options)

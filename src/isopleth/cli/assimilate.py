@@ -49,16 +49,10 @@ def assimilate(
     ] = False,
 ) -> None:
     """Make analyses from backgrounds and observations."""
-    from isopleth.assimilation.apply import Operation, write_analyses
-    from isopleth.model.apply import period_of
+    from isopleth.assimilation.apply import write_analyses
 
     application = apply.application(context, background=background, observations=observations, at=at)
-    write_analyses(
-        application,
-        Operation(period_of(period), blacklist, feedback),
-        out,
-        not no_memory and (memory or True),
-    )
+    write_analyses(application, out, False if no_memory else memory or True)
 
 
 def forecast(
@@ -81,9 +75,8 @@ def forecast(
 ) -> None:
     """Make forecasts from each of some states."""
     from isopleth.forecasting.apply import write_forecasts
-    from isopleth.model.apply import period_of
 
-    write_forecasts(apply.application(context, initial=initial, at=at), steps, period_of(period), out)
+    write_forecasts(apply.application(context, initial=initial, at=at), steps, out)
 
 
 def cycle(
@@ -113,13 +106,10 @@ def cycle(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make analyses, each from a forecast of the one before, up to the last observation."""
-    from isopleth.assimilation.apply import Operation
     from isopleth.assimilation.cycle import ForecastChoice, write_cycle
-    from isopleth.model.apply import period_of
 
     application = apply.application(context, background=background, observations=observations)
-    operation = Operation(period_of(period), blacklist, feedback)
-    write_cycle(application, ForecastChoice(forecast, forecast_network), operation, out)
+    write_cycle(application, ForecastChoice(forecast, forecast_network), out)
 
 
 def register(app: Typer) -> None:

@@ -257,8 +257,15 @@ def downscale(
     and units of the target's own files. The rest is as for `assimilate`.
     """
     inputs = {"input": input, "terrain": terrain, "at": at, "historical": historical}
-    allowed = {"extrapolate": extrapolate, "other_times": other_times}
-    application = Application(model, inputs, settings, network, tile, allowed=allowed)
+    application = Application(
+        model,
+        inputs,
+        settings=settings,
+        network=network,
+        tile=tile,
+        extrapolate=extrapolate,
+        other_times=other_times,
+    )
     form = OutputForm(over, as_target)
     summary: list[str] = []
     result = in_memory(

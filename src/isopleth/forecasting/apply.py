@@ -7,7 +7,6 @@ from typing import Any
 
 import xarray as xr
 
-from isopleth.config.splits import Period
 from isopleth.errors import IsoplethError
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.model.apply import Application, Data, in_memory, period_of, write_output
@@ -16,12 +15,12 @@ from isopleth.model.loaded import ModelSource
 MOST_STEPS = 1500
 
 
-def write_forecasts(application: Application, steps: int, period: Period | None, out: Path) -> None:
+def write_forecasts(application: Application, steps: int, out: Path) -> None:
     if not 1 <= steps <= MOST_STEPS:
         raise IsoplethError(f"--steps must be from 1 to {MOST_STEPS:,}, and is {steps}.")
     with application.opened("forecast", out) as (model, new):
         assert isinstance(model, LearnedForecast)
-        feed = model.feed(new, steps, period)
+        feed = model.feed(new, steps, application.period)
         write_output(out, model, new, feed, feed.times)
 
 
@@ -42,6 +41,14 @@ def forecast(
 
     `time` is a forecast's start. The other arguments are as for `assimilate`. Raises `IsoplethError` on bad input.
     """
-    allowed = {"extrapolate": extrapolate, "other_times": other_times}
-    application = Application(model, {"initial": initial, "at": at}, settings, network, tile, allowed=allowed)
-    return in_memory(partial(write_forecasts, application, steps, period_of(period)))
+    application = Application(
+        model,
+        {"initial": initial, "at": at},
+        period=period_of(period),
+        settings=settings,
+        network=network,
+        tile=tile,
+        extrapolate=extrapolate,
+        other_times=other_times,
+    )
+    return in_memory(partial(write_forecasts, application, steps))

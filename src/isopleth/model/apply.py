@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -35,16 +35,24 @@ Data: TypeAlias = Given | Sequence[Given] | None
 
 @dataclass(frozen=True)
 class Application:
-    """What the commands that apply a model, and their Python functions, have in common."""
+    """All that a command which applies a model, or its Python function, was asked to do."""
 
     model: ModelSource
     inputs: Mapping[str, Data]  # by role; `at` is the sites
+    _: KW_ONLY
     settings: Mapping[str, Any] | None = None
+    period: Period | None = None
     network: str | None = None
     tile: int | None = None
-    overwrite: bool = False
-    allowed: Mapping[str, bool] = field(default_factory=dict)  # as for `NewData`
     device: str = "auto"
+    overwrite: bool = False
+    # What is allowed, as for `NewData`:
+    extrapolate: bool = False
+    other_grid: bool = False
+    other_times: bool = False
+    # Of an analysis:
+    blacklist: Path | str | Sequence[str] | None = None  # a file, or the identifiers
+    feedback: Path | None = None
 
     def _given(self) -> dict[str, list[Given]]:
         unknown = sorted((self.settings or {}).keys() - self.inputs.keys())
@@ -74,20 +82,22 @@ class Application:
         if model.card.task != task:
             raise IsoplethError(f"{model.path} was trained to {model.card.task}, so it cannot {task}.")
         model.tile = self.tile
-        reading = model.card.reading
         files = [Path(item) for items in given.values() for item in items if isinstance(item, str)]
         if model.path:
             files.append(model.path)
+        if isinstance(self.blacklist, Path | str):
+            files.append(Path(self.blacklist))
         with ExitStack() as held:
-            for output in (*more, out):
+            for output in filter(None, (*more, self.feedback, out)):
                 held.enter_context(
                     guard_output(output, files, overwrite=self.overwrite, replaceable=is_file_or_zarr)
                 )
             scratch = held.enter_context(scratch_beside(out))  # there is room there for data of this size
             held.enter_context(flushed_denormals())
             held.enter_context(_warning_once(logging.getLogger("isopleth.ingest.gridded.timeline")))
+            allowed = self.extrapolate, self.other_grid, self.other_times
             try:
-                yield model, NewData(given, self.settings or {}, scratch, **self.allowed, reading=reading)
+                yield model, NewData(given, self.settings or {}, scratch, *allowed, model.card.reading)
             except IsoplethError as error:
                 raise IsoplethError(scrub(_with_names(str(error), scratch, given))) from None
             except OSError as error:
