@@ -151,6 +151,7 @@ class StationReports(Observations):
             field = on.channels[k]
             report = next(c for c in reports.channels if c.name in (field.name, field.variable))
             _refuse_other_interval(report, field, on.step, key)
+            _refuse_unplaced_days(report, on, key)
         inside = (
             np.isfinite(grid.locate(block.latitude, block.longitude)[0]).any() for block in self.blocks()
         )
@@ -242,6 +243,16 @@ def _network(store: ReportStore, times: np.ndarray, window: Window) -> StationNe
     if not len(reported):
         reported = store.times
     return network_of(store, reports_around(store, some_of(reported, SAMPLED_TIMES), (0, 0)))
+
+
+def _refuse_unplaced_days(report: Channel, on: Backgrounds, key: str) -> None:
+    """A day's mean of reports stands at the day's end, where a background that is only dated has the next day."""
+    covers_days = report.over_interval and (report.period or 0) >= DAY
+    if covers_days and on.step >= DAY and not on.store.stamp:
+        raise IsoplethError(
+            f"{key}: the stations' {report.name} covers whole days, and the background's files do not say where "
+            "a time lies in its day. Give the background `stamp`: start, middle or end."
+        )
 
 
 def _refuse_other_interval(report: Channel, field: Channel, step: int, key: str) -> None:
