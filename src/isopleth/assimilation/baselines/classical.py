@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from isopleth.assimilation.card import AnalysisCard
-from isopleth.assimilation.kriging.covariance import named
 from isopleth.assimilation.kriging.model import KrigingModel
 from isopleth.assimilation.methods.mos_oi import MosOi
 from isopleth.assimilation.model import AnalysisModel
@@ -16,6 +15,7 @@ from isopleth.data.domain import Points
 from isopleth.data.prediction import Prediction
 from isopleth.errors import IsoplethError
 from isopleth.model.baseline import Baseline
+from isopleth.model.covariance import named
 from isopleth.model.predictor import Inputs
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from isopleth.assimilation.kriging.estimate import Estimate, RegressionKriging, Residuals
-from isopleth.assimilation.kriging.neighbours import Neighbours
-from isopleth.assimilation.kriging.places import POSITION
 from isopleth.assimilation.kriging.predictors import TERRAIN_FEATURES, Predictors
 from isopleth.assimilation.networks.neighbours import Surroundings
+from isopleth.data.places import POSITION
+from isopleth.model.neighbours import Neighbours
 
 NEAREST = 16  # of the neighbours
 LARGEST_CORRECTION = (

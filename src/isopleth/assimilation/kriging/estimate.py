@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isopleth.assimilation.kriging.covariance import Kriging, krige, noise_variance
-from isopleth.assimilation.kriging.neighbours import Neighbours, NeighbourSearch
-from isopleth.assimilation.kriging.places import POSITION, SEA, distinct_rows
 from isopleth.assimilation.kriging.predictors import Predictors
 from isopleth.data.calendar import DAY, HOUR
+from isopleth.data.places import POSITION, SEA, distinct_rows
+from isopleth.model.covariance import Kriging, krige, noise_variance
+from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
 NEIGHBOURS = 24
 REACH_KM = 800.0  # from the nearest station, where the regression counts half

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, sparse
 
-from isopleth.assimilation.kriging.covariance import USUAL_PARAMETERS, fit_covariance, noise_variance
 from isopleth.assimilation.kriging.estimate import (
     DECAY_HOURS,
     NEIGHBOURS,
@@ -21,10 +20,11 @@ from isopleth.assimilation.kriging.estimate import (
     factors,
     with_neighbours,
 )
-from isopleth.assimilation.kriging.neighbours import Neighbours, NeighbourSearch
-from isopleth.assimilation.kriging.places import POSITION, SEA
 from isopleth.assimilation.kriging.predictors import TENDENCY
 from isopleth.data.calendar import DAY
+from isopleth.data.places import POSITION, SEA
+from isopleth.model.covariance import USUAL_PARAMETERS, fit_covariance, noise_variance
+from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
 REGRESSION_ROWS = 2**16
 NEIGHBOURHOODS = 400  # to which a covariance is fitted

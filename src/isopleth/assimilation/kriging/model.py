@@ -23,8 +23,6 @@ from isopleth.assimilation.kriging.estimate import (
     faded,
 )
 from isopleth.assimilation.kriging.fit import blank_fit
-from isopleth.assimilation.kriging.neighbours import NeighbourSearch
-from isopleth.assimilation.kriging.places import COLUMNS, HEIGHT, POSITION
 from isopleth.assimilation.kriging.predictors import TERRAIN_FEATURES, WEATHER, Predictors, companion
 from isopleth.assimilation.kriging.reading import Reader, latest_rows
 from isopleth.assimilation.model import AnalysisModel
@@ -33,11 +31,13 @@ from isopleth.config.assimilate import KrigingNetwork
 from isopleth.data.calendar import HOUR
 from isopleth.data.domain import Points
 from isopleth.data.heights import at_stations
+from isopleth.data.places import COLUMNS, HEIGHT, POSITION
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import positions
 from isopleth.data.series import in_parts
 from isopleth.files import write_json
 from isopleth.model.blend import CHOICE_FILE
+from isopleth.model.neighbours import NeighbourSearch
 from isopleth.model.predictor import Inputs
 
 CLASSICAL = ("oi", "mos_oi")

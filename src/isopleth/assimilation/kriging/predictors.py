@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isopleth.assimilation.kriging.places import EXPOSURE, TERRAIN, smoothed
 from isopleth.data.calendar import Calendar
 from isopleth.data.climatology import Cycles
+from isopleth.data.places import EXPOSURE, TERRAIN, smoothed
 from isopleth.data.variables import Channel
 
 NEAR_CELLS = 0.8

@@ -7,13 +7,13 @@ from torch import Tensor, nn
 from isopleth.assimilation.analyser import Analyser, Evidence, as_tensors
 from isopleth.assimilation.kriging import predictors
 from isopleth.assimilation.kriging.estimate import Observed
-from isopleth.assimilation.kriging.places import Terrain, cells_as_points, describe, distinct_rows
 from isopleth.assimilation.kriging.predictors import TERRAIN_FEATURES, WEATHER, Predictors
 from isopleth.assimilation.observations.departures import Departures, ranges
 from isopleth.assimilation.observations.quality_control import USED
 from isopleth.assimilation.observations.station_encoder import ComparedReports
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
+from isopleth.data.places import Terrain, cells_as_points, describe, distinct_rows
 from isopleth.data.regrid import interpolate
 from isopleth.data.series import in_parts
 from isopleth.model.predictor import Inputs

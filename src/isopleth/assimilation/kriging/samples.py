@@ -16,13 +16,13 @@ from isopleth.assimilation.kriging.correction import BLURRED, NEAREST, surroundi
 from isopleth.assimilation.kriging.estimate import Estimate
 from isopleth.assimilation.kriging.fit import leave_one_out, spread_factor
 from isopleth.assimilation.kriging.model import KrigingModel
-from isopleth.assimilation.kriging.neighbours import Neighbours
 from isopleth.assimilation.kriging.record import Record, read_record
 from isopleth.assimilation.networks.neighbours import Surroundings
 from isopleth.config.run import Run
 from isopleth.data.series import in_parts, some_of
 from isopleth.model.batch import Batch
 from isopleth.model.losses import SMALLEST_SPREAD, Loss, Term, error_terms
+from isopleth.model.neighbours import Neighbours
 from isopleth.model.task import TrainingSplit
 
 PLACES = 10  # stations that one sample predicts

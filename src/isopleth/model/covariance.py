@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isopleth.assimilation.kriging.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN, distinct_rows
+from isopleth.data.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN, distinct_rows
 
 # The parameters are the logarithms of these, and then a slope of the log of the size for each of `SIZED_BY`.
 USUAL = {
