@@ -14,6 +14,8 @@ import numpy as np
 from isopleth.digests import digest
 from isopleth.files import read_json
 
+FORMAT = 3  # of every file that is written today
+
 Json = dict[str, Any]
 Arrays = dict[str, np.ndarray]
 

@@ -176,6 +176,11 @@ def downscaling(random, folder):
         data["fine"] = gridded_source(world.with_terrain(fine), folder / "fine.nc", world)
     model["members"] = int(random.choice([2, 5, 25]))
     choices = [{}, {"ensemble": True}, {"ensemble": True, "neighbours": [-1, 1]}]
+    choices += [
+        {"method": "quantiles"},
+        {"method": "quantiles", "neighbours": [-1, 1]},
+        {"refit": True, "blend": True},
+    ]
     if not at_stations:
         choices += [{"network": {"name": "geoan", "width": 6, "windows": [2]}}, {"conserve": read == names}]
     return world, data, model | choices[random.integers(len(choices))]

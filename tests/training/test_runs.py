@@ -171,8 +171,8 @@ def test_warnings_are_kept(tmp_path):
 def test_a_checkpoint_of_a_newer_format_is_refused_and_kept(tmp_path, run):
     folder = shutil.copytree(run, tmp_path / "run")
     latest = checkpoints(folder)[-1]
-    assert read(latest)[0]["format"] == 2
-    latest.write_bytes(latest.read_bytes().replace(b'\\"format\\": 2', b'\\"format\\": 9'))
+    assert read(latest)[0]["format"] == 3
+    latest.write_bytes(latest.read_bytes().replace(b'\\"format\\": 3', b'\\"format\\": 9'))
     assert f"{latest} has format 9" in fail(write_job(folder, steps=70))
     assert latest.exists()
 

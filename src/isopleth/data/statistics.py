@@ -13,8 +13,7 @@ from isopleth.data.splits import sample_times
 from isopleth.data.variables import Channel
 from isopleth.errors import check_format
 from isopleth.files import read_json, write_json
-
-FORMAT = 1
+from isopleth.migrations import FORMAT
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,8 @@ from isopleth.data.variables import Channel, channels_from_json
 from isopleth.digests import digest
 from isopleth.errors import IsoplethError, check_format, suggest
 from isopleth.files import read_json
-from isopleth.migrations import upgrade_store_header
+from isopleth.migrations import FORMAT, upgrade_store_header
 
-FORMAT = 2
 HELD_BYTES = 256 * 2**20  # a store up to this size is read once and kept in memory
 BLOCK_BYTES = 32 * 2**20  # what a pass over a store holds at once
 

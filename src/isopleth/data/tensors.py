@@ -17,9 +17,8 @@ from safetensors.numpy import save_file
 
 from isopleth.errors import IsoplethError, check_format
 from isopleth.files import atomic
-from isopleth.migrations import unsealed_tensors_are_whole, upgrade_tensors
+from isopleth.migrations import FORMAT, unsealed_tensors_are_whole, upgrade_tensors
 
-FORMAT = 3
 _LONGEST_HEADER = 2**24  # the library takes 100 MB; a longer one is stored as the array below
 _HEADER = "$header"
 

@@ -11,11 +11,11 @@ from isopleth.config.run import HOLDOUT, NETWORK, Run, TrainJob
 from isopleth.config.train import Kept
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic, remove, write_json
+from isopleth.migrations import FORMAT
 from isopleth.model.blend import CHOICE_FILE, export_blend
 from isopleth.training.loop import Loop
 from isopleth.training.refit import LearnsInFolds, calibration_of
 
-FORMAT = 1
 log = logging.getLogger(__name__)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from isopleth.errors import IsoplethError, check_format
 from isopleth.files import read_json
+from isopleth.migrations import FORMAT
 
-FORMAT = 2
 Record = dict[str, Any]
 
 LISTS = (

@@ -12,10 +12,10 @@ from isopleth.data.calendar import DAY, Calendar, in_months
 from isopleth.data.series import Series
 from isopleth.data.variables import Channel, channels_from_json, channels_to_json
 from isopleth.errors import check_format
+from isopleth.migrations import FORMAT
 from isopleth.verify.metrics import Metric
 from isopleth.verify.pooled import Pooled
 
-FORMAT = 2
 _BY_STATION = "by_station:"  # before the name of a sum, in the file
 
 SumsByMethod = dict[str, dict[str, np.ndarray]]

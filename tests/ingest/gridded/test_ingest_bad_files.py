@@ -116,7 +116,7 @@ def test_a_store_is_not_its_own_input_nor_of_a_newer_format(tmp_path):
     with pytest.raises(IsoplethError, match="write over the input"):
         load(tmp_path, tmp_path / "store.zarr")
     root = tmp_path / "store.zarr/zarr.json"
-    root.write_text(root.read_text().replace('"format": 2', '"format": 99'))
+    root.write_text(root.read_text().replace('"format": 3', '"format": 99'))
     with pytest.raises(IsoplethError, match="format 99"):
         load(tmp_path, weather())
 

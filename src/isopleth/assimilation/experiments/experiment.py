@@ -11,6 +11,7 @@ from isopleth.config.evaluation import Evaluation
 from isopleth.data.series import in_parts
 from isopleth.data.variables import Channel
 from isopleth.files import write_json
+from isopleth.migrations import FORMAT
 from isopleth.model.fitting import load_baselines
 from isopleth.model.loaded import trained_model
 from isopleth.model.period import BLOCK_CELLS
@@ -21,7 +22,6 @@ from isopleth.verify.metrics_file import Record
 from isopleth.verify.score_sums import ScoreSums
 from isopleth.verify.scorer import Scorer
 
-FORMAT = 1
 TIMES_AT_ONCE = 8  # they also share one draw of the observations to withhold
 ERRORS = ("rmse", "bias")
 
