@@ -25,6 +25,7 @@ from isopleth.config.splits import SplitName
 from isopleth.data.calendar import DAY
 from isopleth.data.grid import Grid
 from isopleth.data.pairing import refuse_other_units, refuse_unpaired
+from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import conservative
 from isopleth.data.series import StationSeries, read_or_missing
 from isopleth.data.splits import sample_times
@@ -83,6 +84,23 @@ class AnalysisFeed:
     def refuse_misfits(self, key: str) -> None:
         for found in self.observations.values():
             found.refuse_misfits(self.backgrounds, key)
+
+
+@dataclass(frozen=True)
+class FollowingDrifts:
+    """A method that is given its times in order, so that the stations' biases follow them as they do in use."""
+
+    method: Predictor
+    departures: dict[int, np.ndarray] = field(default_factory=dict)
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        observations = dict(inputs.observations)
+        if "stations" in observations:
+            observations["stations"] = replace(observations["stations"], departures=self.departures)
+        return self.method.predict(replace(inputs, observations=observations))
+
+    def notes(self) -> dict[str, Any]:
+        return self.method.notes()
 
 
 class AnalysisData(RunData):
@@ -207,7 +225,7 @@ class AnalysisData(RunData):
         return without_stations(observations, self.withheld.points_in(0))
 
     def scored(self, predictor: Predictor) -> Predictor:
-        return predictor if self.config.target else AtWithheld(predictor, self.withheld)
+        return FollowingDrifts(predictor) if self.config.target else AtWithheld(predictor, self.withheld)
 
     def truth_blocks(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if self.config.target:
