@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from isopleth.model.loaded import load_model
     from isopleth.model.wide_table import wide_table
     from isopleth.scoring.command import score
+    from isopleth.workflow.fit import fit
     from isopleth.workflow.samples import samples
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "assimilate",
     "cycle",
     "downscale",
+    "fit",
     "forecast",
     "load_model",
     "open_store",
@@ -40,6 +42,7 @@ _MODULES = {
     "assimilate": "assimilation.apply",
     "cycle": "assimilation.cycle",
     "downscale": "downscaling.apply",
+    "fit": "workflow.fit",
     "forecast": "forecasting.apply",
     "load_model": "model.loaded",
     "samples": "workflow.samples",

@@ -56,7 +56,8 @@ def as_list(data: Data) -> list[Item]:
     return list(data) if isinstance(data, list | tuple) else [data]
 
 
-def _items(data: Data, role: str) -> list[Given]:
+def items_of(data: Data, role: str) -> list[Given]:
+    """Datasets, DataFrames and single files."""
     items: list[Given] = []
     for item in as_list(data):
         if isinstance(item, str | Path):
@@ -80,7 +81,7 @@ def _items(data: Data, role: str) -> list[Given]:
 
 def open_input(data: Data, role: str, new: NewData, stamp: str | None) -> Input:
     """The first of several files says whether they are grids or tables."""
-    items = _items(data, role)
+    items = items_of(data, role)
     first = items[0]
     kind = stored_kind(first)
     if len(items) == 1 and kind in ("grid", "stations"):

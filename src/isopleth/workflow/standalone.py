@@ -47,6 +47,21 @@ def run_alone(plan: Path, stage: str) -> None:
             raise IsoplethError(refusal.read() or f"The stage {stage} failed, as shown above.")
 
 
+def run_stages(
+    plan: Plan, names: Sequence[str], files: Sequence[Path], overrides: dict[str, Any], held: ExitStack
+) -> None:
+    """Run stages one after another, and say which. The results stay locked until `held` is closed."""
+    if not names:
+        return
+    lock_results(plan.root, held)
+    claim_results(plan, files, overrides)
+    plan_file = plan.write()
+    held.enter_context(fork_server())
+    for number, name in enumerate(names, 1):
+        print(f"[{number}/{len(names)}] {name}", file=sys.stderr)
+        run_alone(plan_file, name)
+
+
 @contextmanager
 def prepared(
     config: Config, stage: str, files: Sequence[Path] = (), overrides: dict[str, Any] | None = None
@@ -61,13 +76,7 @@ def prepared(
             plan = Plan(config)
             *before, _ = plan.stages[stage].chain
             stale = [name for name in before if name in plan.reasons]
-            if stale:
-                lock_results(root, building)
-                claim_results(plan, files, overrides or {})
-                plan_file = plan.write()
-                building.enter_context(fork_server())
-                for name in stale:
-                    run_alone(plan_file, name)
+            run_stages(plan, stale, files, overrides or {}, building)
             for name in before:
                 wait_for(root, name, reading, fcntl.LOCK_SH)
         with plan.files.custom.noting_writes(plan.stages[stage].inputs):
