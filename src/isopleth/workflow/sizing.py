@@ -47,7 +47,7 @@ def _stencil(samples: int, fine: Extent, among_inputs: bool) -> dict[str, Any]:
         network = {"width": 128, "dropout": 0.2}
         train = _length(samples, cells, 32, 30, 4000) | {"weight_decay": 0.3}
     train |= {"betas": [0.9, 0.99], "loss": "huber", "export": "rmse"}
-    return {"network": {"name": "stencil"} | network, "refit": True, "train": train}
+    return {"network": {"name": "stencil"} | network, "refit": True, "blend": True, "train": train}
 
 
 def downscaler_settings(samples: int, coarse: Extent, fine: Extent) -> dict[str, Any]:
@@ -70,6 +70,7 @@ def block_mean_settings(samples: int, fine: Extent) -> dict[str, Any]:
         "ensemble": True,
         "conserve": True,
         "refit": True,
+        "blend": True,
         "network": {"name": "stencil", "width": 64, "own_weights": "none", "dropout": 0.1},
         "train": train | {"learning_rate": 0.003, "betas": [0.9, 0.99], "weight_decay": 0.1},
     }

@@ -22,7 +22,7 @@ from isopleth.model.task import TrainingSplit
 
 FOLDS = 4
 _VALIDATED_TIMES = 2048
-_VALIDATED_PLACES = 16  # at each time
+_VALIDATED_PLACES = 8  # at each time
 
 
 class QuantileSamples:
