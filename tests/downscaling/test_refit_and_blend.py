@@ -119,3 +119,22 @@ def test_the_quantile_method_trains_and_its_blend_draws_the_same_members_for_any
         :, :, 1
     ].all((2, 3))
     assert 0.2 < from_network.mean() < 0.8
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "quantiles", "network": {"name": "mlp", "width": 8}, "blend": False}, {"refit": True}],
+    ids=["in folds", "twice"],
+)
+def test_a_resumed_training_exports_the_same_bits(world, settings):
+    def run_of(steps):
+        train = TRAIN | {"steps": steps, "schedule": "constant", "warmup_steps": 0}
+        return world.run(variables=["tp"], train=train, **settings)
+
+    unbroken = trained(run_of(4))["model"].state_dict()
+    short = run_of(2)
+    trained(short)
+    longer = short.model_copy(update={"model": run_of(4).model})
+    resumed = trained(longer)["model"].state_dict()
+    assert json.loads((longer.folder / "summary.json").read_text())["resumed_from"] == [2]
+    assert all(torch.equal(resumed[name], value) for name, value in unbroken.items())

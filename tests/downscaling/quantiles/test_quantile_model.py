@@ -174,3 +174,21 @@ def test_every_baseline_learns_from_validation_once_it_is_tuned(world, monkeypat
         change = refitted[name].predict(inputs).mean() - held_out[name].predict(inputs).mean()
         assert np.abs(change).mean() > 0.02, name
         assert change.mean() > 1 or name not in ("pixel_bias", "quantile_mapping")
+
+
+@pytest.mark.parametrize("settings", [SMALL, GEOAN], ids=["mlp", "geoan"])
+def test_a_samples_loss_does_not_depend_on_its_batch(world, settings):
+    task = world.task(0.1, **settings)
+    task.model.train()  # ranks divide a batch, so noise and dropout must follow each sample's seed
+    whole, last = (task.outputs(task.batch("train", x, 5 * x))["loss"] for x in (np.arange(3), np.array([2])))
+    torch.testing.assert_close(whole[2:], last, rtol=1e-3, atol=1e-3)
+
+
+def test_sixteen_bits_still_hold_the_detail_of_a_pressure(world):
+    task = world.task(variables=["msl"], **GEOAN)
+    batch = task.batch("validation", np.arange(4), np.arange(4))
+    exact = task.outputs(batch)["mean"]
+    with torch.autocast("cpu", torch.bfloat16):
+        halved = task.outputs(batch)
+    halved["loss"].sum().backward()
+    torch.testing.assert_close(halved["mean"], exact, rtol=0, atol=0.05)
