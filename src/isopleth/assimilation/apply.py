@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from isopleth.assimilation.data import AnalysisFeed
+from isopleth.assimilation.delivery import checked_leads, write_delivery
 from isopleth.assimilation.feedback_file import check_name, recording
 from isopleth.assimilation.memory import MemoryFile, catch_up, memory_of, recall
 from isopleth.assimilation.model import AnalysisModel
@@ -20,7 +21,7 @@ from isopleth.assimilation.observations.stations import StationReports, timely
 from isopleth.data.reports import station_key
 from isopleth.ingest.given import NewData
 from isopleth.ingest.stations.stage import read_blacklist
-from isopleth.model.apply import Application, Data, in_memory, period_of, write_output
+from isopleth.model.apply import Application, Data, in_memory, period_of
 from isopleth.model.loaded import ModelSource
 
 log = logging.getLogger(__name__)
@@ -69,10 +70,13 @@ def _say_where_none(stations: StationReports, feed: AnalysisFeed, times: np.ndar
         log.warning(message, len(bare), len(times), feed.calendar.text(bare[0]))
 
 
-def write_analyses(application: Application, out: Path, memory: Path | bool = False) -> None:
+def write_analyses(
+    application: Application, out: Path, memory: Path | bool = False, leads: Sequence[float] | None = None
+) -> None:
     """`memory` is quality control's file. True keeps one beside `out`, for one analysis or those of a period."""
     memory_file = MemoryFile(memory) if isinstance(memory, Path) else None
     with opened(application, out) as (model, new):
+        lead_hours = checked_leads(leads, model)
         feed = model.feed(new, application.period)
         times = feed.times
         if memory is True and model.path and model.reporting and (application.period or len(times) == 1):
@@ -84,7 +88,7 @@ def write_analyses(application: Application, out: Path, memory: Path | bool = Fa
             recall(memory_file.read(new.scratch) if memory_file else None, model, feed, times[0], until)
             screen(application, model, feed, times)
             catch_up(model, feed, times[0])
-            write_output(out, model, new, feed, times)
+            write_delivery(out, model, new, feed, lead_hours)
         if memory_file:
             memory_file.add(memory_of(model, feed, int(times[-1])), feed)
 
@@ -95,6 +99,8 @@ def assimilate(
     observations: Data,
     *,
     at: Data = None,
+    terrain: Data = None,
+    leads: Sequence[float] | None = None,
     period: Sequence[Any] | None = None,
     blacklist: Path | str | Sequence[str] | None = None,
     feedback: Path | str | None = None,
@@ -110,7 +116,9 @@ def assimilate(
     """Analyses at each time of the background, with `<variable>_spread` where the model estimates its error.
 
     `model` is a model.safetensors. The background is a Dataset or paths; observations are Datasets, DataFrames
-    or paths. `at` is a table of sites, at which values are given in place of the grid. `period` is a start and an
+    or paths. `at` is a table of sites, at which values are given in place of the grid. `terrain` has orog on a
+    finer grid, on which they are given instead. `leads` are hours after each analysis, at which the background's later
+    times are corrected from the reports up to the analysis. `period` is a start and an
     end, and `blacklist` a file or a list of stations to leave out. `feedback` is a .csv or .nc to write with a row
     for each report, which `overwrite` lets replace an older one. `memory` is a .memory file, in which quality
     control keeps what it needs from one call to the next. `tile` bounds the size of a step, `network` names a custom
@@ -118,7 +126,7 @@ def assimilate(
     `{"observations": {"units": {"t2m": "degC"}}}`. `extrapolate` accepts values far from training's, `other_times`
     seasons and hours that training never saw, and `other_grid` another grid. Raises `IsoplethError` on bad input.
     """
-    inputs = {"background": background, "observations": observations, "at": at}
+    inputs = {"background": background, "observations": observations, "at": at, "terrain": terrain}
     application = Application(
         model,
         inputs,
@@ -133,4 +141,6 @@ def assimilate(
         blacklist=blacklist,
         feedback=Path(feedback) if feedback else None,
     )
-    return in_memory(partial(write_analyses, application, memory=Path(memory) if memory else False))
+    return in_memory(
+        partial(write_analyses, application, memory=Path(memory) if memory else False, leads=leads)
+    )

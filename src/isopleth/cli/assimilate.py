@@ -25,6 +25,16 @@ def assimilate(
     observations: Observations,
     out: apply.Out,
     at: apply.At = None,
+    terrain: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="Heights on a finer grid, on which to give the analysis."),
+    ] = None,
+    leads: Annotated[
+        list[float] | None,
+        Option(
+            metavar="HOURS...", help="Correct the background so long after each analysis, from its reports."
+        ),
+    ] = None,
     period: Period = None,
     blacklist: Blacklist = None,
     feedback: Feedback = None,
@@ -51,8 +61,10 @@ def assimilate(
     """Make analyses from backgrounds and observations."""
     from isopleth.assimilation.apply import write_analyses
 
-    application = apply.application(context, background=background, observations=observations, at=at)
-    write_analyses(application, out, False if no_memory else memory or True)
+    application = apply.application(
+        context, background=background, observations=observations, at=at, terrain=terrain
+    )
+    write_analyses(application, out, False if no_memory else memory or True, leads)
 
 
 def forecast(

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from isopleth.config.base import Name, Section, Strings
 from isopleth.config.experiments import EXPERIMENT_FIELDS, ExperimentalConfig
-from isopleth.config.model import CustomNetwork, Network
+from isopleth.config.model import CustomNetwork, Experiment, Network
 
 
 class FuxiDa(Network):
@@ -193,7 +193,10 @@ class AssimilateConfig(ExperimentalConfig):
         0, ge=0, le=100, description="The loss adds the mean error of this many steps of that model."
     )
     lead_steps: int = Field(
-        4, ge=1, le=400, description="Forecasts from the test analyses go this many steps ahead."
+        4,
+        ge=1,
+        le=400,
+        description="Forecasts from the test analyses, or corrections of later backgrounds, go so many steps ahead.",
     )
     control: bool = Field(
         True, description="Also train the same network without observations. Off without a target."
@@ -261,6 +264,13 @@ class AssimilateConfig(ExperimentalConfig):
 
     def fit_settings(self) -> dict[str, Any]:
         return super().fit_settings() | self._folds_setting()
+
+    def experiments(self) -> dict[str, Experiment]:
+        experiments = super().experiments()
+        if self.by_folds:
+            entry = "isopleth.assimilation.experiments.leads:score_leads"
+            experiments["leads"] = Experiment(entry, "lead_steps", default=True)
+        return experiments
 
     def _folds_setting(self) -> dict[str, Any]:
         """The one way in which the network shapes the classical methods."""

@@ -22,7 +22,7 @@ class Record(NamedTuple):
     in_validation: np.ndarray  # (slot,)
 
 
-def _runs(times: np.ndarray, most: int, length: int) -> np.ndarray:
+def some_runs(times: np.ndarray, most: int, length: int) -> np.ndarray:
     """At most so many times, in evenly spread runs, which show how long a departure lasts."""
     if len(times) <= most:
         return times
@@ -38,8 +38,8 @@ def read_record(model: KrigingModel, data: AnalysisData, most_reports: int = MOS
     most_times = min(most_reports // max(len(model.known_places), 1), MOST_CELLS // data.grid.area.size)
     fraction = max(most_times, FEWEST_TIMES) / (len(training) + len(validation))
     length = int(np.clip(2 * LONGEST_LAG // data.step, 8, min(2 * MOST_LAGS, max(most_times // 16, 8))))
-    validation = _runs(validation, max(round(fraction * len(validation)), 1), length)
-    times = np.union1d(_runs(training, max(round(fraction * len(training)), 1), length), validation)
+    validation = some_runs(validation, max(round(fraction * len(validation)), 1), length)
+    times = np.union1d(some_runs(training, max(round(fraction * len(training)), 1), length), validation)
 
     parts = []
     done = 0
