@@ -9,10 +9,10 @@ from scipy.ndimage import gaussian_filter
 from studies import build
 
 import isopleth
-from isopleth.assimilation.kriging.covariance import USUAL_PARAMETERS, covariance, krige
-from isopleth.assimilation.kriging.neighbours import NeighbourSearch
 from isopleth.config.study import Config
 from isopleth.files import read_json
+from isopleth.model.covariance import USUAL_PARAMETERS, covariance, krige
+from isopleth.model.neighbours import NeighbourSearch
 
 TIMES = pd.date_range("2021-06-01", periods=8 * 24, freq="3h")
 AXES = {"latitude": 45 + np.arange(8) / 2, "longitude": np.arange(12) / 2}

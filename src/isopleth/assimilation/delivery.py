@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from isopleth.assimilation.data import AnalysisFeed
-from isopleth.assimilation.kriging.places import cells_as_points
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.data.calendar import HOUR, duration
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
+from isopleth.data.places import cells_as_points
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import bilinear
 from isopleth.data.series import read_or_missing

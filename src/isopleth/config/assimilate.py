@@ -60,6 +60,7 @@ class KrigingNetwork(Network):
     TARGET: ClassVar[str] = "isopleth.assimilation.networks.neighbours:NeighbourNetwork"
     reads_points: ClassVar[bool] = True
     usual_start: ClassVar[str] = "mos_oi"
+    STEPS: ClassVar[int] = 500
     TRAIN: ClassVar[dict[str, Any]] = {  # its defaults
         "batch_size": 32,
         "learning_rate": 0.01,
@@ -211,7 +212,8 @@ class AssimilateConfig(ExperimentalConfig):
         network = settings["network"]
         train = settings.get("train", {})
         if isinstance(network, dict) and network.get("name") == "kriging" and isinstance(train, dict):
-            settings["train"] = KrigingNetwork.TRAIN | train
+            length = {} if train.get("epochs") else {"steps": KrigingNetwork.STEPS}
+            settings["train"] = KrigingNetwork.TRAIN | length | train
         return settings
 
     @model_validator(mode="after")

@@ -110,7 +110,7 @@ class KrigingTraining:
         self.variables = {k: variable for k, variable in enumerate(variables) if len(variable.rows)}
         self.fold = folds_of(self.model, self.record.observed.station)
         # The fewer the stations, the sooner their places are learnt by heart.
-        self.blur = max(6 / len(np.unique(self.record.observed.station)) ** 0.5, 0.15)
+        self.blur = max(6 / len(np.unique(self.record.observed.station)) ** 0.5, 0.4)
         validation = some_of(np.flatnonzero(self.record.in_validation), MOST_VALIDATION_TIMES)
         self.slots = {"train": np.arange(len(self.record.times)), "validation": validation}
 
