@@ -137,8 +137,10 @@ def test_reports_count_by_their_age_and_leads_read_no_later_one(study):
         then = stopped.t2m.sel(time=now + pd.Timedelta(hours=hours))
         np.testing.assert_allclose(ahead.t2m.sel(lead_hours=hours)[0], then, atol=2e-3)
     assert (np.diff(ahead.t2m_spread.values[0][:, LAND].mean(1)) > 0).all()
-    lone = isopleth.assimilate(model, background.sel(time=[now]), reports)
-    assert lone.t2m_spread.mean() > stopped.t2m_spread.sel(time=now).mean()
+    regression = config.layout.fitted("a", "mos_oi")
+    lone = isopleth.assimilate(regression, background.sel(time=[now]), reports)
+    whole = isopleth.assimilate(regression, background, reports).sel(time=[now])
+    assert (lone.t2m_spread > whole.t2m_spread).values[:, LAND].all()
     with pytest.raises(isopleth.IsoplethError, match="steps of 3"):
         isopleth.assimilate(model, background, reports, leads=[4])
     rows = read_json(config.layout.experiment("a", "leads") / "result.json")["tables"][0]["rows"]

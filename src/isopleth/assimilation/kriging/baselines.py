@@ -16,6 +16,7 @@ from isopleth.data.domain import Points
 
 FIRST_REPORTS = 2**16  # from which the stations' errors are first taken
 SCORED_REPORTS = 2**15
+TIE = 0.005  # within which `mos_oi` is taken, since it also helps where reports are lacking
 OVER_ANY_SURFACE = ("msl", "sp")
 
 
@@ -137,4 +138,5 @@ def _judge(model: KrigingModel, record: Record) -> None:
         for k, (error, spread) in enumerate(zip(errors[:, scored], spreads[:, scored], strict=True)):
             model.fits.get_buffer("spread")[k, :, variable] *= spread_factor(error, spread)
             model.out_of_sample[k, variable] = float(np.sqrt(np.mean(error**2)))
-    model.start.copy_(model.out_of_sample.argmin(0))
+    plain, with_regression = model.out_of_sample
+    model.start.copy_(with_regression < plain * (1 + TIE))
