@@ -39,13 +39,13 @@ class Trial:
             raise IsoplethError(f"{data.run.key}.cycling needs consecutive times in splits.validation.")
         possible = np.concatenate([run[: max(len(run) - length + 1, 0) : length] for run in runs])
         count = min(times // length, len(possible), max(CELLS_AT_ONCE // data.grid.area.size, 1))
-        return cls(
-            data, cycler, possible[((np.arange(count) + 0.5) * len(possible) / count).astype(int)], length
-        )
+        evenly = ((np.arange(count) + 0.5) * len(possible) / count).astype(int)
+        return cls(data, cycler, possible[evenly], length)
 
     def __call__(self, method: Predictor) -> tuple[np.ndarray, np.ndarray]:
         """The analyses' RMSE by channel, and the standard deviation of the backgrounds' errors at each cell."""
-        data, scorer = self.data, grid_scorer(self.data)
+        data = self.data
+        scorer = grid_scorer(data)
         moments = np.zeros((3, len(data.channels), *data.grid.shape))
         try:
             for step, (background, analysis) in enumerate(self.cycler.run(method, self.starts, self.length)):
@@ -71,7 +71,7 @@ class Damped:
     method: ClassicalAnalysis
     climate: Climatology
     smoothing: np.ndarray  # a Gaussian's standard deviation, in cells
-    relaxation: np.ndarray  # the share of the departure that each step forgets
+    relaxation: np.ndarray  # the fraction of the departure that each step forgets
     tendency: np.ndarray  # whether the regression reads it: in a cycle it holds the last increment too
 
     def setting(self, name: str) -> np.ndarray:
@@ -84,11 +84,9 @@ class Damped:
         return replace(self, method=self.method.changed(**{name: values}))
 
     def _damped(self, fields: np.ndarray, times: np.ndarray, periodic: bool) -> np.ndarray:
-        fields, usual, edges = (
-            fields.copy(),
-            self.climate.at(times),
-            ("nearest", "wrap" if periodic else "nearest"),
-        )
+        fields = fields.copy()
+        usual = self.climate.at(times)
+        edges = ("nearest", "wrap" if periodic else "nearest")
         for k in np.flatnonzero(self.smoothing + self.relaxation):
             anomaly = np.nan_to_num(fields[:, k] - usual[:, k])
             smooth = gaussian_filter(anomaly, self.smoothing[k], mode=edges, axes=(1, 2))
@@ -101,7 +99,8 @@ class Damped:
         return self.method.predict(replace(inputs, fields=fields, extra=extra))
 
     def notes(self) -> dict[str, Any]:
-        notes, names = self.method.notes(), [channel.name for channel in self.method.channels]
+        notes = self.method.notes()
+        names = [channel.name for channel in self.method.channels]
         for row in notes["tuned"]:
             k = names.index(row["variable"])
             row |= {"smoothing_cells": float(self.smoothing[k]), "relaxation": float(self.relaxation[k])}
@@ -114,7 +113,8 @@ def retune(plain: ClassicalAnalysis, trial: Trial) -> Damped:
 
     One cycle tries a move for all observed variables, and each keeps it if it gained.
     """
-    analyser, climate = plain.analyser, Climatology.load(trial.data.run.fitted("climatology"))
+    analyser = plain.analyser
+    climate = Climatology.load(trial.data.run.fitted("climatology"))
     observed = np.isin(np.arange(len(plain.channels)), analyser.observed)
     method = Damped(plain, climate, 0.0 * observed, 0.0 * observed, np.ones(len(observed)))
     rmse = trial(method)[0]
@@ -133,7 +133,8 @@ def retune(plain: ClassicalAnalysis, trial: Trial) -> Damped:
         tried = tried if gained.all() else trial(mixed)[0]
         if not np.log(tried[observed]).sum() < np.log(rmse[observed]).sum():
             return False
-        method, rmse = mixed, tried
+        method = mixed
+        rmse = tried
         return True
 
     attempt("smoothing", 0.8 * observed)
@@ -142,13 +143,11 @@ def retune(plain: ClassicalAnalysis, trial: Trial) -> Damped:
         attempt("tendency", 0.0 * observed, together=True)
     attempt("gain", 0.0 * observed)
     attempt("std", (trial(method)[1] / (analyser.error * analyser.scaling.scale).numpy()).clip(min=1e-3))
+    one_group = len((plain.card.start or {}).get("groups", [])) == 1
     for name, factor in SEARCH:
         for move in (factor, 1 / factor):
             for _ in range(MOST_MOVES):
-                if not attempt(
-                    name,
-                    method.setting(name) * np.where(observed, move, 1),
-                    together=name == "stretch" and len((plain.card.start or {}).get("groups", [])) == 1,
-                ):
+                moved = method.setting(name) * np.where(observed, move, 1)
+                if not attempt(name, moved, together=name == "stretch" and one_group):
                     break
     return replace(method, method=method.method.changed())

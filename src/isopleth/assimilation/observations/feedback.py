@@ -12,9 +12,9 @@ from isopleth.assimilation.observations.observer import Matches
 from isopleth.data.reports import Reports
 
 NUMBERS = ("value", "background", "analysis", "error", "bias")
-_COUNTS = (
-    len(qc.STATUS) + 1
-)  # then the number of values that were compared, and three sums of their departures
+# A station's sums are a count for each verdict, then one of the values that were compared, and three of departures.
+_COUNTS = len(qc.STATUS) + 1
+_COMPARED = (qc.USED, qc.GROSS, qc.BUDDY, qc.STUCK, qc.FROZEN)
 
 
 def feedback_rows(reports: Reports, verdict: np.ndarray, **columns: np.ndarray) -> pd.DataFrame:
@@ -50,7 +50,8 @@ class Feedback:
 
     def add(self, matches: Matches, times: np.ndarray, analysis: np.ndarray) -> None:
         """Those of the first slots, whose `times` these are. `analysis` is like `matches.background`."""
-        reports, current = matches.reports, matches.slot < len(times)
+        reports = matches.reports
+        current = matches.slot < len(times)
         verdict = matches.verdict * current[:, None]
         if self.sink:
             known = {name: getattr(matches, name) for name in ("background", "error", "bias")}
@@ -61,56 +62,52 @@ class Feedback:
         size = len(self.number)
         self.place = np.pad(self.place, ((0, size - len(self.place)), (0, 0)))
         self.place[number] = np.stack([reports.latitude, reports.longitude], -1)
-        compared = np.isin(verdict, (qc.USED, qc.GROSS, qc.BUDDY, qc.STUCK, qc.FROZEN))
+        compared = np.isin(verdict, _COMPARED)
         before, after = (np.where(compared, reports.values - x, 0) for x in (matches.background, analysis))
         for k, channel in enumerate(reports.channels):
-            counts = np.bincount(number * _COUNTS + verdict[:, k], minlength=size * _COUNTS).reshape(
-                size, _COUNTS
-            )
+            counts = np.zeros((size, _COUNTS))
+            np.add.at(counts, (number, verdict[:, k]), 1)
             terms = (compared[:, k], before[:, k], before[:, k] ** 2, after[:, k] ** 2)
-            more = np.column_stack([counts, *(np.bincount(number, x, size) for x in terms)]).astype(float)
+            more = np.column_stack([counts, *(np.bincount(number, x, size) for x in terms)])
             so_far = self.sums[channel.name, channel.units]
             more[: len(so_far)] += so_far
             self.sums[channel.name, channel.units] = more
 
     def notes(self) -> dict[str, Any]:
         """`feedback` has the values that were compared with a background, and `left_out` all that were not used."""
-        rows, left_out, stations = [], [], list(self.number)
+        rows = []
+        left_out = []
         for (variable, units), sums in self.sums.items():
-            for station, place, own in zip(stations, self.place.tolist(), sums.tolist(), strict=False):
-                count, bias, *squares = own[_COUNTS:]
-                if count:
-                    rows.append(
-                        {
-                            "station": station,
-                            "variable": variable,
-                            "latitude": place[0],
-                            "longitude": place[1],
-                        }
-                        | {"units": units, "reports": int(count), "used": int(own[qc.USED])}
-                        | {
-                            "gross": int(own[qc.GROSS]),
-                            "buddy": int(own[qc.BUDDY]),
-                            "background_bias": bias / count,
-                        }
-                        | {
-                            "background_rmse": (squares[0] / count) ** 0.5,
-                            "analysis_rmse": None if np.isnan(squares[1]) else (squares[1] / count) ** 0.5,
-                        }
-                    )
+            for station, place, totals in zip(self.number, self.place.tolist(), sums.tolist(), strict=False):
+                if totals[_COUNTS]:
+                    where = {
+                        "station": station,
+                        "variable": variable,
+                        "latitude": place[0],
+                        "longitude": place[1],
+                    }
+                    rows.append(where | {"units": units} | _statistics(totals))
             for code, reason in qc.STATUS.items():
-                counts = +Counter(dict(zip(stations, sums[:, code].astype(int).tolist(), strict=False)))
+                counts = +Counter(dict(zip(self.number, sums[:, code].astype(int).tolist(), strict=False)))
                 if counts and code not in (qc.USED, qc.SUPERSEDED):
-                    left_out.append(
-                        {
-                            "variable": variable,
-                            "reason": reason,
-                            "reports": counts.total(),
-                            "stations": _named(counts),
-                        }
-                    )
+                    who = {"reports": counts.total(), "stations": _named(counts)}
+                    left_out.append({"variable": variable, "reason": reason} | who)
         rows.sort(key=lambda row: str(row["station"]))
-        return {key: found for key, found in {"feedback": rows, "left_out": left_out}.items() if found}
+        return {key: table for key, table in {"feedback": rows, "left_out": left_out}.items() if table}
+
+
+def _statistics(totals: list[float]) -> dict[str, Any]:
+    """From one station's sums of one variable."""
+    count, departures, squares_before, squares_after = totals[_COUNTS:]
+    return {
+        "reports": int(count),
+        "used": int(totals[qc.USED]),
+        "gross": int(totals[qc.GROSS]),
+        "buddy": int(totals[qc.BUDDY]),
+        "background_bias": departures / count,
+        "background_rmse": (squares_before / count) ** 0.5,
+        "analysis_rmse": None if np.isnan(squares_after) else (squares_after / count) ** 0.5,
+    }
 
 
 def _named(counts: Counter[str]) -> str:
