@@ -38,6 +38,7 @@ def test_another_folders_study_is_shared_but_not_replaced(old, tmp_path, monkeyp
     claim(seed=1)
 
 
+@pytest.mark.slow
 def test_a_training_by_hand_writes_nothing_that_a_live_workflow_owns(old, tmp_path):
     def by_hand(folder):
         train_standalone([Path("config.yaml")], {}, None, 2, None, folder)

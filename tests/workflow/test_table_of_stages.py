@@ -6,7 +6,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from isopleth.config.load import load_config
+from isopleth.model.tasks import TASKS
 from isopleth.workflow.graph import study_stages
+from isopleth.workflow.plan import Plan
 from isopleth.workflow.stages import RULES
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +22,13 @@ def test_each_rule_of_the_table_has_a_function_and_a_rule_in_the_snakefile():
         assert callable(resolve_name(rule.function))
         for module in rule.imports:
             importlib.import_module(module)
+
+
+def test_every_part_that_the_table_of_tasks_names_counts_as_some_stages_code(tmp_path):
+    config = TINY.changed({"results_dir": tmp_path, "models": {"downscaler": {"blend": True}}})
+    named = set(re.findall(r"(isopleth[\w.]+):", repr(TASKS)))
+    hashed = set().union(*Plan(config).code.values())
+    assert sorted(named - hashed) == []
 
 
 def test_only_stages_that_run_a_network_may_take_a_gpu():

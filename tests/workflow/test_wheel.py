@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
 import yaml
 
 from isopleth.config.load import read_yaml
@@ -23,6 +24,7 @@ def run(*command, cwd):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_a_study(tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT, cwd=tmp_path)

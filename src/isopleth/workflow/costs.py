@@ -65,18 +65,16 @@ class _RunSize:
         self.members = model.members if self.downscales and model.ensemble else 0
 
         self.cells = self.domain.places
-        if (
-            self.downscales and not self.truth.reports
-        ):  # its network works on the coarse cells over its target
+        if self.downscales and not self.truth.reports:
+            # Its network works on the coarse cells over its target.
             self.cells = min(model_input.places, self.cells // (model.factor or 2) ** 2)
         self.weights, self.activations_a_cell = model.network.bulk(self.cells, self.field)
         self.start_bytes = self._start_bytes(model_input) if model.starts_from() else 0
 
         sources = [volumes[name] for name in set(model.sources().values()) if name in volumes]
         grid_bytes = [4 * source.values for source in sources if not source.reports]
-        self.held_bytes = sum(
-            size for size in grid_bytes if size <= HELD_BYTES
-        )  # small stores stay in memory
+        # Small stores stay in memory.
+        self.held_bytes = sum(size for size in grid_bytes if size <= HELD_BYTES)
         self.times = {
             split: min(source.in_split[split] for source in sources if source.times)
             for split in self.truth.in_split

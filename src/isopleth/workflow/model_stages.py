@@ -165,12 +165,14 @@ def train(scope: Scope, run: Run) -> Stage:
 
     settings: dict[str, Any] = run.model.training_settings() | scope.split_settings("train", "validation")
     encoders = [kind.encoder for kind in _observation_types(run)]
-    code = ["isopleth.training.worker", TASKS[run.model.task].training, run.model.network.target]
+    task = TASKS[run.model.task]
+    code = ["isopleth.training.worker", task.training, task.card, task.model, run.model.network.target]
     models = ["model", *run.model.train.exports()]
     if run.model.refit:
         models.append(HOLDOUT)
     if run.model.blends():
         models.append(NETWORK)
+        code += [entry for entry in (task.blended, task.classical) if entry]
     starts = [fit(scope, run, start) for start in run.model.starts_from()]
     return scope.add(
         name,

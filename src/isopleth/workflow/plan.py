@@ -148,9 +148,8 @@ class Plan:
         return Reason(Cause.CODE, modules or ["the keys of the config"])
 
     def _follows(self, stage: Stage, receipt: Receipt) -> Reason | None:
-        if (
-            stage.rule == "train"
-        ):  # it outlasts a rebuilding of its data from the same settings, inputs and code
+        """A training outlasts a rebuilding of its data from the same settings, inputs and code."""
+        if stage.rule == "train":
             return None
         for need in stage.needs:
             if need.name in self.reasons:
