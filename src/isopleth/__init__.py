@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from isopleth.forecasting.apply import forecast
     from isopleth.model.geotiff import write_geotiff
     from isopleth.model.loaded import load_model
+    from isopleth.model.method import Method
     from isopleth.model.wide_table import wide_table
     from isopleth.scoring.command import score
     from isopleth.workflow.fit import fit
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "IsoplethError",
+    "Method",
     "assimilate",
     "cycle",
     "downscale",
@@ -38,6 +40,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Method": "model.method",
     "open_store": "data.dataset",
     "assimilate": "assimilation.apply",
     "cycle": "assimilation.cycle",

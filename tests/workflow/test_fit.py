@@ -106,6 +106,22 @@ def test_a_module_that_no_file_holds_is_trained_by_real_jobs(notebook, capsys):
         isopleth.load_model(model.results / "models/downscaler/model.safetensors")
 
 
+@pytest.mark.slow
+def test_an_own_method_and_flow_matching_get_verdicts(notebook, monkeypatch):
+    monkeypatch.syspath_prepend(NOTEBOOK.parent)
+    from gaussian_errors import GaussianErrors
+
+    flow = {"method": "flow", "network": {"name": "unet", "width": 4, "depth": 1}, "sampler_steps": 2}
+    data = {"input": notebook["coarse"], "target": notebook["fine"], "name": "own", "members": 4}
+    with in_this_process() as stages:
+        model = isopleth.fit(**data, method=GaussianErrors, train=TRAIN, variants={"flow": flow})
+    assert [stage for stage in stages if stage.startswith("baselines/")] == ["baselines/downscaler"]
+    verdict = model.scores.verdict
+    assert verdict.model.tolist() == ["downscaler", "downscaler.flow"]
+    assert (verdict.metric == "crps").all() and (verdict.value < 2 * verdict.reference_value).all()
+    assert isopleth.downscale(model, notebook["coarse"].isel(time=slice(4)), members=3).sizes["member"] == 3
+
+
 def test_objects_keep_their_values_in_files(tmp_path):
     packed = xr.Dataset({"t2m": ("x", [280.0, 9000.125], {"units": "K", "note": None})})
     packed.t2m.encoding = {"dtype": "int16", "scale_factor": 0.01}

@@ -1,6 +1,6 @@
 """How a config names a user's own code."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -25,6 +25,17 @@ class Own(Section):
         schema = handler(core)
         handler.resolve_ref_schema(schema).update(type=["object", "string"], pattern=_PATH)
         return schema
+
+
+class CustomMethod(Own):
+    """A way of learning of your own: a subclass of `isopleth.Method`. `module:Class` alone will do."""
+
+    name: Literal["custom"] = Field("custom", description="As for a network of your own. It may be left out.")
+
+
+def shipped_or_own(choice: Any) -> str:
+    """Which side of a union a setting is on."""
+    return "shipped" if isinstance(choice, str) and ":" not in choice else "own"
 
 
 class LossTerm(Own):

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, PositiveInt, Tag, field_validator, model_validator
 
 from isopleth.config.base import Name, Strings
+from isopleth.config.custom import CustomMethod, shipped_or_own
 from isopleth.config.model import CustomNetwork, ModelConfig, Network
 from isopleth.config.train import Train
 
@@ -77,6 +78,7 @@ class GeoANNetwork(Network):
     TARGET: ClassVar[str] = "isopleth.downscaling.networks.geoan:GeoAN"
     gains_from_compiling: ClassVar[bool] = True
     needs_terrain: ClassVar[bool] = True
+    needs_grid: ClassVar[bool] = True
     places_a_sample: ClassVar[int] = 16  # with `method: quantiles`
     quantile_training: ClassVar[dict[str, int]] = {"steps": 1600, "batch_size": 32}
 
@@ -115,9 +117,49 @@ class GeoANNetwork(Network):
         return self
 
 
+class UNetNetwork(Network):
+    """A U-Net (Ronneberger et al. 2015) on the fine grid. Like GeoAN, a trained one can move to another domain."""
+
+    TARGET: ClassVar[str] = "isopleth.downscaling.networks.unet:UNet"
+    needs_grid: ClassVar[bool] = True
+
+    name: Literal["unet"] = Field(description="Convolutions at several scales, with skip connections.")
+    width: int = Field(16, ge=2, le=1024, description="Channels at the finest scale; 64 in the paper.")
+    depth: int = Field(
+        3, ge=1, le=6, description="How often the grid is halved and the channels doubled; 4 in the paper."
+    )
+
+    def bulk(self, cells: int, values: int) -> tuple[float, float]:
+        return 30 * 4**self.depth * self.width**2, 24 * self.width * values / cells
+
+
+class DeepESDNetwork(Network):
+    """DeepESD (Baño-Medina et al. 2022). It reads the whole domain at once, and is tied to it."""
+
+    TARGET: ClassVar[str] = "isopleth.downscaling.networks.deepesd:DeepESD"
+    needs_grid: ClassVar[bool] = True
+
+    name: Literal["deepesd"] = Field(description="Convolutions of the input, and one dense layer.")
+    filters: list[PositiveInt] = Field(
+        [50, 25, 10],
+        min_length=1,
+        max_length=16,
+        description="The channels of each convolution. The paper ends with 10 for temperature, and 1 for rain.",
+    )
+
+    def bulk(self, cells: int, values: int) -> tuple[float, float]:
+        return self.filters[-1] * cells * values, 2 * sum(self.filters)
+
+
+MethodChoice = Annotated[
+    Annotated[Literal["correction", "quantiles", "flow"], Tag("shipped")]
+    | Annotated[CustomMethod, Tag("own")],
+    Discriminator(shipped_or_own),
+]
 Start = Literal["interpolation", "ridge", "plain_ridge"]
 DownscaleNetwork = Annotated[
-    StencilNetwork | MLPNetwork | GeoANNetwork | CustomNetwork, Field(discriminator="name")
+    StencilNetwork | MLPNetwork | GeoANNetwork | UNetNetwork | DeepESDNetwork | CustomNetwork,
+    Field(discriminator="name"),
 ]
 
 
@@ -132,7 +174,7 @@ class DownscaleConfig(ModelConfig):
     """Coarse fields and terrain in, fine fields out."""
 
     NOT_TRAINING: ClassVar[frozenset[str]] = frozenset({"members"})
-    NOT_BASELINES: ClassVar[frozenset[str]] = frozenset({"network", "start"})
+    NOT_BASELINES: ClassVar[frozenset[str]] = frozenset({"network", "start", "sampler_steps"})
     ADDS_DETAIL: ClassVar[bool] = True
 
     task: Literal["downscale"] = Field(description="Turn coarse fields into fine ones.")
@@ -178,28 +220,36 @@ class DownscaleConfig(ModelConfig):
         description="How many leading patterns (EOFs) of the whole input the ridge and the network read, beside each "
         "cell's neighbours. Default: 32 if a target is stations or is not among the inputs, else none.",
     )
-    method: Literal["correction", "quantiles"] = Field(
+    method: MethodChoice = Field(
         "correction",
         description="How it learns. With `correction` a network corrects a first guess. With `quantiles` it gives each "
-        "place's distribution, from which members are drawn; that method has its own defaults for `train`.",
+        "place's distribution, from which members are drawn; that method has its own defaults for `train`. "
+        "With `flow` it turns noise into the first guess's error. A method of your own brings its own network.",
+    )
+    sampler_steps: int = Field(
+        10,
+        ge=1,
+        le=1000,
+        description="With `method: flow`, the steps to a member. Each runs the network twice.",
     )
     ensemble: bool = Field(
         False,
         description="Predict members, and train them on the CRPS in place of `train.loss`. "
-        "`method: quantiles` always does.",
+        "The methods `quantiles` and `flow` always give members.",
     )
     members: int = Field(
         20, ge=2, le=1000, description="How many members an ensemble has in the test period."
     )
     network: DownscaleNetwork = Field(
         StencilNetwork(name="stencil"),
-        description="The network. With `method: quantiles` the default is `mlp`.",
+        description="The network. With `method: quantiles` the default is `mlp`, and with `flow` it is `unet`.",
     )
     start: Start | None = Field(
         None,
         description="The first guess that the network corrects. `ridge` is the baseline of that name. "
         "`plain_ridge` leaves out its products with the time, which a network learns better from years of data. "
-        "Both tie the model to its grid. Default: `ridge` for the stencil network, else `interpolation`.",
+        "Both tie the model to its grid. Default: `ridge` for the stencil network, for `method: flow` and for a "
+        "method of your own, else `interpolation`.",
     )
     blend: bool = Field(
         False,
@@ -218,7 +268,14 @@ class DownscaleConfig(ModelConfig):
         return sorted(set(steps) - {0})
 
     @property
+    def learning(self) -> str:
+        """The method's name, which is `custom` for a user's own."""
+        return self.method if isinstance(self.method, str) else self.method.name
+
+    @property
     def first_guess(self) -> str:
+        if self.learning in ("flow", "custom"):
+            return self.start or "ridge"
         return self.start or self.network.usual_start
 
     @model_validator(mode="after")
@@ -228,6 +285,26 @@ class DownscaleConfig(ModelConfig):
                 f"`input` and `target` are both '{self.input}'; "
                 f"for a coarse copy, add a source {{kind: coarsened, of: {self.input}, factor: 4}}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _has_its_network(self) -> Self:
+        if isinstance(
+            self.method, CustomMethod
+        ):  # it stands as the network, wherever code is named or hashed
+            vars(self)["network"] = CustomNetwork(**self.method.model_dump())
+        if self.method == "flow":
+            _set_defaults(self, {"network": UNetNetwork(name="unet"), "ensemble": True})
+            if not isinstance(self.network, UNetNetwork | GeoANNetwork):
+                raise ValueError(
+                    f"`method: flow` takes the network `unet` or `geoan`, not `{self.network.name}`"
+                )
+            if not self.ensemble or getattr(self.network, "own_weights", False):
+                raise ValueError("`method: flow` takes neither `ensemble: false` nor `network.own_weights`")
+        if self.learning in ("flow", "custom") and not isinstance(self.train.loss, str):
+            raise ValueError("this method has a loss of its own; add yours under `train.loss_terms`")
+        if isinstance(self.network, DeepESDNetwork) and self.train.tile:
+            raise ValueError("the network `deepesd` reads the whole domain; leave out `train.tile`")
         return self
 
     @model_validator(mode="after")
@@ -259,6 +336,16 @@ class DownscaleConfig(ModelConfig):
         _set_defaults(train, defaults)
         vars(self)["train"] = train
         return self
+
+    def baseline_settings(self) -> dict[str, Any]:
+        return super().baseline_settings() | self._method_of_baselines()
+
+    def fit_settings(self) -> dict[str, Any]:
+        return super().fit_settings() | self._method_of_baselines()
+
+    def _method_of_baselines(self) -> dict[str, str]:
+        """Only `quantiles` has classical methods of its own, so the other methods share theirs."""
+        return {} if self.method == "quantiles" else {"method": "correction"}
 
     def truth(self) -> str:
         return self.target

@@ -18,6 +18,7 @@ class Network(Section):
     gains_from_compiling: ClassVar[bool] = False
     reads_points: ClassVar[bool] = False  # it takes stations as points, and so needs some
     needs_terrain: ClassVar[bool] = False
+    needs_grid: ClassVar[bool] = False  # it convolves fine fields, so it cannot correct stations
     usual_start: ClassVar[str] = "interpolation"  # the first guess that it corrects
 
     @property

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from isopleth.config.base import Name, Section
-from isopleth.config.custom import LossTerm, Own
+from isopleth.config.custom import LossTerm, Own, shipped_or_own
 
 DEFAULT_STEPS = 1000
 
@@ -36,20 +36,16 @@ def _one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str | int | dict) else value
 
 
-def _shipped_or_own(value: Any) -> str:
-    return "shipped" if isinstance(value, str) and ":" not in value else "own"
-
-
 Share = Annotated[float, Field(ge=0, lt=1)]
 Kept = Literal["latest", "loss", "rmse", "psnr", "ssim"]
 Command = Annotated[list[str], BeforeValidator(_words, json_schema_input_type=str | list[str])]
 Optimiser = Annotated[
     Annotated[Literal["adamw", "adam", "muon", "sgd"], Tag("shipped")] | Annotated[Own, Tag("own")],
-    Discriminator(_shipped_or_own),
+    Discriminator(shipped_or_own),
 ]
 LossChoice = Annotated[
     Annotated[Literal["l1", "mse", "huber"], Tag("shipped")] | Annotated[LossTerm, Tag("own")],
-    Discriminator(_shipped_or_own),
+    Discriminator(shipped_or_own),
 ]
 Shape = tuple[PositiveInt, PositiveInt]
 Tile = Annotated[Shape | None, BeforeValidator(_square, json_schema_input_type=PositiveInt | Shape | None)]

@@ -34,6 +34,8 @@ class DownscalingCard(Card):
 
     conserve: bool  # whether each block's mean is the input's
     ensemble: bool = False
+    learning: str = "correction"  # or `flow`; or `custom`, where `network` names a user's method
+    sampler_steps: int = 0  # of flow matching
     start: str = "interpolation"  # the classical answer that the network corrects
     patterns: int = 0  # the leading EOFs of the input that it reads
     folds: int = 0  # of a model of quantiles, which has a network for each; 0 for any other

@@ -39,6 +39,11 @@ def _refuse_settings(data: DownscalingData) -> None:
             f"{key}: '{config.terrain or config.target}' has no static field. "
             "Set `terrain` to a source with the fine terrain height (orog)."
         )
+    if data.at_stations and config.method != "quantiles" and config.network.needs_grid:
+        raise IsoplethError(
+            f"{key}.network: {config.network.name} needs a fine grid, and '{config.target}' has stations. "
+            "Use `method: quantiles`, or the network `stencil`."
+        )
     inputs = len(feed.channels) * len(feed.steps)
     outputs = len(data.channels) * data.lattice.factor**2
     weights = data.lattice.longitude.size * config.network.cell_weights(inputs, outputs)

@@ -15,6 +15,7 @@ from isopleth.downscaling.base import DownscalingModel
 from isopleth.downscaling.baselines.ridge import first_guess
 from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.lattice import Lattice, Tile, fill_gaps, in_tiles
+from isopleth.downscaling.methods.conditioned import Conditioned
 from isopleth.downscaling.methods.correction import NoiseEnsemble, Regression
 from isopleth.downscaling.methods.tiles import Problem, Tiles
 from isopleth.downscaling.methods.wrappers import wrap
@@ -30,6 +31,8 @@ UNKNOWN = 1e30  # stands for NaN among the weights, which are compared and avera
 
 def build_method(problem: Problem) -> Method[Tiles]:
     """The untrained method that a card describes."""
+    if problem.card.learning != "correction":
+        return Conditioned(problem)
     if problem.card.ensemble:
         return NoiseEnsemble(problem)
     return Regression(problem)
@@ -45,7 +48,7 @@ class Downscaler(DownscalingModel):
     """`method` is what learns, and `wrapped` is the same with all that is done round it.
 
     The method's `network` may state a `margin` of blocks that it reads, a `halo` and a `stride` for tiles, and that it
-    is `tied_to_grid`.
+    is `tied_to_grid` or needs the `whole_domain` at once.
     """
 
     terrain: Tensor  # (field, *domain.shape)
@@ -121,10 +124,12 @@ class Downscaler(DownscalingModel):
     def site(self, lattice: Lattice, terrain: np.ndarray) -> dict[str, np.ndarray]:
         """The inputs that do not change with time, on the canvas."""
         site = {"terrain": self.relief(lattice, terrain)}
+        known = self.known.cpu().numpy()
+        if not self._at_home(lattice):
+            known = lattice.pad(np.isfinite(terrain).all(0))
+        if isinstance(self.method, Conditioned):
+            site["known"] = np.array(known & lattice.inside, np.float32, ndmin=3)
         if self.card.conserve:
-            known = self.known.cpu().numpy()
-            if not self._at_home(lattice):
-                known = lattice.pad(np.isfinite(terrain).all(0))
             site["shares"] = area_shares(lattice, known & self.guess.shared.cpu().numpy())
         return site
 
@@ -138,6 +143,7 @@ class Downscaler(DownscalingModel):
             corners=inputs.get("corners"),
             patterns=inputs.get("patterns"),
             shares=inputs.get("shares"),
+            known=inputs.get("known"),
             seeds=inputs.get("seeds"),
             guess=inputs.get("guess"),
         )
@@ -179,9 +185,11 @@ class Downscaler(DownscalingModel):
 
         if isinstance(self.method, NoiseEnsemble):
             self.method.generator.period = period_of(lattice)
-        values = in_tiles(
-            lattice, predict_tile, self.tile, self._stated("halo", 0), self._stated("stride", 1)
-        )
+        if self._stated("whole_domain", False):
+            values = predict_tile((0, 0), lattice.shape)
+        else:
+            halo = self._stated("halo", 0)
+            values = in_tiles(lattice, predict_tile, self.tile, halo, self._stated("stride", 1))
         if self.card.masks_unseen_cells and self._at_home(lattice):
             values[..., ~self.known.cpu().numpy()] = np.nan
         members = inputs.members if self.draws else None

@@ -16,6 +16,7 @@ from isopleth.downscaling.baselines.ridge import Ridge
 from isopleth.downscaling.calibration import set_inflation, set_lift, set_roughness, set_shrinkage
 from isopleth.downscaling.data import VALUES_AT_ONCE, DownscalingData
 from isopleth.downscaling.lattice import Tile
+from isopleth.downscaling.methods.conditioned import Conditioned
 from isopleth.downscaling.methods.correction import Correction, NoiseEnsemble
 from isopleth.downscaling.model import UNKNOWN, Downscaler
 from isopleth.downscaling.networks.members import Generator
@@ -99,6 +100,8 @@ class Downscaling:
             start=config.first_guess,
             patterns=self.start.patterns,
             ensemble=config.ensemble,
+            learning=config.learning,
+            sampler_steps=config.sampler_steps,
         )
         model = Downscaler(card)
         state = {}
@@ -109,6 +112,8 @@ class Downscaling:
         model.known.copy_(torch.from_numpy(self.lattice.pad(domain.seen) & self.lattice.inside))
         for name in model.layout.climate_shapes:
             model.get_buffer(name).copy_(torch.from_numpy(getattr(domain, name)).nan_to_num(UNKNOWN))
+        if isinstance(model.method, Conditioned):
+            model.method.amount.copy_(self._deviations(config.target, self.guess.target))
         if isinstance(model.method, NoiseEnsemble):
             model.method.generator.amount.copy_(self._deviations(config.target, self.guess.target))
             model.method.generator.input_amount.copy_(self._deviations(config.input, self.guess.source))
@@ -227,7 +232,9 @@ class Downscaling:
         random = RandomGenerator(batch.inputs["keys"])
         outputs = {}
         if not model.method.scores_predictions:
-            outputs["loss"] = model.wrapped.loss(tiles, self.physical(batch.targets["mean"]), random)
+            target = self.physical(batch.targets["mean"])
+            scored = replace(tiles, known=(batch.weights["mean"] > 0).to(target.dtype))
+            outputs["loss"] = model.wrapped.loss(scored, target, random)
             if model.training and not self.data.config.train.loss_terms:
                 return outputs
         prediction = self.in_loss_units(model(tiles, random))
@@ -270,7 +277,8 @@ class Downscaling:
         """The state to export. The model is left as it was."""
         model = self.model
         method = model.method
-        assert isinstance(method, Correction)
+        if not isinstance(method, Correction):
+            return model.resumable(state)
         shrinks = method.local and self.data.config.train.export != "latest"
         if not (model.draws or shrinks):
             return model.resumable(state)

@@ -10,7 +10,7 @@ from torch import Tensor
 from isopleth.data.draws import member_keys
 from isopleth.downscaling.crps import differences
 from isopleth.downscaling.lattice import Lattice, fill_gaps
-from isopleth.downscaling.methods.correction import Correction, NoiseEnsemble
+from isopleth.downscaling.methods.correction import AroundStart, NoiseEnsemble
 from isopleth.downscaling.methods.tiles import Tiles
 from isopleth.downscaling.model import Downscaler
 from isopleth.downscaling.networks.cells import contrast_of, to_cells
@@ -144,7 +144,7 @@ def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], n
     """From whole-domain samples with their guess, and for each whether it is one step after the one before."""
     guess = model.guess
     method = model.method
-    assert isinstance(method, Correction)
+    assert isinstance(method, AroundStart)
     structure = None
     if isinstance(method, NoiseEnsemble):
         structure = _ErrorStructure(method.generator, model.lattice)
@@ -166,7 +166,8 @@ def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], n
             error = error.masked_fill(dry, torch.nan)
             detail = detail.masked_fill(dry, torch.nan)
             structure.add(error, follows)
-            contrasts.add(contrast_of(method.network_input(coarse)[0].flatten(0, -4))[None])
+            inputs = structure.generator.read(coarse, guess.source(coarse))
+            contrasts.add(contrast_of(inputs.flatten(0, -4))[None])
         errors.add(error)
         details.add(detail)
 
@@ -177,7 +178,7 @@ def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], n
         structure.set_generator(errors.size())
 
 
-def _set_scales(method: Correction, errors: _CellSums, details: _CellSums, factor: int) -> None:
+def _set_scales(method: AroundStart, errors: _CellSums, details: _CellSums, factor: int) -> None:
     if not method.local:
         method.detail_centre.zero_()
         method.detail_scale.copy_(details.size())

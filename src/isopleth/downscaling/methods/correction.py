@@ -15,13 +15,13 @@ from isopleth.downscaling.networks.cells import CellIndex, trim
 from isopleth.downscaling.networks.members import LAYERS, Generator
 from isopleth.errors import IsoplethError
 from isopleth.model.losses import Term, error_terms
-from isopleth.model.method import DirectMethod, RandomGenerator
+from isopleth.model.method import DirectMethod, Method, RandomGenerator
 from isopleth.model.saved import build_network
 from isopleth.model.scaling import without_autocast
 
 
-class Correction(DirectMethod[Tiles]):
-    """The network reads and writes anomalies of about unit size, and the buffers say how large they really are.
+class AroundStart(Method[Tiles]):
+    """A method that reads and writes anomalies of about unit size. The buffers say how large they really are.
 
     After a local regression they are (block, 1, channel, fine cell). Otherwise they are one number a channel, which
     holds on any grid.
@@ -30,41 +30,20 @@ class Correction(DirectMethod[Tiles]):
     detail_centre: Tensor
     detail_scale: Tensor
     error_scale: Tensor
-    trust: Tensor  # the fraction of each channel's correction that is used
-    layers = 1  # that the network gives for each channel
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.problem = problem
-        card = problem.card
         lattice = problem.lattice
-        outputs = len(card.channels)
+        outputs = len(problem.card.channels)
         self.local = problem.guess.regression is not None
-        self.custom = card.custom_network is not None
-        sizes = {"outputs": outputs * self.layers}
-        if not self.custom:
-            steps = len(problem.guess.design.steps)
-            sizes = {"outputs": outputs, "layers": self.layers, "patterns": card.patterns * steps}
-        self.network = build_network(
-            TypeAdapter(DownscaleNetwork).validate_python(card.network),
-            inputs=len(problem.guess.source.channels),
-            statics=2 * len(card.inputs["terrain"]),
-            factor=lattice.factor,
-            shape=lattice.shape,
-            **sizes,
-        )
         shape = (lattice.longitude.size, 1, outputs, lattice.factor**2) if self.local else (outputs, 1, 1)
         for name in ("detail_centre", "detail_scale", "error_scale"):
             self.register_buffer(name, torch.ones(shape))
-        self.register_buffer("trust", torch.ones(outputs, 1, 1))
 
     def latent(self, standard: Tensor, tiles: Tiles) -> Tensor:
         """Standardised fine fields, in the units in which the network corrects them."""
         return standard
-
-    def network_input(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
-        """Physical coarse fields as the network sees them, and each one's usual contrast between neighbours."""
-        return self.problem.guess.source(coarse), self.problem.guess.contrast
 
     def start(self, tiles: Tiles) -> Tensor:
         """The classical start, in the network's units."""
@@ -91,16 +70,51 @@ class Correction(DirectMethod[Tiles]):
         """One of the buffers of sizes, as fields."""
         return place.field(sizes, self.problem.lattice.factor) if self.local else sizes
 
+    def scaled_detail(self, start: Tensor, place: CellIndex) -> Tensor:
+        """The start's detail, of about unit size."""
+        detail = self.detail(start) - self.on_tiles(self.detail_centre, place)
+        return detail / self.on_tiles(self.detail_scale, place)
+
+
+class Correction(AroundStart, DirectMethod[Tiles]):
+    """One pass of a network gives the correction to the start."""
+
+    trust: Tensor  # the fraction of each channel's correction that is used
+    layers = 1  # that the network gives for each channel
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        card = problem.card
+        lattice = problem.lattice
+        outputs = len(card.channels)
+        self.custom = card.custom_network is not None
+        sizes = {"outputs": outputs * self.layers}
+        if not self.custom:
+            steps = len(problem.guess.design.steps)
+            sizes = {"outputs": outputs, "layers": self.layers, "patterns": card.patterns * steps}
+        self.network = build_network(
+            TypeAdapter(DownscaleNetwork).validate_python(card.network),
+            inputs=len(problem.guess.source.channels),
+            statics=2 * len(card.inputs["terrain"]),
+            factor=lattice.factor,
+            shape=lattice.shape,
+            **sizes,
+        )
+        self.register_buffer("trust", torch.ones(outputs, 1, 1))
+
+    def network_input(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        """Physical coarse fields as the network sees them, and each one's usual contrast between neighbours."""
+        return self.problem.guess.source(coarse), self.problem.guess.contrast
+
     def corrections(self, tiles: Tiles, start: Tensor, place: CellIndex) -> Tensor:
         """The network's output, (sample, layer × channel, y, x)."""
         margin = (tiles.coarse.shape[-2] - tiles.blocks[0]) // 2
         coarse, contrast = self.network_input(trim(tiles.coarse, margin - getattr(self.network, "margin", 0)))
-        detail = self.detail(start) - self.on_tiles(self.detail_centre, place)
         built_in = {} if self.custom else {"place": place, "patterns": tiles.patterns}
         corrections = self.network(
             coarse=coarse,
             contrast=contrast,
-            detail=detail / self.on_tiles(self.detail_scale, place),
+            detail=self.scaled_detail(start, place),
             terrain=tiles.terrain.expand(len(coarse), -1, -1, -1),
             time=tiles.time,
             origins=tiles.origins,

@@ -23,6 +23,7 @@ class Tiles:
     shares: Tensor | None = (
         None  # (sample or 1, channel, y, x): each cell's part of its block's area, to conserve
     )
+    known: Tensor | None = None  # (sample or 1, channel, y, x): 1 where there is a target, for `Conditions`
     seeds: Tensor | None = None  # (sample,), in training
     guess: Tensor | None = None  # (sample, channel, y, x): the standardised classical start
     changed: "Tiles | None" = (

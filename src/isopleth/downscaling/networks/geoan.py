@@ -138,13 +138,13 @@ class GeoAN(GeoANBody):
         expansion: int,
         shape: tuple[int, int] = (0, 0),
         own_weights: bool = False,
+        details: int | None = None,
         layers: int = 1,
         patterns: int = 0,
         **_: Any,
     ) -> None:
-        super().__init__(
-            inputs + 4 + outputs * factor**2, statics * factor**2, width, windows, heads, expansion
-        )
+        weather = inputs + 4 + (details or outputs) * factor**2
+        super().__init__(weather, statics * factor**2, width, windows, heads, expansion)
         self.factor = factor
         self.outputs = layers * outputs
         self.tied_to_grid = own_weights
