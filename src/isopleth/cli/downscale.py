@@ -12,7 +12,10 @@ def downscale(
     model: apply.Model,
     coarse: Annotated[list[str], Option("--input", metavar="FILE...", help="The coarse fields.")],
     out: apply.Out,
-    terrain: Annotated[str | None, Option(metavar="FILE", help="Fine terrain, for another domain.")] = None,
+    terrain: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Fine terrain: another domain, or the grid for a model of stations."),
+    ] = None,
     at: apply.At = None,
     over: Annotated[
         str | None,

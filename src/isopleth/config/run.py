@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from isopleth.config.base import Section
+from isopleth.config.downscale import DownscaleConfig
 from isopleth.config.layout import Layout
-from isopleth.config.sources import Source
+from isopleth.config.model import Experiment
+from isopleth.config.sources import STATION_KINDS, Source
 from isopleth.config.splits import MergedSplits, Splits
 from isopleth.config.tasks import AnyModel
 
@@ -49,6 +51,21 @@ class Run(Section):
         return {"model": self.layout.prediction(self.name)} | {
             kept: self.layout.prediction(f"{self.name}@{kept}") for kept in further
         }
+
+    def carries(self) -> list[str]:
+        """The fits that its model file holds. A model of quantiles at stations has one for all other places."""
+        model = self.model
+        if not isinstance(model, DownscaleConfig) or model.method != "quantiles":
+            return []
+        at_stations = model.target in self.data and self.data[model.target].kind in STATION_KINDS
+        return ["anywhere"] if at_stations else []
+
+    def experiments(self) -> dict[str, Experiment]:
+        """Those of its config, and those that follow from its data."""
+        if not self.carries():
+            return self.model.experiments()
+        unseen = Experiment("isopleth.downscaling.anywhere.verification:verify", "method", default=True)
+        return self.model.experiments() | {"unseen": unseen}
 
     def fitted(self, name: str) -> Path:
         return self.layout.fitted(self.baselines, f"{HOLDOUT}/{name}" if self.holds_out else name)

@@ -10,9 +10,9 @@ import numpy as np
 import xarray as xr
 
 from isopleth.data.calendar import HOUR
-from isopleth.data.domain import Points
 from isopleth.data.prediction import LEFT_MISSING, Prediction
 from isopleth.data.series import in_parts
+from isopleth.downscaling.anywhere.output import other_places
 from isopleth.downscaling.base import MEMBERS, DownscalingModel
 from isopleth.downscaling.change import Change
 from isopleth.downscaling.coarse import CoarseFeed
@@ -43,21 +43,34 @@ class _Output:
     """What a model makes of new input: `draws` members for each of the input's own, at each of its leads."""
 
     def __init__(
-        self, model: DownscalingModel, new: NewData, draws: int | None, seed: int, keep_change: bool
+        self,
+        model: DownscalingModel,
+        new: NewData,
+        draws: int | None,
+        seed: int,
+        keep_change: bool,
+        over_areas: bool,
     ) -> None:
         self.model = model
         self.seed = seed
+        self.places = other_places(model, new)
+        if self.places:
+            new = replace(new, given={**new.given, "at": [], "terrain": []})
         self.series = series = InputSeries(model, new)
         has_members = series.members != [None]
-        self.draws = draws or (MEMBERS if model.draws and not has_members else 1)
-        self.members = self.draws * len(series.members) if model.draws or has_members else None
-        self.feeds = series.feeds(series.members[0])
+        # Members cost a large grid dearly. But a spread says too little of rain, and nothing of a mean over an area.
+        needs_members = draws or has_members or over_areas or any(channel.rain for channel in model.channels)
+        self.is_drawn = model.draws and bool(needs_members or not self.places)
+        self.draws = draws or (MEMBERS if self.is_drawn and not has_members else 1)
+        self.members = self.draws * len(series.members) if self.is_drawn or has_members else None
+        self.feeds = self._feeds(series.members[0])
         first = self.feeds[0]
-        if isinstance(first.lattice.domain, Points) and new.given.get("at"):
-            raise IsoplethError("--at needs a model of a grid. This one predicts at its own stations.")
         self.sites = new.sites(first.grid)
         self.domain = self.sites or first.lattice.domain
         self.predictor: Predictor = AtSites(model, self.sites) if self.sites else model
+        if self.places:
+            self.domain = self.places.domain
+            self.predictor = self.places
 
         shift = model.card.shift * (model.card.step or 0)
         self.leads = [0 if lead is None else lead - shift for lead in series.leads]
@@ -73,6 +86,10 @@ class _Output:
 
         self.keep_change = keep_change and not self.lead_hours
         self.change = self._change(first, 0)
+
+    def _feeds(self, member: int | None) -> list[CoarseFeed]:
+        feeds = self.series.feeds(member)
+        return [self.places.reading(feed) for feed in feeds] if self.places else feeds
 
     def _members_of(self, k: int) -> range:
         """Those that are drawn for the input's `k`th member."""
@@ -128,7 +145,7 @@ class _Output:
 
     def attrs(self) -> dict[str, str]:
         attrs = dict(self.model.origin())
-        if self.model.draws:
+        if self.is_drawn:
             attrs["seed"] = str(self.seed)
         if self._method():
             attrs["comment"] = " ".join(self._method())
@@ -138,7 +155,7 @@ class _Output:
 
     def blocks(self) -> Iterator[Prediction]:
         for k, member in enumerate(self.series.members):
-            feeds = self.series.feeds(member) if k else self.feeds
+            feeds = self._feeds(member) if k else self.feeds
             change = self._change(feeds[0], k) if k and self.keep_change else self.change
             members = self._members_of(k)
             for first in range(0, self.draws, self._at_once):
@@ -147,19 +164,22 @@ class _Output:
 
     def _predicted(self, feeds: list[CoarseFeed], members: range) -> Iterator[Prediction]:
         for feed in feeds:
-            feed.members = tuple(members) if self.model.draws else None
+            feed.members = tuple(members) if self.is_drawn else None
             feed.seed = self.seed
         for times in track(in_parts(self.times, feeds[0].size * len(feeds), BLOCK_CELLS), "Downscaling"):
             by_lead = []
             for feed, lead in zip(feeds, self.leads, strict=True):
-                self.model.reading(feed, self.series.new.scratch)
+                if not self.places:
+                    self.model.reading(feed, self.series.new.scratch)
                 by_lead.append(self.predictor.predict(feed.inputs(times + lead)))
             counts = {name: np.sum([part.counts[name] for part in by_lead], 0) for name in by_lead[0].counts}
             rows = np.searchsorted(self.times, times)
             for name, most in self.counts.items():
                 most[rows] = np.maximum(most[rows], counts.get(name, 0))
+            spreads = [part.spread for part in by_lead if part.spread is not None]
             yield replace(
                 by_lead[0],
+                spread=np.concatenate(spreads, 1) if spreads else None,
                 times=times,
                 values=np.concatenate([part.values for part in by_lead], 1),
                 lead_hours=self.lead_hours,
@@ -215,7 +235,7 @@ def write_downscaled(
                 f"{model.path} gives one answer, so it has no members. "
                 "Train it with `ensemble: true`, or leave out --members."
             )
-        output = _Output(model, new, members, seed, keep_change)
+        output = _Output(model, new, members, seed, keep_change, bool(form and form.over))
         described: dict[str, Any] = {
             "members": output.members,
             "coords": output.coords(),
@@ -250,6 +270,7 @@ def downscale(
     """Fine fields at each time of the coarse `input`, a Dataset or paths.
 
     `terrain` moves a model that is not tied to its grid to another domain. An ensemble draws `members` with `seed`.
+    A model of stations predicts `at` other sites, or on the grid of a `terrain`.
     With `historical`, the input is a climate model's run, and the attribute `change` tells how it differs from that
     one. A variable that the run has too keeps the run's large-scale change, unless `keep_change` is false.
 

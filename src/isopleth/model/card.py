@@ -19,6 +19,7 @@ Json = dict[str, Any]
 CLASSICAL = (
     "classical"  # under which a model file has a blend's baselines: in its header, and among its arrays
 )
+CARRIED = "carried"  # likewise, the fits that a model needs beside its network
 
 
 class Timing(BaseModel):

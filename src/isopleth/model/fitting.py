@@ -1,11 +1,14 @@
 """Fitting a run's classical methods once, and loading them."""
 
+from pathlib import Path
 from pkgutil import resolve_name
 
 from isopleth.config.run import Run
 from isopleth.data.fitted import Fitted
+from isopleth.data.tensors import read_tensors, write_tensors
 from isopleth.files import remove
 from isopleth.model.baseline import Baseline
+from isopleth.model.card import CARRIED
 from isopleth.model.run_data import RunData
 from isopleth.model.tasks import RIVALS, TASKS, fitted_for_blend
 
@@ -34,6 +37,15 @@ def fit(data: RunData, name: str) -> None:
 
 def load_fit(run: Run, name: str) -> Fitted:
     return resolve_name(TASKS[run.model.task].fits[name]).load(run.fitted(name))
+
+
+def carry_fits(run: Run, path: Path) -> None:
+    """Add to a model file the fits that its run carries."""
+    for name in run.carries():
+        header, arrays = read_tensors(path)
+        described, fitted = read_tensors(run.fitted(name))
+        header.setdefault(CARRIED, {})[name] = described
+        write_tensors(path, header, arrays | {f"{CARRIED}/{name}{key}": x for key, x in fitted.items()})
 
 
 def fit_alone(run: Run, name: str) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from isopleth.config.model import Network
 from isopleth.custom import load_own
 from isopleth.data.domain import Points
+from isopleth.data.fitted import Fitted
 from isopleth.data.heights import at_stations
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import bilinear
@@ -23,7 +24,7 @@ from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.files import sha256
 from isopleth.ingest.given import NewData
-from isopleth.model.card import CLASSICAL, Card
+from isopleth.model.card import CARRIED, CLASSICAL, Card
 from isopleth.model.physical import make_possible
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.tasks import TASKS, TaskSpec
@@ -42,6 +43,7 @@ class SavedModel(nn.Module):
     def __init__(self, card: Card) -> None:
         super().__init__()
         self.card = card
+        self.carried: dict[str, Fitted] = {}  # by their names among the task's fits
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -104,7 +106,7 @@ def read_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def read_card(path: Path, header: dict[str, Any]) -> Card:
     """The card of a trained model, from its file's header."""
-    card = {key: value for key, value in header.items() if key != CLASSICAL}
+    card = {key: value for key, value in header.items() if key not in (CLASSICAL, CARRIED)}
     try:
         return _task_of(path, header).load("card").model_validate(card)
     except ValidationError as error:
@@ -131,16 +133,21 @@ def load_model(path: Path, network: str | None = None) -> SavedModel:
             name: _classical(path, described, _taken(state, f"{CLASSICAL}/{name}/"))
             for name, described in header.get(CLASSICAL, {}).items()
         }
+        carried = {
+            name: _carried(path, described, _taken(state, f"{CARRIED}/{name}/"))
+            for name, described in header.get(CARRIED, {}).items()
+        }
         model = _trained(path, read_card(path, header), state, network)
         if classical:
             model = _task_of(path, header).load("blended")(model, classical)
+        model.carried = carried
     model.path = path
     model.sha256 = sha256(path)
     return model.eval().requires_grad_(False)
 
 
 def _taken(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """The tensors of one of a blend's baselines, as its own file names them. They leave `state`."""
+    """The tensors of a blend's baseline or of a carried fit, as its own file names them. They leave `state`."""
     return {f"/{key.removeprefix(prefix)}": state.pop(key) for key in list(state) if key.startswith(prefix)}
 
 
@@ -154,6 +161,14 @@ def _classical(path: Path, header: dict[str, Any], state: dict[str, Tensor]) -> 
         )
     arrays = {key: tensor.numpy() for key, tensor in state.items()}
     return spec.load("classical")(resolve_name(spec.baselines[name]).restored(header, arrays), header)
+
+
+def _carried(path: Path, header: dict[str, Any], state: dict[str, Tensor]) -> Fitted:
+    fits = _task_of(path, header).fits
+    name = str(header.get("method"))
+    if name not in fits:
+        raise IsoplethError(f"{path} carries the unknown fit '{name}'.")
+    return resolve_name(fits[name]).restored(header, {key: tensor.numpy() for key, tensor in state.items()})
 
 
 def _trained(path: Path, card: Card, state: dict[str, Tensor], network: str | None) -> SavedModel:

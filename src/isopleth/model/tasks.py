@@ -74,6 +74,7 @@ TASKS = {
         fits=CLIMATOLOGY
         | {
             "interpolation": "isopleth.downscaling.baselines.ridge:SmoothInterpolation",
+            "anywhere": "isopleth.downscaling.anywhere.fitting:FittedAnywhere",
             "plain_ridge": "isopleth.downscaling.baselines.ridge:PlainRidge",
             "ridge": "isopleth.downscaling.baselines.ridge:Ridge",
         },

@@ -13,6 +13,7 @@ from isopleth.errors import IsoplethError
 from isopleth.files import atomic, remove, write_json
 from isopleth.migrations import FORMAT
 from isopleth.model.blend import CHOICE_FILE, export_blend
+from isopleth.model.fitting import carry_fits
 from isopleth.training.loop import Loop
 from isopleth.training.refit import LearnsInFolds, calibration_of
 
@@ -119,6 +120,7 @@ def _export_model(run: Run, loop: Loop, refit: Loop | None, provenance: dict[str
         export_blend(run)
     else:
         model.export(run.folder / "model.safetensors", state, **provenance)
+    carry_fits(run, run.folder / "model.safetensors")
 
 
 def _state_at(loop: Loop, step: int) -> dict[str, Tensor]:

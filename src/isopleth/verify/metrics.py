@@ -110,6 +110,7 @@ def _brier_scores(settings: Evaluation) -> dict[str, Metric]:
     return scores
 
 
+CRPS = Metric(summing.distribution, ratio("crps"), better="lower", needs=("uncertainty",))
 RMSE = Metric(summing.errors, root("squared_error"), better="lower")
 
 # An entry is a metric, or a function that gives several from the settings.
@@ -123,7 +124,7 @@ METRICS: dict[str, Metric | Callable[[Evaluation], dict[str, Metric]]] = {
     "ssim": Metric(
         summing.similarity, ratio("ssim", "ssim_weight"), "1", "higher", ("grid", "statistics", "detail")
     ),
-    "crps": Metric(summing.distribution, ratio("crps"), better="lower", needs=("uncertainty",)),
+    "crps": CRPS,
     "pooled": _ensemble_metrics,
     "rmse_area": Metric(summing.area_errors, root("area_error", "times"), better="lower", needs=("places",)),
     "crps_area": Metric(

@@ -60,7 +60,7 @@ def _add_results(study: Scope, folds: Sequence[Scope], without: Sequence[str]) -
             entries.append(_derived_entry(study, run, "folds", folds=in_folds))
         if run.name != run.base:
             continue
-        for name, spec in run.model.experiments().items():
+        for name, spec in run.experiments().items():
             if f"experiment/{run.name}.{name}" in without:
                 continue
             experiments.append(experiment(study, run, name))

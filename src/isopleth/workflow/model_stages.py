@@ -173,7 +173,7 @@ def train(scope: Scope, run: Run) -> Stage:
     if run.model.blends():
         models.append(NETWORK)
         code += [entry for entry in (task.blended, task.classical) if entry]
-    starts = [fit(scope, run, start) for start in run.model.starts_from()]
+    starts = [fit(scope, run, start) for start in (*run.model.starts_from(), *run.carries())]
     return scope.add(
         name,
         arguments={"run": run},

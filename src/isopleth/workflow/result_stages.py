@@ -158,7 +158,7 @@ def _kinds_behind(scope: Scope, name: str) -> dict[str, str]:
 
 
 def experiment(scope: Scope, run: Run, name: str) -> Stage:
-    spec = run.model.experiments()[name]
+    spec = run.experiments()[name]
     settings = run.model.model_dump(mode="json", include={spec.setting})
     settings |= scope.split_settings("train", "validation", "test")
     settings |= scope.config.evaluation.model_dump(include=_INTERVAL_SETTINGS)

@@ -16,7 +16,6 @@ from isopleth.assimilation.experiments.experiment import (
     error_table,
     grid_scorer,
     open_methods,
-    write_result,
 )
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.config.evaluation import Evaluation
@@ -31,6 +30,7 @@ from isopleth.model.predictor import Predictor
 from isopleth.model.saved import SavedModel
 from isopleth.progress import track
 from isopleth.verify.aligned import AlignedPredictions
+from isopleth.verify.experiment_result import write_result
 from isopleth.verify.metrics_file import Record
 from isopleth.verify.records import quarters
 from isopleth.verify.score_sums import ScoreSums

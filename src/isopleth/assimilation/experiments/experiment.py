@@ -1,7 +1,6 @@
 """What the experiments on an assimilation model share: the methods, their scores, and the result file."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,6 @@ from isopleth.assimilation.data import AnalysisData
 from isopleth.config.evaluation import Evaluation
 from isopleth.data.series import in_parts
 from isopleth.data.variables import Channel
-from isopleth.files import write_json
-from isopleth.migrations import FORMAT
 from isopleth.model.fitting import load_baselines
 from isopleth.model.loaded import trained_model
 from isopleth.model.period import BLOCK_CELLS
@@ -76,20 +73,3 @@ def curves(
             {"title": f"{title}: {label}", "x_label": x_label, "y_label": f"RMSE ({units})", "series": series}
         )
     return charts
-
-
-def write_result(out: Path, result: Record) -> None:
-    write_json(out / "result.json", {"format": FORMAT} | _strict(result))
-
-
-def _strict(value: Any) -> Any:
-    """Plain JSON, with null for what could not be measured."""
-    if isinstance(value, Mapping):
-        return {key: _strict(entry) for key, entry in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return _strict(value.tolist())
-    if isinstance(value, list | tuple):
-        return [_strict(entry) for entry in value]
-    if isinstance(value, float):
-        return float(f"{value:.6g}") if np.isfinite(value) else None
-    return value

@@ -6,7 +6,7 @@ import numpy as np
 
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.delivery import DeliveryFeed
-from isopleth.assimilation.experiments.experiment import ERRORS, curves, error_table, write_result
+from isopleth.assimilation.experiments.experiment import ERRORS, curves, error_table
 from isopleth.assimilation.kriging.record import some_runs
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.run import Run
@@ -18,6 +18,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.series import read_or_missing, some_of
 from isopleth.model.loaded import trained_model
 from isopleth.model.period import blocks_of
+from isopleth.verify.experiment_result import write_result
 from isopleth.verify.scorer import Scorer
 
 MOST_TIMES = 96

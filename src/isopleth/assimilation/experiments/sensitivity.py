@@ -15,7 +15,6 @@ from isopleth.assimilation.experiments.experiment import (
     grid_scorer,
     open_methods,
     parts_of,
-    write_result,
 )
 from isopleth.assimilation.experiments.gain import at_each_lead, gain_over_control, gain_section, later_truth
 from isopleth.assimilation.experiments.increments import satellite_increments, station_increments
@@ -28,6 +27,7 @@ from isopleth.model.loaded import trained_model
 from isopleth.model.period import BLOCK_CELLS
 from isopleth.model.predictor import Inputs, Predictor
 from isopleth.progress import track
+from isopleth.verify.experiment_result import write_result
 from isopleth.verify.scorer import Scorer
 
 

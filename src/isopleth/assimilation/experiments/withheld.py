@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from isopleth.assimilation.data import AnalysisData, AnalysisFeed
-from isopleth.assimilation.experiments.experiment import ERRORS, error_table, open_methods, write_result
+from isopleth.assimilation.experiments.experiment import ERRORS, error_table, open_methods
 from isopleth.assimilation.observations.stations import StationReports
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.run import Run
@@ -18,6 +18,7 @@ from isopleth.data.series import StationSeries, in_parts
 from isopleth.errors import IsoplethError
 from isopleth.model.period import BLOCK_CELLS
 from isopleth.progress import track
+from isopleth.verify.experiment_result import write_result
 from isopleth.verify.metrics_file import Record
 from isopleth.verify.scorer import Scorer
 

@@ -1,0 +1,1 @@
+"""A downscaler of stations at places that have no record."""
