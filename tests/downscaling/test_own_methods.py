@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from fitted import new_data
+from scipy.ndimage import gaussian_filter
 
 import isopleth
 from isopleth import IsoplethError
@@ -86,6 +87,24 @@ def test_flow_matching_learns_two_modes_and_how_often_it_rains(world):
     assert (anomaly > 0).mean() == pytest.approx(0.5, abs=0.06)
     assert (rain > 0.1).mean() == pytest.approx(0.4, abs=0.06)
     assert rain.mean() == pytest.approx(1.6, rel=0.2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [UNET, {"name": "geoan", "width": 18, "windows": [2]}])
+def test_flow_matching_learns_how_neighbours_correlate(world, network):
+    def smooth(fine, coarse):
+        noise = np.random.default_rng(1).normal(size=fine["t2m"].shape)
+        coarse["t2m"] = coarse["t2m"][:, :1, :1] + 0 * coarse["t2m"]
+        fine["t2m"] = coarse["t2m"][:, :1, :1] + 5 * gaussian_filter(noise, (0, 1, 1), mode="wrap")
+
+    settings = FLOW | {"sampler_steps": 6, "start": "interpolation", "network": network}
+    task = world.task(edit=smooth, factor=2, variables=["t2m"], **settings)
+    train(task, 700)
+    level = world.coarse.read(task.times["validation"][:3])[:, :1, :1, :1]
+    anomaly = members_of(task, members=tuple(range(6)))[:, :, 0] - level
+    correlation = np.corrcoef(anomaly[..., 1:].ravel(), anomaly[..., :-1].ravel())[0, 1]
+    assert correlation == pytest.approx(np.exp(-1 / 4), abs=0.08)
+    assert anomaly.std() == pytest.approx(5 / np.sqrt(4 * np.pi), rel=0.15)
 
 
 def test_an_own_method_learns_a_spread_that_grows_with_height(world):
