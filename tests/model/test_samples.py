@@ -53,6 +53,10 @@ def test_workers_give_the_batches_that_training_takes(tiled, model, monkeypatch)
         assert torch.equal(torch.cat([batch[group]["mean"] for batch in seen])[: len(wanted)], wanted)
     for name, values in steps[0].inputs.items():
         found = seen[0]["inputs"][name]
+        if name == "guess":  # which users get in the target's units
+            found = samples.physical(found)
+            torch.testing.assert_close(found, task.guess.target.restore(values), rtol=1e-5, atol=1e-4)
+            continue
         torch.testing.assert_close(found.to(values), values.expand_as(found), rtol=0, atol=0, equal_nan=True)
 
 
@@ -78,6 +82,13 @@ def test_the_test_samples_are_whole_and_can_be_written(tiny, tiled, model, tmp_p
         np.testing.assert_allclose(found[name], truth[name].sel(time=found.time), atol=2e-3, rtol=1e-4)
     with pytest.raises(IsoplethError, match=r"gave shape \(\d+,\), where \(\d+, \d+, \d+, \d+\) is needed"):
         samples.write(out, lambda batch: torch.zeros(len(batch["time"])))
+
+
+@pytest.mark.parametrize("model", TRUTHS)
+def test_each_input_is_described(tiled, model):
+    samples = isopleth.samples(tiled, f"{model}.tiled")
+    assert list(samples.inputs) == list(samples[0]["inputs"])
+    assert all(samples.inputs.values())
 
 
 def test_wrong_names_are_refused(tiled, tmp_path):

@@ -20,6 +20,7 @@ from isopleth.config.sources import FIELD_KINDS, Source, parent
 from isopleth.config.splits import Splits
 from isopleth.config.sweeps import swept
 from isopleth.config.tasks import AnyModel
+from isopleth.config.train import OtherModel, Train
 from isopleth.errors import IsoplethError, suggest
 from isopleth.remote import scrub
 
@@ -212,14 +213,19 @@ class Config(Section):
             for k, splits in enumerate(fold_splits(self.splits, self.folds) if self.folds else [], 1)
         ]
 
+    def _warm_start_file(self, train: Train) -> dict[str, str]:
+        source = train.warm_start
+        if isinstance(source, OtherModel):
+            study = Layout(root=(self.results_dir / Path(source.study).expanduser()).absolute())
+            source = str(study.model(source.model))
+        return {"train.warm_start": source} if source else {}
+
     def runs(self) -> dict[str, Run]:
         """Every training: each model, variant and seed, and the control of each that has one."""
         runs = {}
         custom = {name: model.network.custom for name, model in self.models.items() if model.network.custom}
         for base, family, model, changes in self._variants():
-            files = model.files() | (
-                {"train.warm_start": model.train.warm_start} if model.train.warm_start else {}
-            )
+            files = model.files() | self._warm_start_file(model.train)
             ours, theirs = ((x.baseline_settings(), x.baselines) for x in (model, self.models[base]))
             for seed in dict.fromkeys([self.seed, *model.seeds]):
                 name = family if seed == self.seed else f"{family}.seed{seed}"

@@ -18,7 +18,7 @@ from pydantic import (
     model_validator,
 )
 
-from isopleth.config.base import Name, Section
+from isopleth.config.base import Name, Section, Strings
 from isopleth.config.custom import LossTerm, Own, shipped_or_own
 
 DEFAULT_STEPS = 1000
@@ -77,6 +77,15 @@ class Tracking(Section):
                 "MLFLOW_TRACKING_PASSWORD, in the environment"
             )
         return given
+
+
+class OtherModel(Section):
+    """A model of a study that has been run."""
+
+    study: str = Field(
+        description="That study's `name`, if it has the same `results_dir`; or else its folder."
+    )
+    model: str = Field(description="The model's name there, such as `downscaler` or `downscaler.wide`.")
 
 
 class Train(Section):
@@ -193,8 +202,13 @@ class Train(Section):
         description="Further weights to score. Steps, or `{every: N}` for every n-th checkpoint, are scored on "
         "validation data. Names as for `export` are scored beside the model on test data.",
     )
-    warm_start: str | None = Field(
-        None, description="A model.safetensors whose weights are loaded wherever name and shape match."
+    warm_start: str | OtherModel | None = Field(
+        None,
+        description="A model.safetensors, or another study's model, whose weights are loaded wherever name and shape "
+        "match.",
+    )
+    freeze: Strings = Field(
+        [], description="Patterns of the names of weights that keep their warm start, such as `*.blocks.*`."
     )
     resume_after_code_change: bool = Field(
         False, description="Go on from a checkpoint that other code wrote. The provenance records it."
@@ -229,6 +243,8 @@ class Train(Section):
             raise ValueError("`milestones` and `schedule: multistep` go together")
         if any(later <= earlier for earlier, later in itertools.pairwise(self.milestones)):
             raise ValueError("`milestones` must rise")
+        if self.freeze and not self.warm_start:
+            raise ValueError("`freeze` needs a `warm_start`, or those weights would stay random")
         if self.warmup_from > self.learning_rate:
             raise ValueError("`warmup_from` is above `learning_rate`, the peak")
         if self.steps and max((x for x in self.evaluate if isinstance(x, int)), default=0) > self.steps:

@@ -225,6 +225,13 @@ class Downscaling:
                 targets[name] = values.nan_to_num(0.0)
         return Batch(inputs, targets, weights, torch.from_numpy(origins).expand(len(indices), 2))
 
+    def guess_as_target(self, split: TrainingSplit, times: np.ndarray, batch: Batch) -> Tensor:
+        """A batch's classical start, in the units of its target."""
+        standard = batch.inputs.get("guess")
+        if standard is None:
+            standard = self._guess(split, times, batch.inputs)
+        return linear(standard, self.guess.target) / self.error
+
     def outputs(self, batch: Batch) -> dict[str, Tensor]:
         """The method's own `loss`, if it has one; and its prediction, unless training has no use for it."""
         model = self.model

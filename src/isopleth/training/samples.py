@@ -1,6 +1,7 @@
 """Training's samples as a PyTorch dataset, for a loop of the user's own."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from isopleth.config.splits import SplitName
 from isopleth.data.prediction import Prediction
 from isopleth.data.prediction_files import write_predictions
 from isopleth.data.series import in_parts
+from isopleth.downscaling.samples import Downscaling
 from isopleth.errors import IsoplethError
 from isopleth.model.task import Task, TrainingSplit
 from isopleth.model.tasks import TASKS
+from isopleth.training.sample_inputs import describe_inputs
 from isopleth.training.sampling import training_samples, validation_seeds
 
 Sample = dict[str, Any]
@@ -27,7 +30,7 @@ CELLS_AT_ONCE = 2**16
 class Samples(Dataset[Sample]):
     """One pass over a split, as `samples` gives it. A sample is a dict:
 
-    - `inputs`: tensors by name, which the task hands to its network.
+    - `inputs`: tensors by name, from which the task makes its network's input. The attribute `inputs` describes each.
     - `targets` and `weights`: tensors by name. `mean` is (channel, y, x), in the units of the loss. Its weights are
       the cells' areas, and zero where the target is missing.
     - `time`: when `mean` is valid, as `2020-06-30 18:00`. An interval stands at its end.
@@ -89,7 +92,10 @@ class Samples(Dataset[Sample]):
         data = self._task.data
         times, cells = self._task.where(self._split, indices, batch)
         weights = {name: weight.expand_as(batch.targets[name]) for name, weight in batch.weights.items()}
-        groups = {"inputs": batch.inputs, "targets": batch.targets, "weights": weights}
+        inputs = dict(batch.inputs)
+        if isinstance(self._task, Downscaling):
+            inputs["guess"] = self._task.guess_as_target(self._split, times, batch)
+        groups = {"inputs": inputs, "targets": batch.targets, "weights": weights}
         axes = data.domain.latitude, data.domain.longitude
         latitude, longitude = (torch.from_numpy(np.where(cells < 0, np.nan, x.flat[cells])) for x in axes)
         samples = [
@@ -108,24 +114,43 @@ class Samples(Dataset[Sample]):
     def __getitem__(self, place: int) -> Sample:
         return self.__getitems__([place])[0]
 
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """For each of a sample's `inputs`, what it holds, with its shape and units."""
+        return describe_inputs(self._run.model.task, self[0]["inputs"])
+
     def physical(self, values: Tensor) -> Tensor:
-        """Values (sample, channel, y, x) in the units of the target `mean`, as K, Pa, mm and so on."""
+        """Values (..., channel, y, x) in the units of the target `mean`, as K, Pa, mm and so on.
+
+        A downscaler's `guess` and a forecast's `state` are in those units too. No other input is.
+        """
+        if values.ndim < 3 or values.shape[-3] != len(self.channels):
+            raise IsoplethError(
+                f"`physical` takes (..., channel, y, x) with the channels {', '.join(self.channels)}, "
+                f"and got shape {tuple(values.shape)}."
+            )
         return self._task.physical(values.cpu()).to(values.device)
 
     @torch.no_grad()
     def write(self, path: Path | str, predict: Callable[[Sample], Tensor], physical: bool = False) -> None:
         """Write predictions for `isopleth score`, as NetCDF or Zarr by the suffix.
 
-        `predict` takes a batch, and gives what it takes the target `mean` to be: in that target's units, or in
-        `physical` ones. Training's samples are shuffled, and perhaps tiles, so this is for the other splits. The test's
-        samples are always the whole domain.
+        `predict` takes a batch, and gives what it takes the target `mean` to be, or members of that as (sample, member,
+        channel, y, x): in that target's units, or in `physical` ones. A downscaler's cells that never had a target in
+        training are left missing. Training's samples are shuffled, and perhaps tiles, so this is for the other splits.
+        The test's samples are always the whole domain.
         """
+        self._refuse_partial_fields()
         task = self._task
-        data = self._task.data
-        parts = in_parts(np.arange(self._size), int(np.prod(data.domain.shape)), CELLS_AT_ONCE)
+        every = np.arange(self._size)
+        times = task.where(self._split, every, task.batch(self._split, *self._drawn(every[:1])))[0]
+        parts = in_parts(every, math.prod(task.data.domain.shape), CELLS_AT_ONCE)
+        blocks = (self._predicted(part, predict, physical) for part in parts)
+        write_predictions(Path(path), task.data.truth.axis.at(times), blocks)
+
+    def _refuse_partial_fields(self) -> None:
         if self._split == "train" or self._run.model.train.tile:
             raise IsoplethError("These samples are shuffled, or are tiles. Write those of the split 'test'.")
-
         if getattr(self._run.model, "method", None) == "quantiles":
             raise IsoplethError(
                 "With `method: quantiles` a sample is a few scattered places, and no field to write."
@@ -135,22 +160,30 @@ class Samples(Dataset[Sample]):
                 "Without a `target`, samples are departures at stations, and no fields to write."
             )
 
-        def blocks() -> Iterator[Prediction]:
-            for part in parts:
-                samples, times, cells = self._read(part)
-                batch = default_collate(samples)
-                predicted = predict(batch)
-                wanted = batch["targets"]["mean"].shape
-                if predicted.shape != wanted:
-                    raise IsoplethError(
-                        f"`predict` gave shape {tuple(predicted.shape)}, where {tuple(wanted)} is needed."
-                    )
-                values = np.full((len(part), wanted[1], int(np.prod(data.domain.shape))), np.nan, np.float32)
-                predicted = predicted.cpu().float() if physical else task.physical(predicted.cpu().float())
-                for out, field, at in zip(values, predicted.numpy(), cells, strict=True):
-                    out[:, at[at >= 0]] = field[:, at >= 0]
-                yield Prediction(data.domain, data.truth.calendar, times, task.model.channels, values)
-
-        every = np.arange(self._size)
-        times = task.where(self._split, every, task.batch(self._split, *self._drawn(every[:1])))[0]
-        write_predictions(Path(path), data.truth.axis.at(times), blocks())
+    def _predicted(
+        self, places: np.ndarray, predict: Callable[[Sample], Tensor], physical: bool
+    ) -> Prediction:
+        task = self._task
+        domain = task.data.domain
+        samples, times, cells = self._read(places)
+        batch = default_collate(samples)
+        predicted = predict(batch).cpu().float()
+        needed = batch["targets"]["mean"].shape
+        has_members = predicted.ndim == len(needed) + 1
+        members = predicted if has_members else predicted[:, None]
+        if members[:, 0].shape != needed:
+            raise IsoplethError(
+                f"`predict` gave shape {tuple(predicted.shape)}, where {tuple(needed)} is needed, "
+                "or that with members second."
+            )
+        if not physical:
+            members = self.physical(members)
+        values = np.full((*members.shape[:3], math.prod(domain.shape)), np.nan, np.float32)
+        for out, fields, at in zip(values, members.numpy(), cells, strict=True):
+            out[..., at[at >= 0]] = fields[..., at >= 0]
+        if isinstance(task, Downscaling):
+            values[..., ~task.start.training_domain.seen.reshape(len(self.channels), -1)] = np.nan
+        numbers = tuple(range(members.shape[1])) if has_members else None
+        return Prediction(
+            domain, task.data.truth.calendar, times, task.model.channels, values, members=numbers
+        )

@@ -109,7 +109,9 @@ class Worker:
         def new_loop(job: TrainJob, notifier: Notifier, last_step: int | None = None) -> Loop:
             torch.manual_seed(run.seed % 2**64)
             task = pkgutil.resolve_name(self.prepare)(job.run)
-            report = warm_start(task.model, run.files["train.warm_start"]) if self.train.warm_start else None
+            report = None
+            if self.train.warm_start:
+                report = warm_start(task.model, run.files["train.warm_start"], self.train.freeze)
             self.trainer = Trainer(task, self.train, precision, ranks, shares, run.seed)
             loop = Loop(job, self.trainer, self.stop, notifier, opened, last_step)
             loop.progress.warm_start = report
