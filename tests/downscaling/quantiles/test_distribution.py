@@ -3,7 +3,14 @@ import pytest
 import torch
 from scipy import stats
 
-from isopleth.downscaling.quantiles.distribution import SCORES, Calibration, crps, scores_of, values_at
+from isopleth.downscaling.quantiles.distribution import (
+    SCORES,
+    Calibration,
+    LightRain,
+    crps,
+    scores_of,
+    values_at,
+)
 
 UNBOUNDED = torch.tensor([[-np.inf], [np.inf]])
 NOT_NEGATIVE = torch.tensor([[0], [np.inf]])
@@ -52,3 +59,18 @@ def test_calibration_without_cases_changes_nothing():
     calibration.fit(0, torch.zeros(0, len(SCORES)), torch.zeros(0), NOT_NEGATIVE[:, 0])
     assert calibration.knots[0] == pytest.approx(SCORES, abs=1e-3)
     assert torch.allclose(calibration.excess, Calibration(1).excess)
+
+
+@pytest.mark.parametrize("shift", [0.1, -0.05])
+def test_light_rain_gets_the_truths_frequency_and_heavy_rain_stays(shift):
+    amounts = torch.tensor(stats.expon(-1, 1).rvs((2, 100_000), random_state=0)).float()
+    truth = amounts[0].relu()
+    members = (amounts[1] + shift).relu()
+    light_rain = LightRain(1)
+    assert torch.equal(light_rain(members[None])[0], members)
+    light_rain.fit(0, members, truth)
+    mapped = light_rain(members[None])[0]
+    for threshold in (0.2, 1.0):
+        assert (mapped > threshold).sum() / (truth > threshold).sum() == pytest.approx(1, abs=0.025)
+    assert not mapped[members == 0].any()
+    assert torch.allclose(mapped[members > 4], members[members > 4])

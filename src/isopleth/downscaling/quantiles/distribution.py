@@ -22,6 +22,9 @@ _LOG_TAIL = math.log(float(ndtr(torch.tensor(-OUTERMOST))))
 _NORMAL_EXCESS = 0.32  # the mean by which a normal score passes `OUTERMOST`, when it does
 _PRIOR_CASES = 100  # that speak for no calibration, at each level
 _PRIOR_EXCESSES = 10  # that speak for a normal tail
+# Of the wet values, the quantiles at which members are matched to the truth. From the last one up they stay as they are.
+_WET_QUANTILES = torch.tensor([0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95])
+_FEWEST_WET = 500
 _TRIED_SCORES = torch.linspace(-12, 12, 97)
 
 
@@ -133,6 +136,44 @@ class Calibration(nn.Module):
             self.excess[side, channel] = (cases * mean + _PRIOR_EXCESSES * _NORMAL_EXCESS) / (
                 cases + _PRIOR_EXCESSES
             )
+
+
+class LightRain(nn.Module):
+    """A rising map of amounts, which gives members as many dry, light and moderate values as the truth has.
+
+    Between two levels a quantile function is taken as straight. Where rain sets in it is curved, so that gives too
+    much drizzle. Amounts are in each place's own unit.
+    """
+
+    drawn: Tensor  # (channel, knot)
+    matched: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("drawn", torch.zeros(channels, len(_WET_QUANTILES)))
+        self.register_buffer("matched", torch.zeros(channels, len(_WET_QUANTILES)))
+
+    def forward(self, amounts: Tensor) -> Tensor:
+        """Of amounts (..., channel, n) that are not negative."""
+        mapped = (amounts - self.drawn[:, -1:]).relu()
+        widths = self.drawn.diff().clamp(min=1e-9)
+        for knot, rise in enumerate(self.matched.diff().T):
+            passed = (amounts - self.drawn[:, knot, None]) / widths[:, knot, None]
+            mapped += passed.clamp(0, 1) * rise[:, None]
+        return mapped
+
+    def fit(self, channel: int, members: Tensor, truth: Tensor) -> None:
+        """Set a channel from members that were drawn without their `truth`. Too few wet values change nothing."""
+        wet = min(float((members > 0).float().mean()), float((truth > 0).float().mean()))
+        if not wet * len(truth) >= _FEWEST_WET:
+            return
+        probabilities = 1 - wet * (1 - _WET_QUANTILES)
+        drawn = members.quantile(probabilities)
+        matched = truth.quantile(probabilities).clamp(max=drawn[-1])
+        matched[0] = 0
+        matched[-1] = drawn[-1]
+        self.drawn[channel] = drawn
+        self.matched[channel] = matched
 
 
 def _value_and_slope(quantiles: Tensor, score: float, bounds: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling.quantiles.copula import Scores
-from isopleth.downscaling.quantiles.distribution import scores_of
+from isopleth.downscaling.quantiles.distribution import scores_of, values_at
 from isopleth.downscaling.quantiles.method import MOST_PLACE_VECTORS, QuantileMethod, Standardise
 from isopleth.downscaling.quantiles.model import CASES_AT_ONCE
 from isopleth.downscaling.quantiles.places import PlaceInputs, block_relief
@@ -203,6 +203,17 @@ def _out_of_fold(
         yield method.quantiles(features.to(method.scale)).float().cpu()
 
 
+def _fit_light_rain(method: QuantileMethod, quantiles: Tensor, truth: Tensor, cells: np.ndarray) -> None:
+    """From one calibrated member of each case. `truth` is (time, place, channel)."""
+    scores = torch.randn(*truth.shape, 1, generator=torch.Generator().manual_seed(0))
+    scores = method.calibration(scores.to(method.scale)).float().cpu()
+    unit = method.rain_unit(torch.from_numpy(cells).to(method.scale.device)).float().cpu()
+    members = values_at(quantiles, scores)[..., 0].clamp(min=0) / unit
+    for channel in method.rain.nonzero().flatten().tolist():
+        known = truth[..., channel].isfinite()
+        method.light_rain.fit(channel, members[..., channel][known], (truth / unit)[..., channel][known])
+
+
 @torch.no_grad()
 def calibrate(method: QuantileMethod, record: Record) -> None:
     """Fit the calibration, the tails and the copula to the errors of networks that never saw the times."""
@@ -217,6 +228,7 @@ def calibrate(method: QuantileMethod, record: Record) -> None:
             channel, quantiles[known][:, channel], truth[known][:, channel], bounds[:, channel]
         )
         scores[..., channel] = method.calibration.true_scores(channel, scores[..., channel])
+    _fit_light_rain(method, quantiles, truth, record.places.cells[chosen])
     times = record.times[rows]
     follows = times == record.weather.calendar.shift(np.roll(times, 1), record.model.card.step or 1)
     method.copula.fit(Scores(scores, (truth <= bounds[0]).numpy(), follows, record.places.positions[chosen]))

@@ -15,6 +15,7 @@ from isopleth.downscaling.quantiles.distribution import (
     LEVELS,
     SPACING,
     Calibration,
+    LightRain,
     crps,
     level_weights,
     values_at,
@@ -114,6 +115,7 @@ class QuantileMethod(Method[PlaceInputs]):
         self.climate = Standardise(2 * channels)
         self.memory = PlaceMemory(folds, layout.lattice.domain.weights.size, channels)
         self.calibration = Calibration(channels)
+        self.light_rain = LightRain(channels)
         self.copula = Copula(channels)
         self.register_buffer("components", torch.zeros(fields * RING_POINTS, components))
         self.register_buffer("gains", torch.ones(min(components, _NETWORK_COMPONENTS)))
@@ -163,6 +165,10 @@ class QuantileMethod(Method[PlaceInputs]):
         return torch.where(
             self.rain, (values / (mean * self.scale)).clamp(min=0).sqrt(), (values - mean) / self.scale
         )
+
+    def rain_unit(self, cells: Tensor) -> Tensor:
+        """(..., channel): a usual amount at each place, as the mean over the folds; 1 for what is not rain."""
+        return torch.where(self.rain, self.memory.mean[:, cells].mean(0) * self.scale, 1.0)
 
     def _physical(self, anomalies: Tensor, mean: Tensor) -> Tensor:
         """Nearly the inverse, for quantiles. Light rain is linear, and goes on below zero, so it keeps a gradient."""
@@ -229,4 +235,6 @@ class QuantileMethod(Method[PlaceInputs]):
         assert features.positions is not None
         scores = self.calibration(self.copula(random.keys, features.positions))
         members = values_at(self.quantiles(features), scores).clamp(*self.bounds[..., None])
+        unit = self.rain_unit(features.cells)[..., None]
+        members = torch.where(self.rain[:, None], unit * self.light_rain(members / unit), members)
         return members.permute(0, 3, 2, 1)[:, :, :, None]
