@@ -80,7 +80,7 @@ class GeoANNetwork(Network):
     needs_terrain: ClassVar[bool] = True
     needs_grid: ClassVar[bool] = True
     places_a_sample: ClassVar[int] = 16  # with `method: quantiles`
-    quantile_training: ClassVar[dict[str, int]] = {"steps": 1600, "batch_size": 32}
+    quantile_training: ClassVar[dict[str, int]] = {"steps": 1000, "batch_size": 32}
 
     name: Literal["geoan"] = Field(description="Attention from terrain to weather.")
     width: int = Field(18, ge=3, le=4096, description="Channels of each stream; 108 in the paper.")

@@ -22,7 +22,7 @@ _LOG_TAIL = math.log(float(ndtr(torch.tensor(-OUTERMOST))))
 _NORMAL_EXCESS = 0.32  # the mean by which a normal score passes `OUTERMOST`, when it does
 _PRIOR_CASES = 100  # that speak for no calibration, at each level
 _PRIOR_EXCESSES = 10  # that speak for a normal tail
-# Of the wet values, the quantiles at which members are matched to the truth. From the last one up they stay as they are.
+# The quantiles of the wet values at which members are matched to the truth. Above the last they stay as they are.
 _WET_QUANTILES = torch.tensor([0, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95])
 _FEWEST_WET = 500
 _TRIED_SCORES = torch.linspace(-12, 12, 97)

@@ -217,19 +217,19 @@ class QuantileMethod(Method[PlaceInputs]):
         """(sample, place, channel, level), in physical units and before calibration."""
         return self._averaged(self.fold_quantiles(features), features)
 
-    def mean(self, features: PlaceInputs) -> Tensor:
-        """The distribution's mean, (sample, channel, 1, place)."""
-        quantiles = self.quantiles(features).clamp(*self.bounds[..., None])
-        return (quantiles * level_weights(quantiles)).sum(3).mT[:, :, None]
+    def _in_loss_units(self, scores: Tensor) -> Tensor:
+        return (scores / self.loss_unit).mT[:, :, None]
 
     def loss(self, features: PlaceInputs, target: Tensor, random: RandomGenerator | None = None) -> Tensor:
-        """The CRPS, in `loss_unit`. Each fold's network learns by its own, and validation scores their average."""
-        truth = target[:, :, 0].mT
-        if self.training:
-            scores = self._averaged(crps(self.fold_quantiles(features), truth, self.bounds), features)
-        else:
-            scores = crps(self.quantiles(features).clamp(*self.bounds[..., None]), truth, self.bounds)
-        return (scores / self.loss_unit).mT[:, :, None]
+        """The CRPS, in `loss_unit`. Each fold's network learns by its own."""
+        scores = crps(self.fold_quantiles(features), target[:, :, 0].mT, self.bounds)
+        return self._in_loss_units(self._averaged(scores, features))
+
+    def score_and_mean(self, features: PlaceInputs, target: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the folds' average distribution: its CRPS in `loss_unit`, and its mean. Both are shaped as the target."""
+        quantiles = self.quantiles(features).clamp(*self.bounds[..., None])
+        mean = (quantiles * level_weights(quantiles)).sum(3).mT[:, :, None]
+        return self._in_loss_units(crps(quantiles, target[:, :, 0].mT, self.bounds)), mean
 
     def predict(self, features: PlaceInputs, random: RandomGenerator) -> Tensor:
         assert features.positions is not None

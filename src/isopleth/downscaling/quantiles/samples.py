@@ -88,10 +88,12 @@ class QuantileSamples:
         inputs = dict(batch.inputs)
         truth = inputs.pop("truth")
         features = PlaceInputs(**inputs)  # type: ignore[arg-type]
-        outputs = {"loss": method.loss(features, truth)}
-        if not method.training or self.data.config.train.loss_terms:
-            outputs["mean"] = (method.mean(features) - self.centre.to(truth)) / self.unit.to(truth)
-        return outputs
+        if method.training and not self.data.config.train.loss_terms:
+            return {"loss": method.loss(features, truth)}
+        loss, mean = method.score_and_mean(features, truth)
+        if method.training:
+            loss = method.loss(features, truth)
+        return {"loss": loss, "mean": (mean - self.centre.to(truth)) / self.unit.to(truth)}
 
     def physical(self, values: Tensor) -> Tensor:
         return values * self.unit.to(values) + self.centre.to(values)
