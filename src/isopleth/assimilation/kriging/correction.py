@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from isopleth.assimilation.kriging.estimate import Estimate, RegressionKriging, Residuals
+from isopleth.assimilation.kriging.estimate import Estimate, RegressionKriging, Residuals, search_space
 from isopleth.assimilation.kriging.predictors import TERRAIN_FEATURES, Predictors
 from isopleth.assimilation.networks.neighbours import Surroundings
 from isopleth.data.places import POSITION
@@ -35,9 +35,8 @@ def surroundings(
     `blur` (place, 1 + NEAREST, BLURRED + 1) is noise for the features that still tell one place from another.
     """
     row = neighbours.row[:, :NEAREST]
-    km = np.linalg.norm(
-        residuals.place[neighbours.row, POSITION] - predictors.place[:, None, POSITION], axis=-1
-    )
+    offset = search_space(residuals.place[neighbours.row]) - search_space(predictors.place)[:, None]
+    km = np.linalg.norm(offset, axis=-1)
     taper = neighbours.taper[:, :NEAREST]
     if neighbours.row.shape[1] > NEAREST:  # these too fade out before they change
         radius = np.where(neighbours.row[:, NEAREST] < 0, np.inf, km[:, NEAREST].clip(min=1e-3))
@@ -53,7 +52,7 @@ def surroundings(
     weight = estimate.weights[:, :NEAREST]
     influence = freshness * np.abs(weight) / (np.abs(weight).sum(1, keepdims=True) + 1e-3)
 
-    distance = np.log(km[:, :NEAREST].clip(max=2000) / 50 + 0.1)
+    distance = np.log(np.linalg.norm(offset[:, :NEAREST, POSITION], axis=-1).clip(max=2000) / 50 + 0.1)
     terrain = predictors.terrain
     their_terrain = residuals.terrain[row]
     if blur is not None:

@@ -12,11 +12,13 @@ import numpy as np
 
 from isopleth.assimilation.kriging.predictors import Predictors
 from isopleth.data.calendar import DAY, HOUR
-from isopleth.data.places import POSITION, SEA, distinct_rows
+from isopleth.data.places import HEIGHT, POSITION, SEA, distinct_rows
 from isopleth.model.covariance import Kriging, krige, noise_variance
 from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
 NEIGHBOURS = 24
+LASTING_NEIGHBOURS = 56  # these are solved only once for a place
+HEIGHT_STRETCH = 400
 REACH_KM = 800.0  # from the nearest station, where the regression counts half
 DECAY_HOURS = np.array([0.5, 2, 6, 24, 96])
 
@@ -88,6 +90,11 @@ class Estimate(NamedTuple):
     explained: np.ndarray  # the fraction of the residual's variance that the reports account for
 
 
+def search_space(place: np.ndarray) -> np.ndarray:
+    """Coordinates in km, in which neighbours are sought. A summit learns more from other summits than from valleys."""
+    return np.concatenate([place[..., POSITION], HEIGHT_STRETCH * place[..., HEIGHT, None]], -1)
+
+
 def decay_terms(seconds: np.ndarray) -> np.ndarray:
     """(lag, term): correlations in time, of which every mixture is one too. The last comes back each day."""
     plain = np.exp(-seconds[:, None] / (HOUR * DECAY_HOURS))
@@ -139,19 +146,20 @@ class RegressionKriging:
     def _fitted_stations(self) -> NeighbourSearch:
         fitted = np.flatnonzero(np.isfinite(self.fit.lasting[:-1, 0]))
         return NeighbourSearch(
-            np.zeros(len(self.stations), int), self.stations[:, POSITION], fitted, NEIGHBOURS
+            np.zeros(len(self.stations), int), search_space(self.stations), fitted, LASTING_NEIGHBOURS
         )
 
     def local(self, place: np.ndarray, but: np.ndarray | None = None) -> Local:
         """`but` is, for each place, a station that it must not read."""
         fit = self.fit
-        neighbours = self._fitted_stations(np.zeros(len(place), int), place[:, POSITION], but)
+        neighbours = self._fitted_stations(np.zeros(len(place), int), search_space(place), but)
         places = with_neighbours(place, self.stations, neighbours)
         noise = noise_variance(fit.lasting_covariance)
         kriging = krige(fit.lasting_covariance, places, neighbours.taper / noise)
         lasting = np.einsum("pn,pnw->pw", kriging.weights, np.nan_to_num(fit.lasting)[neighbours.row])
 
-        km = np.linalg.norm(places[:, 1, POSITION] - place[:, POSITION], axis=1)
+        km = np.linalg.norm(places[:, 1:, POSITION] - place[:, None, POSITION], axis=-1)
+        km = np.where(neighbours.row < 0, np.inf, km).min(1)
         nearness = np.where(neighbours.row[:, 0] < 0, 1, 1 / (1 + (km / REACH_KM) ** 4))
         least_sea, most_sea = fit.sea_range
         enough_land = (2 * (1 - place[:, SEA]) + 0.01) / (1 - most_sea + 0.01)

@@ -18,11 +18,12 @@ from isopleth.assimilation.kriging.estimate import (
     decay_terms,
     design,
     factors,
+    search_space,
     with_neighbours,
 )
 from isopleth.assimilation.kriging.predictors import TENDENCY
 from isopleth.data.calendar import DAY
-from isopleth.data.places import POSITION, SEA
+from isopleth.data.places import SEA
 from isopleth.model.covariance import USUAL_PARAMETERS, fit_covariance, noise_variance
 from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
@@ -89,7 +90,7 @@ class Fitting:
         counts = np.bincount(observed.slot[self.rows], minlength=len(times))[slots]
         slots = slots[counts.cumsum() - counts < REGRESSION_ROWS]
         self.sample = self.rows[np.isin(observed.slot[self.rows], slots)]
-        position = observed.predictors.place[:, POSITION]
+        position = search_space(observed.predictors.place)
         search = NeighbourSearch(observed.slot, position, self.sample, NEIGHBOURS)
         self.neighbours = search(observed.slot[self.sample], position[self.sample], but=self.sample)
         covering = len(self.sample) // search.count + 1  # so many neighbourhoods hold all reports
@@ -226,8 +227,8 @@ class Fitting:
         places = self.method.stations
         at_once = np.zeros(len(places), int)
         centres = self.rng.permutation(fitted)[:NEIGHBOURHOODS]
-        search = NeighbourSearch(at_once, places[:, POSITION], fitted, NEIGHBOURS)
-        neighbours = search(at_once[centres], places[centres, POSITION], but=centres)
+        search = NeighbourSearch(at_once, search_space(places), fitted, NEIGHBOURS)
+        neighbours = search(at_once[centres], search_space(places[centres]), but=centres)
         values = with_neighbours(lasting[centres], lasting, neighbours) / np.sqrt(mean_square)
         covariance = fit_covariance(
             with_neighbours(places[centres], places, neighbours),
@@ -290,7 +291,7 @@ class Fitting:
 
 def leave_one_out(observed: Observed, variable: int, rows: np.ndarray, count: int) -> Neighbours:
     """For each of `rows`, the nearest other reports of a variable at its time."""
-    position = observed.predictors.place[:, POSITION]
+    position = search_space(observed.predictors.place)
     reported = np.flatnonzero(np.isfinite(observed.departure[:, variable]))
     return NeighbourSearch(observed.slot, position, reported, count)(
         observed.slot[rows], position[rows], rows

@@ -21,6 +21,7 @@ from isopleth.assimilation.kriging.estimate import (
     RegressionKriging,
     Residuals,
     faded,
+    search_space,
 )
 from isopleth.assimilation.kriging.fit import blank_fit
 from isopleth.assimilation.kriging.predictors import TERRAIN_FEATURES, WEATHER, Predictors, companion
@@ -31,7 +32,7 @@ from isopleth.config.assimilate import KrigingNetwork
 from isopleth.data.calendar import HOUR
 from isopleth.data.domain import Points
 from isopleth.data.heights import at_stations
-from isopleth.data.places import COLUMNS, HEIGHT, POSITION
+from isopleth.data.places import COLUMNS, HEIGHT
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import positions
 from isopleth.data.series import in_parts
@@ -226,7 +227,7 @@ class KrigingModel(AnalysisModel):
         """For each analysis, every station's latest report."""
         rows, analysis, age = latest_rows(evidence, observed, method.variable)
         residuals = method.residuals(observed).take(rows)._replace(age=np.append(age, 0).astype(np.int16))
-        position = residuals.place[:-1, POSITION]
+        position = search_space(residuals.place[:-1])
         return residuals, NeighbourSearch(analysis, position, np.arange(len(rows)), self.neighbours)
 
     def _increments(
@@ -244,7 +245,7 @@ class KrigingModel(AnalysisModel):
         by_place = np.argsort(predictors.place[:, 0], kind="stable")  # so that equal neighbourhoods meet
         for part in in_parts(by_place, 1, ROWS_AT_ONCE):
             here = predictors.take(part)
-            neighbours = search(analysis[part], here.place[:, POSITION])
+            neighbours = search(analysis[part], search_space(here.place))
             estimate = method.estimate(here, local.take(part), residuals, neighbours, lead)
             increment[part] = estimate.increment
             spread[part] = estimate.spread
