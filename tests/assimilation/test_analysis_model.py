@@ -75,7 +75,7 @@ def test_a_sample_depends_on_its_index_and_seed_alone(build_run, shaken, setting
 def test_the_control_is_blind(build_run, shaken, settings):
     task = shaken(build_run(**settings, control=True))
     batch = task.batch("train", np.arange(4), np.arange(4))
-    assert batch.inputs["station_trust"].numel() == 0 and batch.inputs["satellite"].isnan().all()
+    assert batch.inputs["station_inverse_error"].numel() == 0 and batch.inputs["satellite"].isnan().all()
     task.outputs(batch)["mean"].sum().backward()
     assert all(weight.grad is None or weight.grad.isfinite().all() for weight in task.model.parameters())
     inputs = task.feed.inputs(task.data.times("test")[:2])
@@ -117,8 +117,8 @@ def test_fresh_reports_have_the_stated_error(build_run):
 
     errors = batch.targets["mean"] - task.scaling(batch.inputs["background"]) / task.error
     exact = sample_bilinear(errors[:, :2].permute(0, 2, 3, 1), batch.inputs["station_cell"])
-    trust = batch.inputs["station_trust"][:, :, 0]
-    noise = ((batch.inputs["station_departure"][:, :, 0] - exact) * trust)[trust > 0]
+    inverse_error = batch.inputs["station_inverse_error"][:, :, 0]
+    noise = ((batch.inputs["station_departure"][:, :, 0] - exact) * inverse_error)[inverse_error > 0]
     assert noise.std() == pytest.approx(1, abs=0.05)
     assert len(batch.inputs["station_cell"].flatten(0, 1).unique(dim=0)) > 200  # 40 are real
 

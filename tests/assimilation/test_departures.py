@@ -87,7 +87,7 @@ def test_the_nearest_value_in_the_window_is_used(after, used, departure):
     assert by_report(matches, matches.verdict) == others | {("a", used): USED}
     slots = np.array([[0, -1]])
     sites = found.sites(slots, GRID, np.zeros((1, 2)), GRID.shape)[0]
-    assert sites.departure[0, 0, 0] == pytest.approx([departure, 0.5]) and sites.trust.tolist() == [
+    assert sites.departure[0, 0, 0] == pytest.approx([departure, 0.5]) and sites.inverse_error.tolist() == [
         [[[2, 2], [0, 0]]]
     ]
     assert found.sites(slots, GRID, np.ones((1, 2)), (3, 3))[0].cell.size == 0

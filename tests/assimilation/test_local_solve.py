@@ -13,8 +13,8 @@ def unit(z):
     return [Kernels(z[:, None], torch.ones_like(z[:, None, :1, None]))]
 
 
-def interpolate(cells, sites, departure, trust, plan=None):
-    return increments(plan, unit(cells), unit(sites), departure, trust)
+def interpolate(cells, sites, departure, inverse_error, plan=None):
+    return increments(plan, unit(cells), unit(sites), departure, inverse_error)
 
 
 def planned(cells, sites, limit, at=None):
@@ -55,21 +55,23 @@ def test_the_increment_is_the_textbook_formula_for_the_stated_covariance():
     cells, sites = (
         [Kernels(*(torch.tensor(x[None, ..., own]) for x in (z, p)))] for own in (slice(7), slice(7, 12))
     )
-    departure, trust = (torch.tensor(x[None]) for x in (departure, seen.reshape(2, 5) / error))
-    assert increments(None, cells, sites, departure, trust)[0].numpy() == pytest.approx(expected, abs=1e-3)
+    departure, inverse_error = (torch.tensor(x[None]) for x in (departure, seen.reshape(2, 5) / error))
+    assert increments(None, cells, sites, departure, inverse_error)[0].numpy() == pytest.approx(
+        expected, abs=1e-3
+    )
     for c, own in enumerate(seen.reshape(2, 5)):
         cross, among = full[c, :7, c, 7:][:, own], system.reshape(2, 5, 2, 5)[c, :, c][np.ix_(own, own)]
         left = np.diag(full[c, :7, c, :7] - cross @ np.linalg.solve(among, cross.T))
-        assert variances(None, cells, sites, trust)[0, c].numpy() == pytest.approx(left, rel=2e-3)
+        assert variances(None, cells, sites, inverse_error)[0, c].numpy() == pytest.approx(left, rel=2e-3)
 
 
 def test_the_hand_written_gradients_are_right():
     torch.manual_seed(0)
-    cells, sites, departure, trust = (
+    cells, sites, departure, inverse_error = (
         torch.rand(size, dtype=torch.float64, requires_grad=True)
         for size in [(2, 3, 6), (2, 3, 4), (2, 1, 4), (2, 1, 4)]
     )
-    assert torch.autograd.gradcheck(interpolate, (cells, sites, departure, trust), atol=1e-4)
+    assert torch.autograd.gradcheck(interpolate, (cells, sites, departure, inverse_error), atol=1e-4)
 
 
 def test_patches_match_one_whole_solve_and_leave_no_seams():
@@ -94,14 +96,20 @@ def test_work_grows_linearly_with_cells_and_stations():
 
 def test_samples_points_and_variances_do_not_depend_on_how_they_are_batched_or_patched():
     (cells, many, departure), few = plane(40, 40, 300), np.arange(300) < 30
-    sites, trust = many.repeat(2, 1, 1), torch.tensor(np.stack([few | True, few])[:, None] * 5.0).float()
-    grid, present = cells.repeat(2, 1, 1, 1), trust[:, 0].numpy() > 0
+    sites, inverse_error = (
+        many.repeat(2, 1, 1),
+        torch.tensor(np.stack([few | True, few])[:, None] * 5.0).float(),
+    )
+    grid, present = cells.repeat(2, 1, 1, 1), inverse_error[:, 0].numpy() > 0
 
     def solved(points, limit, at=None):
         arrays = plan_patches("a", grid.movedim(-1, 1).numpy(), sites.numpy(), present, limit, at)
         plan = Patches.among({name: torch.from_numpy(x) for name, x in arrays.items()}, "a")
         where = plan, unit(points.mT / 3), unit(sites.mT / 3)
-        return torch.cat([increments(*where, departure.repeat(2, 1, 1), trust), variances(*where, trust)], 1)
+        return torch.cat(
+            [increments(*where, departure.repeat(2, 1, 1), inverse_error), variances(*where, inverse_error)],
+            1,
+        )
 
     points = grid.flatten(1, 2)
     whole, local = solved(points, 300), solved(points, 96)

@@ -124,7 +124,7 @@ class TiledModel(AnalysisModel):
         plans = Arrays()
         for name, solver in self.solvers.items():
             for k, group in enumerate(solver.groups):
-                present = arrays["station_trust"][..., group].max((2, 3)) > 0
+                present = arrays["station_inverse_error"][..., group].max((2, 3)) > 0
                 positions = arrays["position"], arrays["station_position"]
                 plans |= plan_patches(f"{name}{k}", *positions, present, solver.stations_per_solve, places)
         return arrays | plans

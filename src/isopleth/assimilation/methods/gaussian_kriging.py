@@ -153,15 +153,15 @@ class GaussianKriging(nn.Module):
         else:
             mean, factor, cells = self._describe(sample_bilinear(maps, places.cell), *places[1:])
         site_mean, site_factor, sites = self._describe(sample_bilinear(maps, stations.cell), *stations[1:3])
-        departure, trust = (
+        departure, inverse_error = (
             stations.departure[:, :, 0].mT - site_mean,
-            stations.trust[:, :, 0].mT / site_factor,
+            stations.inverse_error[:, :, 0].mT / site_factor,
         )
         found, left = [], []
         for group, plan, there, here in zip(self.groups, plans, cells, sites, strict=True):
-            found.append(increments(plan, [there], [here], departure[:, group], trust[:, group]))
+            found.append(increments(plan, [there], [here], departure[:, group], inverse_error[:, group]))
             if spread:
-                left.append(variances(plan, [there], [here], trust[:, group]))
+                left.append(variances(plan, [there], [here], inverse_error[:, group]))
         shape = now.state.shape[2:] if places is None else (1, mean.shape[-1])
         blank = mean.new_zeros(len(mean), self.channels, mean.shape[-1])
         increment = blank.index_copy(1, self.observed, mean + torch.cat(found, 1)).unflatten(2, shape)

@@ -94,7 +94,9 @@ class PointMethod(NetworkMethod):
         field = state / self.analyser.error
         if batch.start is not None:
             explained = sample_bilinear(batch.start[:, encoder.observed].permute(0, 2, 3, 1), stations.cell)
-            present = (stations.departure[:, :, :1] - explained[:, :, None]) * (stations.trust[:, :, :1] > 0)
+            present = (stations.departure[:, :, :1] - explained[:, :, None]) * (
+                stations.inverse_error[:, :, :1] > 0
+            )
             stations = stations._replace(departure=torch.cat([present, stations.departure[:, :, 1:]], 2))
             field = field + batch.start
         plans = plans_among(batch.inputs, "network", max(len(encoder.observer.groups), 1))

@@ -185,7 +185,7 @@ class MosOi(nn.Module):
 
         std = self._on_tile((self.std * self.inflation.sqrt()[:, None, None])[self.observed], now.cell)
         departure = now.stations.departure[:, :, 0].mT - at_sites(guess[:, self.observed])
-        trust, site_std, found, left = now.stations.trust[:, :, 0].mT, at_sites(std), [], []
+        inverse_error, site_std, found, left = now.stations.inverse_error[:, :, 0].mT, at_sites(std), [], []
         for group, covariance, plan in zip(self.groups, self.covariances, plans, strict=True):
             assert isinstance(covariance, GroupCovariance)
             stretch = self.stretch[self.observed[group]].mean()
@@ -195,9 +195,9 @@ class MosOi(nn.Module):
             )
             site_patterns = at_sites(patterns) if patterns.numel() else patterns
             sites = covariance(now.stations.position.mT / stretch, site_std[:, group], site_patterns)
-            found.append(increments(plan, cells, sites, departure[:, group], trust[:, group]))
+            found.append(increments(plan, cells, sites, departure[:, group], inverse_error[:, group]))
             if spread:
-                left.append(variances(plan, cells, sites, trust[:, group]))
+                left.append(variances(plan, cells, sites, inverse_error[:, group]))
         shape = (len(guess), -1, *guess.shape[2:])
         return torch.cat(found, 1).view(shape), torch.cat(left, 1).view(shape) if spread else None
 

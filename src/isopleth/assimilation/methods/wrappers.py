@@ -59,8 +59,8 @@ class Calibrated(Wrapper[TileBatch]):
         )
         if spread is None:
             return moments(increment, None)
-        if "station_trust" in inputs:  # earlier reports do not count here
-            inputs["station_trust"] = inputs["station_trust"][:, :, :1]
+        if "station_inverse_error" in inputs:  # earlier reports do not count here
+            inputs["station_inverse_error"] = inputs["station_inverse_error"][:, :, :1]
         blind = torch.where(self._any_seen(inputs), 1, factor("blind_spread"))
         return moments(increment, spread * factor("calibration") * blind)
 

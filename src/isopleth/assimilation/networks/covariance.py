@@ -31,21 +31,25 @@ FEATURE_GAIN, OFFSET_GAIN = 5.0, 0.3
 
 
 def _first_guess(
-    plan: Patches | None, cells: Tensor, sites: Tensor, departure: Tensor, trust: Tensor
+    plan: Patches | None, cells: Tensor, sites: Tensor, departure: Tensor, inverse_error: Tensor
 ) -> Tensor:
     """A fixed-covariance analysis at each time, then how closely the latest two are observed: (batch, those,
     observed, cell)."""
-    sites, departure, trust = of_patches(sites, plan), of_patches(departure, plan), of_patches(trust, plan, 0)
+    sites, departure, inverse_error = (
+        of_patches(sites, plan),
+        of_patches(departure, plan),
+        of_patches(inverse_error, plan, 0),
+    )
     among = gaussian_among(sites)
     among = 0.6 * among + 0.4 * among.square().clamp_(min=2**-15).square_()
-    weights = station_weights(among[:, None], departure.flatten(1, 2), trust.flatten(1, 2))
-    sources = torch.cat([weights, (trust[:, :2] > 0).flatten(1, 2).to(weights.dtype)], 1)
+    weights = station_weights(among[:, None], departure.flatten(1, 2), inverse_error.flatten(1, 2))
+    sources = torch.cat([weights, (inverse_error[:, :2] > 0).flatten(1, 2).to(weights.dtype)], 1)
     far, close = kernel_sums(
         plan, sources[:, None], *(torch.stack([x, 2 * x], 1) for x in (sites, cells))
     ).unbind(1)
     n = weights.shape[1]
     guess = torch.cat([0.6 * far[:, :n] + 0.4 * close[:, :n], far[:, n:].log1p(), close[:, n:].log1p()], 1)
-    return guess.unflatten(1, (-1, trust.shape[2]))
+    return guess.unflatten(1, (-1, inverse_error.shape[2]))
 
 
 class _Residual(nn.Module):
@@ -152,10 +156,12 @@ class LearnedCovariance(nn.Module):
         batch, _, rows, columns = background.shape
         points = position.flatten(2) / self.length_km
         sites = (stations.position.mT / self.length_km).contiguous()
-        departure, trust = (x.movedim(1, -1).contiguous() for x in (stations.departure, stations.trust))
+        departure, inverse_error = (
+            x.movedim(1, -1).contiguous() for x in (stations.departure, stations.inverse_error)
+        )
         with torch.no_grad(), without_autocast(background):
             guesses = [
-                _first_guess(plan, points, sites, departure[:, :, group], trust[:, :, group])
+                _first_guess(plan, points, sites, departure[:, :, group], inverse_error[:, :, group])
                 for group, plan in zip(self.groups, plans, strict=True)
             ]
             guess = torch.cat(guesses, 2).view(batch, -1, rows, columns)
@@ -173,12 +179,12 @@ class LearnedCovariance(nn.Module):
         with without_autocast(background):
             bias, log_error, _, *at_cells = maps.flatten(1, 2).mT.contiguous().split(self.sizes, 1)
             sampled = sample_bilinear(maps, stations.cell).mT.contiguous()
-            site_bias, _, log_trust, *at_sites = sampled.split(self.sizes, 1)
+            site_bias, _, log_weight, *at_sites = sampled.split(self.sizes, 1)
             (site_z, site_p), cells = self._kernels(sites, *at_sites), [self._kernels(points, *at_cells)]
             site_p, departure = site_p[:, :, self.observed], departure[:, 0] - site_bias[:, self.observed]
-            trust, increment = trust[:, 0] * log_trust.tanh().exp(), bias
+            inverse_error, increment = inverse_error[:, 0] * log_weight.tanh().exp(), bias
             for k, (group, plan) in enumerate(zip(self.groups, plans, strict=True)):
-                reports = [Kernels(site_z, site_p[:, :, group])], departure[:, group], trust[:, group]
+                reports = [Kernels(site_z, site_p[:, :, group])], departure[:, group], inverse_error[:, group]
                 increment = increment + self.corrected[k] * increments(plan, cells, *reports)
         return increment.view(background.shape), log_error.view(background.shape)
 

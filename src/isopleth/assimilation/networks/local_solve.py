@@ -28,16 +28,22 @@ class Kernels(NamedTuple):
 
 
 def increments(
-    plan: Patches | None, cells: Sequence[Kernels], sites: Sequence[Kernels], departure: Tensor, trust: Tensor
+    plan: Patches | None,
+    cells: Sequence[Kernels],
+    sites: Sequence[Kernels],
+    departure: Tensor,
+    inverse_error: Tensor,
 ) -> Tensor:
-    """B H' (H B H' + R)^-1 d as (batch, channel, cell). `trust` is R^-1/2, (batch, observed, site) like d."""
-    departure, trust = of_patches(departure, plan), of_patches(trust, plan, 0)
+    """B H' (H B H' + R)^-1 d as (batch, channel, cell). `inverse_error` is R^-1/2, (batch, observed, site) like d."""
+    departure, inverse_error = of_patches(departure, plan), of_patches(inverse_error, plan, 0)
     sites = [Kernels(of_patches(z, plan), of_patches(p, plan)) for z, p in sites]
-    sites, found = [Kernels(z, p * trust[:, None, :, None]) for z, p in sites], []
-    for part in _parts(len(trust), (trust.shape[1] * trust.shape[2]) ** 2, trust):
+    sites, found = [Kernels(z, p * inverse_error[:, None, :, None]) for z, p in sites], []
+    for part in _parts(
+        len(inverse_error), (inverse_error.shape[1] * inverse_error.shape[2]) ** 2, inverse_error
+    ):
         system = _plus_identity(_among([Kernels(z[part], p[part]) for z, p in sites]))
-        found.append(_PositiveSolve.apply(system, (trust * departure)[part].flatten(1)))
-    weights = torch.cat(found).view_as(trust)[:, None, :, None]
+        found.append(_PositiveSolve.apply(system, (inverse_error * departure)[part].flatten(1)))
+    weights = torch.cat(found).view_as(inverse_error)[:, None, :, None]
     return _total(
         [
             (there.p * kernel_sums(plan, (here.p * weights).sum(2), here.z, there.z)[:, :, None]).sum((1, 3))
@@ -61,23 +67,23 @@ def _among(sites: Sequence[Kernels]) -> Tensor:
 
 
 def variances(
-    plan: Patches | None, cells: Sequence[Kernels], sites: Sequence[Kernels], trust: Tensor
+    plan: Patches | None, cells: Sequence[Kernels], sites: Sequence[Kernels], inverse_error: Tensor
 ) -> Tensor:
     """What is left of B's diagonal (batch, observed, cell), once each channel has met its own reports."""
     prior = _total([p.square().sum((1, 3)) for _, p in cells])
-    trust = of_patches(trust, plan, 0)
+    inverse_error = of_patches(inverse_error, plan, 0)
     sites = [Kernels(of_patches(z, plan), of_patches(p, plan)) for z, p in sites]
     covariance = _total([((p.mT @ p) * gaussian_among(z)[:, :, None]).sum(1) for z, p in sites])
-    factor = torch.linalg.cholesky_ex(_system(covariance, trust))[0]
-    whitening = torch.linalg.solve_triangular(factor, torch.diag_embed(trust), upper=False)
-    owners = _owners(plan, len(trust), trust.device)
+    factor = torch.linalg.cholesky_ex(_system(covariance, inverse_error))[0]
+    whitening = torch.linalg.solve_triangular(factor, torch.diag_embed(inverse_error), upper=False)
+    owners = _owners(plan, len(inverse_error), inverse_error.device)
     if plan is not None:
         cells = [
             Kernels(*(_gathered(x.expand(len(plan.cells), *x.shape[1:]), plan.cells) for x in own))
             for own in cells
         ]
-    size, explained = trust.shape[1] * trust.shape[2] * cells[0].z.shape[-1], []
-    for part in _parts(len(owners), size, trust):
+    size, explained = inverse_error.shape[1] * inverse_error.shape[2] * cells[0].z.shape[-1], []
+    for part in _parts(len(owners), size, inverse_error):
         own, terms = owners[part], []
         for here, (z, p) in zip(sites, cells, strict=True):
             kernel = gaussian(here.z[own], z[part])[:, :, None]
@@ -227,8 +233,8 @@ def _substitute(factor: Tensor, vector: Tensor) -> Tensor:
     return solution[..., 0]
 
 
-def _system(covariance: Tensor, trust: Tensor) -> Tensor:
-    return _plus_identity(covariance * (trust[..., :, None] * trust[..., None, :]))
+def _system(covariance: Tensor, inverse_error: Tensor) -> Tensor:
+    return _plus_identity(covariance * (inverse_error[..., :, None] * inverse_error[..., None, :]))
 
 
 def _plus_identity(system: Tensor) -> Tensor:
@@ -238,7 +244,7 @@ def _plus_identity(system: Tensor) -> Tensor:
     return system
 
 
-def station_weights(covariance: Tensor, departure: Tensor, trust: Tensor) -> Tensor:
-    """(B + R)^-1 d, where `trust` is R^-1/2: zero for a missing report, which then has no effect."""
-    solution: Tensor = _PositiveSolve.apply(_system(covariance, trust), trust * departure)
-    return trust * solution
+def station_weights(covariance: Tensor, departure: Tensor, inverse_error: Tensor) -> Tensor:
+    """(B + R)^-1 d, where `inverse_error` is R^-1/2: zero for a missing report, which then has no effect."""
+    solution: Tensor = _PositiveSolve.apply(_system(covariance, inverse_error), inverse_error * departure)
+    return inverse_error * solution

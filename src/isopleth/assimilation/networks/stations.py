@@ -15,7 +15,7 @@ class Stations(NamedTuple):
     position: Tensor  # (batch, sites, 3): Cartesian, km
     height: Tensor  # (batch, sites, 2): km above sea level, and above the grid's terrain
     departure: Tensor  # (batch, sites, times, observed): report - background, zero where missing
-    trust: Tensor  # (batch, sites, times, observed): 1 / the report's error, zero where missing
+    inverse_error: Tensor  # (batch, sites, times, observed): 1 / the report's error, zero where missing
 
 
 class Places(NamedTuple):

@@ -17,7 +17,7 @@ class Sites(NamedTuple):
     position: np.ndarray  # (sample, site, 3), km
     height: np.ndarray  # (sample, site, 2): km above sea level, and above the grid's terrain
     departure: np.ndarray  # (sample, site, time, observed), zero where missing
-    trust: np.ndarray  # likewise: 1 / the report's error, zero where missing
+    inverse_error: np.ndarray  # likewise: 1 / the report's error, zero where missing
 
 
 def ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

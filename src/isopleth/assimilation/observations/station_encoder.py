@@ -61,17 +61,17 @@ class StationEncoder(Encoder):
         return Stations(*(inputs[f"station_{name}"] for name in Stations._fields))
 
     def seen(self, inputs: Mapping[str, Tensor]) -> Tensor:
-        return (inputs["station_trust"] > 0).flatten(1).any(1)
+        return (inputs["station_inverse_error"] > 0).flatten(1).any(1)
 
     def forward(self, inputs: Mapping[str, Tensor], backgrounds: Tensor, error: Tensor) -> Tensor:
         """Each cell's mean of the values, weighted by precision, then a mask for each."""
-        cell, _, _, values, trust = self.points(inputs)
+        cell, _, _, values, inverse_error = self.points(inputs)
         shape = backgrounds.shape[-2:]
         if not self.departures:
             maps = backgrounds[:, :, self.observed].nan_to_num().flatten(1, 2).permute(0, 2, 3, 1)
             values = values * error[self.observed, 0, 0] + sample_bilinear(maps, cell).view_as(values)
         row, column = (cell[..., k].round().clamp(0, size - 1).long() for k, size in enumerate(shape))
-        weight = trust.flatten(2).square()
+        weight = inverse_error.flatten(2).square()
         sources = torch.cat([values.flatten(2) * weight, weight], -1)
         sums = sources.new_zeros(len(cell), shape[0] * shape[1], sources.shape[-1])
         sums.scatter_add_(1, (row * shape[1] + column)[..., None].expand_as(sources), sources)
@@ -117,15 +117,15 @@ class ComparedReports:
             if change.kept < 1:
                 hidden[k, :count] |= (change.rng.random(count) if change.rng else 0) >= change.kept
             if change.late:
-                sites.trust[k, :, 0] = sites.departure[k, :, 0] = 0
-        sites.trust[hidden] = sites.departure[hidden] = 0
+                sites.inverse_error[k, :, 0] = sites.departure[k, :, 0] = 0
+        sites.inverse_error[hidden] = sites.departure[hidden] = 0
         for k, (change, count) in enumerate(zip(tiles.augmentations, counts, strict=True)):
             if change.fresh and change.rng and tiles.errors and count:
                 errors, position = tiles.errors(k)
                 errors = errors[:, observer.observed] / np.array(observer.scale, np.float32)[:, None, None]
                 _draw_anew(Sites(*(part[k, :count] for part in sites)), errors, position, change.rng)
         if (departures.error != departures.usual)[departures.verdict == USED].any():
-            usual = (sites.trust[:, :, 0] > 0) / departures.usual[rows[..., 0]]
+            usual = (sites.inverse_error[:, :, 0] > 0) / departures.usual[rows[..., 0]]
             arrays["station_doubt"] = self._doubt(sites, usual, tiles.shape)
         return arrays | {f"station_{name}": part for name, part in sites._asdict().items()}
 
@@ -145,7 +145,10 @@ class ComparedReports:
 
         y = nearness(0)
         x = nearness(1)
-        now, then = ((y * trust.mT[..., None] ** 2).mT @ x for trust in (sites.trust[:, :, 0], usual))
+        now, then = (
+            (y * inverse_error.mT[..., None] ** 2).mT @ x
+            for inverse_error in (sites.inverse_error[:, :, 0], usual)
+        )
         ratio = (1 + then) / (1 + now)
         return np.where(now < then, (ratio - 1) / then.clip(min=1e-9), np.sqrt(ratio) - 1).astype(np.float32)
 
@@ -157,7 +160,9 @@ class ComparedReports:
 
 def _hidden(sites: Sites, hidden: np.ndarray, bias: np.ndarray, number: np.ndarray) -> dict[str, np.ndarray]:
     """A hidden station stands for a new place, so its bias is part of what is to be predicted."""
-    target = np.where((sites.trust[:, :, 0] > 0) & hidden[..., None], sites.departure[:, :, 0] + bias, np.nan)
+    target = np.where(
+        (sites.inverse_error[:, :, 0] > 0) & hidden[..., None], sites.departure[:, :, 0] + bias, np.nan
+    )
     parts = dict(
         zip(("cell", "position", "height", "target", "number"), (*sites[:3], target, number), strict=True)
     )
@@ -182,9 +187,9 @@ def _draw_anew(sites: Sites, errors: np.ndarray, position: np.ndarray, rng: np.r
     np.copyto(sites.cell, rng.random((count, 2)) * (shape - 1), where=moved)
     maps = np.concatenate([position, errors.reshape(-1, *shape)])
     sampled = interpolate(maps[None], np.zeros(count, int), sites.cell)
-    exact = sampled[:, 3:].reshape(sites.trust.shape)
-    seen = (sites.trust > 0) & np.isfinite(exact)
-    departure = exact + rng.standard_normal(exact.shape) / np.where(seen, sites.trust, 1)
+    exact = sampled[:, 3:].reshape(sites.inverse_error.shape)
+    seen = (sites.inverse_error > 0) & np.isfinite(exact)
+    departure = exact + rng.standard_normal(exact.shape) / np.where(seen, sites.inverse_error, 1)
     np.copyto(sites.position, sampled[:, :3], where=moved)
     sites.departure[...] = np.where(seen, departure, 0)
-    sites.trust[~seen] = 0
+    sites.inverse_error[~seen] = 0
