@@ -262,9 +262,22 @@ def upgrade_metrics(metrics: Json) -> Json:
 
 def upgrade_config(config: Json) -> Json:
     """A resolved config from a receipt, with the values that held then for keys that it lacks."""
-    if "downloads" in config or "models" not in config:  # format 1 has no `downloads`
-        return config
-    return config | {"models": {name: _model_of_format_1(model) for name, model in config["models"].items()}}
+    models = {}
+    for name, model in config.get("models", {}).items():
+        if "downloads" not in config:  # format 1
+            models[name] = _model_of_format_1(model)
+        elif _has_earlier_kriging(model):
+            models[f"earlier_{name}"] = model  # so that none of today's stages takes it for its own
+        else:
+            models[name] = model
+    return config | {"models": models}
+
+
+def _has_earlier_kriging(model: Json) -> bool:
+    """In format 2, `kriging` named another method, with other fits. No stage of today's can go on from those."""
+    is_of_format_2 = "quality" in model and "stuck" not in model["quality"]
+    networks = [settings.get("network", {}) for settings in (model, *model.get("variants", {}).values())]
+    return is_of_format_2 and any(network.get("name") == "kriging" for network in networks)
 
 
 def _model_of_format_1(model: Json) -> Json:

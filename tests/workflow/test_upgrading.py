@@ -45,15 +45,20 @@ def test_a_study_of_format_2_keeps_its_models_and_is_scored_again(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     config = load_config("config.yaml")
 
+    unchanged = ("forecast", "analysis", "downscaler")  # `kriging` has become another method
+
     def rmse_of_models():
         scores = [x for x in read_json(config.layout.metrics)["scores"] if x["metric"] == "rmse"]
-        return {(x["model"], x["variable"]): x["value"] for x in scores if x["method"] == "model"}
+        scores = [x for x in scores if x["method"] == "model" and x["model"] in unchanged]
+        return {(x["model"], x["variable"]): x["value"] for x in scores}
 
-    models = {name: config.layout.model(name).read_bytes() for name in config.models}
+    models = {name: config.layout.model(name).read_bytes() for name in unchanged}
     before = rmse_of_models()
     assert CliRunner().invoke(app, ["accept"]).exit_code == 0
-    assert not {name.partition("/")[0] for name in build(config, "evaluate", 1)} & {"ingest", "train"}
-    assert {name: config.layout.model(name).read_bytes() for name in config.models} == models
+    ran = build(config, "evaluate", 1)
+    assert [name for name in ran if name.startswith(("ingest/", "train/"))] == ["train/kriging"]
+    assert "fit/kriging.first_guess" in ran
+    assert {name: config.layout.model(name).read_bytes() for name in unchanged} == models
     assert rmse_of_models() == pytest.approx(before, rel=1e-3)
     assert set(Plan(config).why) == {"report/all"}
     assert trained(config, steps=6) == [4]
