@@ -112,6 +112,7 @@ def test_every_station_is_scored_and_the_card_says_what_was_chosen(study):
     config = study[0]
     assert isopleth.open_store(config.layout.prediction("a")).sizes["station"] == 30
     choice = isopleth.load_model(config.layout.model("a")).card["choice"]["t2m"]
+    assert read_json(config.layout.model_dir("a") / "choice.json") == {"t2m": choice}
     assert choice["scores"]["model"] <= choice["scores"][choice["baseline"]]
 
 

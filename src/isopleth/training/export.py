@@ -66,7 +66,9 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any], refit: Loop | None 
     _export_model(run, loop, refit, provenance | exported["model"])
 
     remove(run.folder / "steps")  # which the stage `validate` fills
-    if not run.model.blends():
+    if loop.model.card.choice:  # a model that makes its own
+        write_json(run.folder / CHOICE_FILE, loop.model.card.to_json()["choice"])
+    elif not run.model.blends():
         remove(run.folder / CHOICE_FILE)
     for unlisted in {*get_args(Kept), HOLDOUT, NETWORK} - {
         *train.exports(),

@@ -36,8 +36,6 @@ from isopleth.data.places import COLUMNS, HEIGHT
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import positions
 from isopleth.data.series import in_parts
-from isopleth.files import write_json
-from isopleth.model.blend import CHOICE_FILE
 from isopleth.model.neighbours import NeighbourSearch
 from isopleth.model.predictor import Inputs
 
@@ -275,5 +273,3 @@ class KrigingModel(AnalysisModel):
         choice = self.choice(state or self.state_dict())
         self.card = self.card.changed(choice=choice)
         super().export(path, state, **provenance)
-        if path.stem == "model":
-            write_json(path.with_name(CHOICE_FILE), choice)
