@@ -14,6 +14,7 @@ from isopleth.errors import IsoplethError
 from isopleth.forecasting import backgrounds
 from isopleth.forecasting.data import ForecastData
 from isopleth.forecasting.networks import ForecastNetwork
+from isopleth.model.physical import rain_ceiling
 from isopleth.model.saved import load_model
 
 STEP = 6 * HOUR
@@ -59,9 +60,9 @@ def test_only_a_global_grid_wraps_and_prediction_repeats_training(study, untrain
     outputs["mean"][..., 0].sum().backward()
     assert batch.inputs["state"].grad[..., -1].any() == periodic
     predicted = task.model.predict(ForecastData(run).feed.inputs(np.array([STEP]))).values[:, :, 0]
-    np.testing.assert_allclose(
-        task.scaling.restore(outputs["step2"].detach()), predicted[:, 1], rtol=1e-3, atol=1e-3
-    )
+    ceilings = np.reshape([rain_ceiling(channel) for channel in task.channels], (-1, 1, 1))
+    trained = np.minimum(task.scaling.restore(outputs["step2"].detach()).numpy(), ceilings)
+    np.testing.assert_allclose(trained, predicted[:, 1], rtol=1e-3, atol=1e-3)
 
 
 def test_no_sample_crosses_a_gap_or_leaves_its_split(study):
