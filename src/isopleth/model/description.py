@@ -1,7 +1,7 @@
 """A model's card in words: what it needs, what it gives and how it scored."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from isopleth.data.domain import domain_from_json
 from isopleth.data.pairing import interval
 from isopleth.data.variables import Channel, folded
 from isopleth.files import sha256
-from isopleth.model.card import Card, Timing
+from isopleth.model.card import CARRIED, Card, Timing
 from isopleth.model.input_checks import MONTHS
 from isopleth.model.saved import load_model, read_card, read_model
 from isopleth.verify.metrics_file import read_metrics
@@ -55,10 +55,13 @@ def _needs(card: Card) -> Iterator[str]:
         yield f"--network {card.custom_network}, if you trust that code"
 
 
-def _gives(card: Card) -> Iterator[str]:
+def _gives(card: Card, carried: Collection[str]) -> Iterator[str]:
     yield f"{_fields(card.channels, card.step)}; on {domain_from_json(card.grid)}"
     yield from card.further_outputs()
-    yield "It is tied to that domain." if card.tied_to_grid else "It can move to another domain."
+    if "anywhere" in carried:
+        yield "If it had enough stations, it predicts at other places too, with --at or --terrain."
+    else:
+        yield "It is tied to that domain." if card.tied_to_grid else "It can move to another domain."
 
 
 def _made(card: Card) -> Iterator[str]:
@@ -96,7 +99,8 @@ def describe(path: Path) -> str:
     header = read_model(path)[0]
     card = load_model(path).card if "fitted" in header else read_card(path, header)
     lines = [f"{path}: a model for `isopleth {card.task}`"]
-    for title, entries in (("Needs", _needs(card)), ("Gives", _gives(card)), ("Made", _made(card))):
+    gives = _gives(card, header.get(CARRIED, {}))
+    for title, entries in (("Needs", _needs(card)), ("Gives", gives), ("Made", _made(card))):
         for k, entry in enumerate(entries):
             lines += textwrap.wrap(
                 entry, 110, initial_indent=f"{title * (k == 0):8}", subsequent_indent=" " * 10
