@@ -70,15 +70,16 @@ models:
     input: coarse
     target: world
     variables: [t2m, u10, v10, sp, tp]
-    network: {name: stencil, width: 32}
+    network: {name: geoan, width: 18, windows: [2], own_weights: true}
+    start: ridge
     train:
-      steps: 400
+      steps: 360
       batch_size: 8
-      learning_rate: 0.004
-      weight_decay: 0.3
-      betas: [0.9, 0.99]
+      learning_rate: 0.012
+      weight_decay: 0.1
+      betas: [0.9, 0.95]
+      schedule: linear
       loss: huber
-      ema: 0.98
       export: rmse
-      validate_every: 200
+      validate_every: 360
     compute: {threads: 1}
