@@ -71,8 +71,11 @@ class AnalysisSamples:
     """Batches are made on the CPU, wherever the analyser is moved. Training never sees the withheld stations."""
 
     def __init__(self, data: AnalysisData, analyser: TiledModel) -> None:
-        self.data, self.feed, self.analyser = data, data.feed, analyser
-        self.context, self.scaling = analyser.context(data.grid, {}), copy.deepcopy(analyser.scaling)
+        self.data = data
+        self.feed = data.feed
+        self.analyser = analyser
+        self.context = analyser.context(data.grid, {})
+        self.scaling = copy.deepcopy(analyser.scaling)
         self.error = analyser.error.clone()
         self.times = {split: data.every_time(split) for split in ("train", "validation")}
         self.observations = {
@@ -92,11 +95,14 @@ class AnalysisSamples:
         without: Collection[str] = (),
     ) -> Arrays:
         """An earlier time outside the split counts as missing. `without` are types of observation to leave out."""
-        feed, analyser, known = self.feed, self.analyser, self.times[split]
+        feed = self.feed
+        analyser = self.analyser
+        known = self.times[split]
         times = now[:, None] - np.append(0, analyser.history)
         remembered = np.stack([np.broadcast_to(change.remembered, times.shape[1]) for change in changes])
         read = (known[np.searchsorted(known, times)] == times) & remembered
-        times, slots = np.where(read, times, NEVER), np.where(read, read.cumsum().reshape(read.shape) - 1, -1)
+        times = np.where(read, times, NEVER)
+        slots = np.where(read, read.cumsum().reshape(read.shape) - 1, -1)
         backgrounds = read_or_missing(feed.store, times, feed.channels, origins, shape)
         arrays = self.context.tiles(now, feed.calendar, origins, shape)
         arrays |= {"background": backgrounds[:, 0], "earlier": backgrounds[:, 1:]}

@@ -56,7 +56,8 @@ class Tile:
 
 def _fade(length: int, core: slice, halo: int) -> np.ndarray:
     """Weights that fall from 1 to 0 across each end of the core that has a halo beyond it."""
-    cells, weight = np.arange(length) + 0.5, np.ones(length)
+    cells = np.arange(length) + 0.5
+    weight = np.ones(length)
     for inward, open_end in ((cells - core.start, core.start > 0), (core.stop - cells, core.stop < length)):
         if open_end:
             weight *= np.sin(np.pi / 2 * (inward / halo + 0.5).clip(0, 1)) ** 2
@@ -65,7 +66,8 @@ def _fade(length: int, core: slice, halo: int) -> np.ndarray:
 
 def blended_tiles(grid: Grid, tile: int | None = None) -> Iterator[Tile]:
     """Tiles of about `tile` cells a side, and their halos."""
-    side, halo = -(-(tile or TILE) // ALIGNMENT) * ALIGNMENT, HALO
+    side = -(-(tile or TILE) // ALIGNMENT) * ALIGNMENT
+    halo = HALO
     if grid.periodic:  # a tile that met itself round the globe would hold a station twice
         side, halo = (_aligned(min(size, grid.shape[1] // share)) for size, share in ((side, 2), (halo, 4)))
     windows = cover(grid.shape, side, halo, grid.periodic)

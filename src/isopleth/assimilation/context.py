@@ -20,9 +20,11 @@ class Context:
         standards: Mapping[str, Sequence[float]],
         cycles: Cycles,
     ) -> None:
-        self.grid, self.cycles = grid, cycles
+        self.grid = grid
+        self.cycles = cycles
         self.orog = static["orog"] if "orog" in standards else None
-        latitude, longitude = np.deg2rad(grid.latitude), np.deg2rad(grid.longitude)
+        latitude = np.deg2rad(grid.latitude)
+        longitude = np.deg2rad(grid.longitude)
         fields = [
             np.nan_to_num((static[name] - mean) / std) for name, (mean, std) in sorted(standards.items())
         ]

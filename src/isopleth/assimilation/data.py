@@ -55,8 +55,11 @@ class AnalysisFeed:
     def __post_init__(self) -> None:
         self.backgrounds = replace(self.backgrounds, step=self.step, orog=self.static.get("orog"))
         self.observations = {name: kind.beside(self.backgrounds) for name, kind in self.observations.items()}
-        self.store, self.channels = self.backgrounds.store, self.backgrounds.channels
-        self.grid, self.calendar, self.times = self.store.grid, self.store.calendar, self.store.times
+        self.store = self.backgrounds.store
+        self.channels = self.backgrounds.channels
+        self.grid = self.store.grid
+        self.calendar = self.store.calendar
+        self.times = self.store.times
 
     @property
     def lags(self) -> np.ndarray:
@@ -115,7 +118,8 @@ class AnalysisData(RunData):
 
     def __init__(self, run: Run, made: bool = True) -> None:
         assert isinstance(run.model, AssimilateConfig)
-        self.run, self.config = run, run.model
+        self.run = run
+        self.config = run.model
         if self.config.target:
             self.truth = self.target = first = self.gridded("target")
         elif self.config.background not in run.data:
@@ -123,9 +127,12 @@ class AnalysisData(RunData):
                 f"{run.key}.background: without a `target`, it must be a source of your own forecasts."
             )
         else:
-            self.truth, first = station_truth(run, self.config.window), self.gridded("background")
-        self.grid, self.calendar = first.grid, first.calendar
-        self.step, store = offsets(first, 1)[0], self._backgrounds(made) if self.config.target else first
+            self.truth = station_truth(run, self.config.window)
+            first = self.gridded("background")
+        self.grid = first.grid
+        self.calendar = first.calendar
+        self.step = offsets(first, 1)[0]
+        store = self._backgrounds(made) if self.config.target else first
         self.channels = self.bounded(
             first.select([channel.name for channel in store.select(self.config.variables)]),
             self.config.target or self.config.background,
@@ -230,11 +237,13 @@ class AnalysisData(RunData):
     def truth_blocks(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         if self.config.target:
             return super().truth_blocks(times)
-        numbers, channels = self.withheld.numbers, self.withheld.channels
+        numbers = self.withheld.numbers
+        channels = self.withheld.channels
         return ((part, values[..., numbers]) for part, values in self.truth.blocks(times, channels))
 
     def _backgrounds(self, made: bool) -> Store:
-        name, key = self.config.background, f"{self.run.key}.background"
+        name = self.config.background
+        key = f"{self.run.key}.background"
         if name not in self.run.data:
             return Store(self.run.store(name)) if made else self.target
         store = self.gridded("background")
@@ -248,9 +257,11 @@ class AnalysisData(RunData):
         return store
 
     def open_observations(self, names: list[str], key: str) -> dict[str, Observations]:
-        run, sources = self.run, dict[str, dict[Path, Any]]()
+        run = self.run
+        sources = dict[str, dict[Path, Any]]()
         for name in names:
-            if not (kind := name in run.data and type_of(run.data[name].kind)):
+            kind = name in run.data and type_of(run.data[name].kind)
+            if not kind:
                 raise IsoplethError(f"{key}: '{name}' is neither {' nor '.join(OBSERVATION_TYPES)}.")
             sources.setdefault(kind, {})[run.store(name)] = run.data[name]
         return {
@@ -261,12 +272,14 @@ class AnalysisData(RunData):
 
     def every_time(self, split: SplitName, steps: int = 0) -> np.ndarray:
         """Times with a background and a truth, where its start and `steps` more times are in the split."""
-        splits, lead = self.run.splits, self.config.background_lead
+        splits = self.run.splits
+        lead = self.config.background_lead
         every = splits.model_copy(update={split: getattr(splits, split).model_copy(update={"stride": 1})})
         reach = [] if split == "test" else [self.step * k for k in (-lead, *range(1, steps + 1))]
         if isinstance(self.truth, StationSeries):
             times = sample_times(self.feed.store, every, split)
-            if not len(times := times[self.truth.covers(times)]):
+            times = times[self.truth.covers(times)]
+            if not len(times):
                 raise IsoplethError(
                     f"{self.run.key}.observations: '{self.config.truth()}' has no report at a time of the background "
                     f"in splits.{split}. Check the table's `time_zone`, or raise `window_minutes`."
@@ -285,7 +298,9 @@ class AnalysisData(RunData):
 
     def check(self) -> None:
         super().check()
-        config, key, shape = self.config, f"{self.run.key}.observations", self.tiles().shape
+        config = self.config
+        key = f"{self.run.key}.observations"
+        shape = self.tiles().shape
         if min(shape) < 2:
             raise IsoplethError(
                 f"{self.run.key}: a tile or a domain of {shape[0]}×{shape[1]} cells is too narrow to analyse."

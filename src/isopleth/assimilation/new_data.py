@@ -35,10 +35,12 @@ def background_of(
     """The backgrounds, and the times to analyse: all in the period, or only the `first`. These are checked."""
     store = new.main_input("background", model.card.needs("background"))
     held = [channel.name for channel in store.channels]
-    if absent := [channel.name for channel in model.channels if channel.name not in held]:
+    absent = [channel.name for channel in model.channels if channel.name not in held]
+    if absent:
         raise IsoplethError(f"The background lacks {', '.join(absent)}, which the model reads.")
     refuse_other_units(store.channels, model.channels, "The background")
-    times, masked = times_in(store, period)[: 1 if first else None], model.masked.cpu().numpy()
+    times = times_in(store, period)[: 1 if first else None]
+    masked = model.masked.cpu().numpy()
     refuse_unfamiliar(model.card, model.scaling, at_times(store, times), new)
     refuse_new_gaps(
         store,
@@ -56,10 +58,8 @@ def refuse_unknown_times(model: Analyser, new: NewData, store: Store) -> None:
 
 def feed_on(model: Analyser, new: NewData, store: Store) -> AnalysisFeed:
     card = model.card
-    static, backgrounds = (
-        _static_fields(card, store, new),
-        Backgrounds(store, model.channels, card.window),
-    )
+    static = _static_fields(card, store, new)
+    backgrounds = Backgrounds(store, model.channels, card.window)
     observations = _observations(card.observations, new, backgrounds)
     feed = AnalysisFeed(backgrounds, observations, static, card.step, model.history)
     feed.refuse_misfits("The observations")

@@ -74,12 +74,17 @@ class Assimilation:
 
     def __init__(self, run: Run) -> None:
         self.data = data = AnalysisData(run)
-        self.feed, self.config, self.control = data.feed, data.config, run.control
+        self.feed = data.feed
+        self.config = data.config
+        self.control = run.control
         self.model: Any = new_model(data)
-        self.tiles, self.source = data.tiles(), AnalysisSamples(data, self.model)
-        self.scaling, self.error = self.source.scaling, self.source.error
+        self.tiles = data.tiles()
+        self.source = AnalysisSamples(data, self.model)
+        self.scaling = self.source.scaling
+        self.error = self.source.error
         self.ranges = self.scaling.ranges / self.error.flatten().numpy()
-        steps, terms = self.config.forecast_steps, error_terms(self.config.train, {"mean": 1.0})
+        steps = self.config.forecast_steps
+        terms = error_terms(self.config.train, {"mean": 1.0})
         self.rollout = (
             open_rollout(run, data.target, self.scaling, self.tiles.shape, steps) if steps else None
         )
@@ -96,8 +101,10 @@ class Assimilation:
         return len(self.samples[split])
 
     def batch(self, split: TrainingSplit, indices: np.ndarray, seeds: np.ndarray) -> Batch:
-        now, rngs = self.samples[split][indices], [np.random.default_rng(seed) for seed in seeds]
-        origins, changes = np.stack([self.tiles.draw(rng) for rng in rngs]), [Augmentation()] * len(now)
+        now = self.samples[split][indices]
+        rngs = [np.random.default_rng(seed) for seed in seeds]
+        origins = np.stack([self.tiles.draw(rng) for rng in rngs])
+        changes = [Augmentation()] * len(now)
         if split == "train":
             changes = [
                 Augmentation.draw(rng, 1 + len(self.feed.history), self.config.fresh_reports) for rng in rngs
@@ -107,7 +114,8 @@ class Assimilation:
         target, weight = self.source.wanted(inputs, now, origins)
         if self.config.target:
             target += self.scaling(inputs["background"]).nan_to_num() / self.error
-        targets, weights = {"mean": target}, {"mean": weight}
+        targets = {"mean": target}
+        weights = {"mean": weight}
         if self.rollout is not None:
             for group, more in zip(
                 (inputs, targets, weights), self.rollout.sample(now, origins), strict=True
@@ -149,7 +157,8 @@ class Assimilation:
         times = self.samples[split][indices]
         if self.config.target:
             return times, batch.inputs["cell"].numpy()
-        number, scored = batch.inputs["site_number"].numpy()[:, None], batch.weights["mean"].numpy().any(1)
+        number = batch.inputs["site_number"].numpy()[:, None]
+        scored = batch.weights["mean"].numpy().any(1)
         return times, np.where(scored & (number < len(self.data.truth.domain.weights)), number, -1)
 
     def calibrate(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -214,7 +214,8 @@ def inspect(files: Files, **options: Any) -> None:
         blocks["fields"], unreadable = _inspect_grids(grids, options)
     if tables:
         blocks["stations"] = _inspect_tables(tables, options)
-    if blocks := {name: block for name, block in blocks.items() if block}:
+    blocks = {name: block for name, block in blocks.items() if block}
+    if blocks:
         if len(grids) > 10 and not (tables or unreadable or "://" in "".join(files)):
             blocks["fields"]["files"] = [str(Path(name).absolute()) for name in files]  # the globs as typed
         text = yaml.safe_dump({"data": blocks}, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -141,7 +141,9 @@ def _cell_shares(shapes: np.ndarray, grid: Grid) -> sparse.csr_array:
     outlines = _cell_outlines(grid)
     lowest = outlines.min(1)
     highest = outlines.max(1)
-    rows, columns, shares = [], [], []
+    rows = []
+    columns = []
+    shares = []
     for row, shape in enumerate(shapely.transform(shapes, _equal_area)):
         shape = shapely.make_valid(shape)
         west, south, east, north = shape.bounds

@@ -92,7 +92,8 @@ def _frame(first: Prediction, axis: TimeAxis, as_given: bool, members: int | Non
         for name, (dims, x, *rest) in axis.coords(first.channels, as_given).items()
     }
     coords |= {"crs": ((), np.int32(0), _DEGREES)} | first.domain.coords()
-    if levels := by_variable(first.channels)[0]:
+    levels = by_variable(first.channels)[0]
+    if levels:
         coords["level"] = ("level", levels, LEVEL_ATTRS)
     if first.lead_hours:
         coords["lead_hours"] = ("lead_hours", list(first.lead_hours), _LEAD_ATTRS)

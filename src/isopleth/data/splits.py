@@ -61,8 +61,10 @@ def sample_times(
     `reach` lists the other times that a sample reads, in seconds from its own. All of them must be in
     `times`, so no sample crosses a gap, and in training and validation they must be in the split too.
     """
-    calendar, times = source.calendar, source.times if times is None else times
-    what, keep = what or str(getattr(source, "path", "the data")), in_split(source, times, splits, name)
+    calendar = source.calendar
+    times = source.times if times is None else times
+    what = what or str(getattr(source, "path", "the data"))
+    keep = in_split(source, times, splits, name)
     if calendar.name != "standard":  # the config has checked the usual days
         for time in times[keep & in_other_split(source, times, splits, name)][:1]:
             raise IsoplethError(

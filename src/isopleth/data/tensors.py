@@ -41,7 +41,8 @@ def write_tensors(path: Path, header: Mapping[str, Any], arrays: Mapping[str, np
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     sealed = json.dumps(header | {"checksum": _checksum(header, arrays)}, sort_keys=True)
     if len(sealed) > _LONGEST_HEADER:
-        arrays[_HEADER], sealed = np.frombuffer(sealed.encode(), np.uint8), json.dumps({"format": FORMAT})
+        arrays[_HEADER] = np.frombuffer(sealed.encode(), np.uint8)
+        sealed = json.dumps({"format": FORMAT})
     with atomic(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode  # the library's file is its owner's alone

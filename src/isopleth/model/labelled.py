@@ -26,7 +26,9 @@ class BaselineInputs:
     """All that a model of the run may read, at a few times. An interval stands at its end."""
 
     def __init__(self, data: RunData, inputs: Inputs, domain: Domain) -> None:
-        self._data, self._inputs, self._domain = data, inputs, domain
+        self._data = data
+        self._inputs = inputs
+        self._domain = domain
 
     @cached_property
     def fields(self) -> xr.Dataset:
@@ -43,7 +45,8 @@ class BaselineInputs:
             raise IsoplethError(
                 f"{self._data.run.key} does not read {steps} steps ahead, so no baseline may."
             )
-        store, times = feed.store, self._inputs.times
+        store = feed.store
+        times = self._inputs.times
         then = store.calendar.shift(times, store.step or 0, steps) if steps else times
         return self._read(store, then)
 
@@ -76,7 +79,8 @@ class BaselineInputs:
     @property
     def wanted(self) -> xr.Dataset:
         """The form of the prediction, full of NaN: its variables, times, leads and places."""
-        inputs, channels = self._inputs, self._data.channels
+        inputs = self._inputs
+        channels = self._data.channels
         shape = (len(inputs.times), len(inputs.lead_hours or [0]), len(channels), *self._domain.shape)
         return self._like(np.full(shape, np.nan, np.float32), channels)
 

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import uniform_filter
 
 WINDOW = 7
-C1, C2 = 0.01**2, 0.03**2
+C1 = 0.01**2
+C2 = 0.03**2
 PERFECT_PSNR = 200.0  # dB; stands in for infinity, which JSON cannot hold
 
 

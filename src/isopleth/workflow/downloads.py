@@ -15,7 +15,8 @@ ATTEMPTS = 3
 def fetch(downloads: Mapping[str, Download], data_dir: Path) -> None:
     """A file that is there is left alone, and one that is fetched appears only when it is whole."""
     for name, download in downloads.items():
-        if not (path := data_dir / name).exists():
+        path = data_dir / name
+        if not path.exists():
             with atomic(path) as scratch:
                 _download(download, scratch, f"downloads.{name}")
 

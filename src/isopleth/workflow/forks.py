@@ -106,7 +106,8 @@ def run_forked(plan: Path, name: str, threads: int | None) -> int | None:
             signal.signal(number, pass_on)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl-C to the whole process group
         with suppress(OSError):
-            if status := connection.recv(1):
+            status = connection.recv(1)
+            if status:
                 return status[0]
         raise IsoplethError(f"The process that watched {name} was killed.")
 

@@ -44,7 +44,8 @@ class BackgroundErrors(Fitted):
 
     @classmethod
     def fit(cls, data: AnalysisData) -> Self:
-        feed, times = data.feed, data.times("train")
+        feed = data.feed
+        times = data.times("train")
         bias, std, scale, km, later = _from_target(data) if data.config.target else _from_reports(data)
         arguments = times, feed.backgrounds, scale, km, data.config
         operators = {name: found.fit(*arguments) for name, found in feed.observations.items()}
@@ -53,7 +54,8 @@ class BackgroundErrors(Fitted):
             operators["stations"] = Operator(observer.model_dump(mode="json"))
         masked = np.zeros(bias.shape, bool)
         for _, fields in feed.store.blocks(_sample(data, "train"), feed.channels):
-            masked |= ((gaps := np.isnan(fields)) & ~gaps.all((2, 3), keepdims=True)).any(0)
+            gaps = np.isnan(fields)
+            masked |= (gaps & ~gaps.all((2, 3), keepdims=True)).any(0)
         growth = np.where(later > 0, later / scale, 1)
         return cls(
             bias=bias, std=std, scale=scale, growth=growth, length_km=km, masked=masked, operators=operators
@@ -76,7 +78,8 @@ def _errors(data: AnalysisData, times: np.ndarray) -> Iterator[tuple[np.ndarray,
 
 
 def _from_target(data: AnalysisData) -> tuple[np.ndarray, ...]:
-    grid, channels = data.grid, len(data.channels)
+    grid = data.grid
+    channels = len(data.channels)
     pairs = [
         (np.moveaxis(np.arange(grid.area.size).reshape(grid.shape), axis, 0), shift)
         for axis in (0, 1)
@@ -85,21 +88,25 @@ def _from_target(data: AnalysisData) -> tuple[np.ndarray, ...]:
     ]
     every = 1 + grid.area.size // MOST_PAIRS
     ends = [(cells[shift:].flat[::every], cells[:-shift].flat[::every]) for cells, shift in pairs]
-    moments, products = np.zeros((2, 3, channels, *grid.shape)), np.zeros((len(ends), 2, channels))
+    moments = np.zeros((2, 3, channels, *grid.shape))
+    products = np.zeros((len(ends), 2, channels))
     for (count, total, squares), split in zip(moments, SPLITS, strict=False):
         for _, _, error in _errors(data, _sample(data, split)):
-            known, error = np.isfinite(error), np.nan_to_num(error)
+            known = np.isfinite(error)
+            error = np.nan_to_num(error)
             count += known.sum(0)
             total += error.sum(0, np.float64)
             squares += np.square(error).sum(0, np.float64)
             some, seen = (x[::5].reshape(-1, channels, grid.area.size) for x in (error, known))
             for sums, (here, there) in zip(products, ends, strict=True) if split == "train" else ():
-                a, b = some[..., here] * seen[..., there], some[..., there] * seen[..., here]
+                a = some[..., here] * seen[..., there]
+                b = some[..., there] * seen[..., here]
                 sums += [(a * b).sum((0, 2), np.float64), (a * a + b * b).sum((0, 2), np.float64) / 2]
 
     weighted = (moments * grid.weights).sum((3, 4))
     scale, later = np.sqrt(weighted[:, 2] / weighted[:, 0].clip(min=1e-9))
-    scale, (count, total, squares) = np.where(scale > 0, scale, 1), moments[0]
+    scale = np.where(scale > 0, scale, 1)
+    count, total, squares = moments[0]
     position = cartesian_km(grid.latitude, grid.longitude).reshape(-1, 3)
     km = np.array([np.linalg.norm(position[here] - position[there], axis=-1).mean() for here, there in ends])
     lengths = _fit_lengths(km, products[:, 0] / np.where(products[:, 1] > 0, products[:, 1], np.nan))
@@ -126,7 +133,8 @@ def _report_times(data: AnalysisData, observer: Observer, split: SplitName) -> n
 
 
 def _departures(data: AnalysisData, observer: Observer, times: np.ndarray, fields: np.ndarray) -> Departures:
-    stations, scene = data.stations(), Scene(times, fields, data.grid, data.feed.static.get("orog"))
+    stations = data.stations()
+    scene = Scene(times, fields, data.grid, data.feed.static.get("orog"))
     return stations.compare(Comparison(observer, data.channels), scene)[0]
 
 
@@ -141,13 +149,15 @@ def _with_biases(data: AnalysisData, observer: Observer) -> Observer:
         )
         left = np.where(found.verdict == USED, found.value * observer.scale - true, np.nan)
         for k, column in enumerate(left.T):
-            if (known := np.isfinite(column)).any():  # the gross errors that were let through must not count
+            known = np.isfinite(column)
+            if known.any():  # the gross errors that were let through must not count
                 known &= np.abs(column) <= 3 * np.quantile(np.abs(column[known]), 0.95)
                 for sums, terms in ((count, 1), (total, column[known]), (squares, column[known] ** 2)):
                     np.add.at(sums[:, k], found.number[known], terms)
     mean_square = squares.sum(0) / count.sum(0).clip(min=1)
     new_error = np.where(count.sum(0) > 0, np.sqrt(mean_square), observer.site_error())
-    mean, seen = total / count.clip(min=1), count[:-1] > 0
+    mean = total / count.clip(min=1)
+    seen = count[:-1] > 0
     noise = (squares - count * mean**2).sum(0) / (count - 1).clip(min=0).sum(0).clip(min=1)
     chance = noise / count.clip(min=1)
     between = (((mean**2 - chance)[:-1] * seen).sum(0) / seen.sum(0).clip(min=1)).clip(min=0)
@@ -160,8 +170,11 @@ def _with_biases(data: AnalysisData, observer: Observer) -> Observer:
 
 def _from_reports(data: AnalysisData) -> tuple[np.ndarray, ...]:
     """The scale is robust to gross errors. A channel that nothing observes has no known error."""
-    feed, size = data.feed, len(data.channels)
-    scale, later, km = np.ones(size), np.zeros(size), np.full(size, 4 * spacing(data.grid) / 1000)
+    feed = data.feed
+    size = len(data.channels)
+    scale = np.ones(size)
+    later = np.zeros(size)
+    km = np.full(size, 4 * spacing(data.grid) / 1000)
     observer = data.stations().observer(data.times("train"), feed.backgrounds, scale, km, data.config)
     observer = observer.changed(quality=Quality(gross=None, buddy=None))
     for split, sizes in zip(SPLITS[1::-1], (later, scale), strict=True):
@@ -170,19 +183,24 @@ def _from_reports(data: AnalysisData) -> tuple[np.ndarray, ...]:
         parts = [part.take(~data.is_withheld(part.number)) for part in parts]
         values = np.concatenate([part.value for part in parts])
         for k, column in zip(observer.observed, values.T, strict=True):
-            if len(column := np.abs(column[np.isfinite(column)])):
+            column = np.abs(column[np.isfinite(column)])
+            if len(column):
                 sizes[k] = np.sqrt(np.mean(column[column <= 4 * np.quantile(column, 0.95)] ** 2)) or 1
 
-    rng, distances, products = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    distances = []
+    products = []
     for part in parts:  # pairs of reports at one time
         first, last = (np.searchsorted(part.slot, part.slot, side) for side in ("left", "right"))
         other = rng.integers(first, last)
         own = (part.value / scale[observer.observed]).clip(-4, 4)
         distances.append(np.linalg.norm(part.position - part.position[other], axis=-1))
         products.append(own * own[other])
-    apart, product = np.concatenate(distances), np.concatenate(products)
+    apart = np.concatenate(distances)
+    product = np.concatenate(products)
     order = np.flatnonzero(apart > 0)[np.argsort(apart[apart > 0])]
-    if bins := [own for own in np.split(order, len(order) >> np.arange(8, 0, -1)) if len(own) >= 16]:
+    bins = [own for own in np.split(order, len(order) >> np.arange(8, 0, -1)) if len(own) >= 16]
+    if bins:
         measured = np.array([np.ma.masked_invalid(product[own]).mean(0).filled(np.nan) for own in bins])
         km[observer.observed] = _fit_lengths(np.array([apart[own].mean() for own in bins]), measured)
     std = np.full((size, *data.grid.shape), np.nan)

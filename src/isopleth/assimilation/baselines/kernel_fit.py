@@ -42,17 +42,22 @@ def fit_kernels(
 
     Positions are (cluster, point, 3) and heights (cluster, point), in km.
     """
-    values, position, height = values.double().flatten(2), position.double(), height.double()
+    values = values.double().flatten(2)
+    position = position.double()
+    height = height.double()
     usable = values.isfinite().sum(1) >= FEWEST
     if not usable.any():
         return fit
-    seen, eye = values.isfinite() & usable[:, None], torch.eye(values.shape[-1])
-    values, pairs = torch.where(seen, values, 0), usable[:, :, None] & usable[:, None]
+    seen = values.isfinite() & usable[:, None]
+    eye = torch.eye(values.shape[-1])
+    values = torch.where(seen, values, 0)
+    pairs = usable[:, :, None] & usable[:, None]
     # L-BFGS flattens its parameters as views, so they must be contiguous.
     fit = KernelFit(*(x.clone(memory_format=torch.contiguous_format) for x in fit))
     for name in free:
         getattr(fit, name).requires_grad_()
-    first, counted = fit.log_length.detach().clone(), usable.reshape(fit.log_noise.shape)
+    first = fit.log_length.detach().clone()
+    counted = usable.reshape(fit.log_noise.shape)
 
     def model() -> Tensor:
         return torch.where(pairs, _covariance(fit, position, height), eye)

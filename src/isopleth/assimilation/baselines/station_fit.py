@@ -23,11 +23,14 @@ PLACE_SHARE = 0.03  # a feature gives the place away if more of its variance lie
 
 def _reports(samples: AnalysisSamples, method: GaussianKriging, times: int) -> list[Tensor]:
     """A row for each report of a known station: its sample, number, features, time, height and departures."""
-    parts, done, analyser = [], 0, samples.analyser
+    parts = []
+    done = 0
+    analyser = samples.analyser
     for inputs, wanted, weights in samples.some("train", times, hidden=lambda _, number: number >= 0):
         sampled = sample_bilinear(method.maps(analysis_features(analyser, inputs)), inputs["site_cell"])
         departure = torch.where(weights > 0, wanted, torch.nan)[:, method.observed, 0].mT
-        kept, sample = departure.isfinite().any(-1), done + torch.arange(len(sampled))[:, None]
+        kept = departure.isfinite().any(-1)
+        sample = done + torch.arange(len(sampled))[:, None]
         columns = (sample.expand_as(kept), inputs["site_number"], sampled, inputs["site_height"], departure)
         parts.append([column[kept] for column in columns])
         done += len(sampled)
@@ -47,9 +50,11 @@ def fit_stations(samples: AnalysisSamples) -> Observer:
 
     Withheld stations are not used in the fit. Only their bias and observation error are estimated.
     """
-    method, observer = samples.analyser.start, samples.analyser.reporting[0].observer
+    method = samples.analyser.start
+    observer = samples.analyser.reporting[0].observer
     assert isinstance(method, GaussianKriging)
-    known, count = observer.known, len(observer.observed)
+    known = observer.known
+    count = len(observer.observed)
     times = max(FEWEST_TIMES, ROWS // max(len(known.station), 1))
     sample, number, sampled, height, departure = _reports(samples, method, times)
     withheld = torch.from_numpy(samples.data.is_withheld(np.arange(len(known.station))))
@@ -64,7 +69,8 @@ def fit_stations(samples: AnalysisSamples) -> Observer:
     here, _, _, far = (of_place < PLACE_SHARE).split(method.parts)
     method.weather.copy_(torch.cat([here, far]))
 
-    folds, fold = [NormalEquations() for _ in range(FOLDS)], (~withheld).cumsum(0) % FOLDS
+    folds = [NormalEquations() for _ in range(FOLDS)]
+    fold = (~withheld).cumsum(0) % FOLDS
     for k, equations in enumerate(folds):
         for some in ((fold == k) & ~withheld)[number].nonzero()[:, 0].split(2**14):
             read = method.design(*method.features(sampled[some], height[some])).numpy()
@@ -82,20 +88,17 @@ def fit_stations(samples: AnalysisSamples) -> Observer:
     heights = torch.zeros(left.shape[-1]).index_put((number,), height[:, 0])
     enough = left.isfinite().sum(0) >= FEWEST
     bias = torch.where(enough, left.nanmean(0), torch.nan)
-    error, position = (
-        torch.full_like(bias, torch.nan),
-        torch.from_numpy(np.vstack([known.position, np.zeros(3)])),
-    )
+    error = torch.full_like(bias, torch.nan)
+    position = torch.from_numpy(np.vstack([known.position, np.zeros(3)]))
     for k, group in enumerate(method.groups):
-        size, members = group.stop - group.start, enough[group].any(0).nonzero()[:, 0].numpy()
+        size = group.stop - group.start
+        members = enough[group].any(0).nonzero()[:, 0].numpy()
         clusters = _clusters(known.position, members, max(CLUSTER_VALUES // size, 12))
         index = torch.full((len(clusters), max(1, *map(len, clusters))), -1)
         for row, cluster in zip(index, clusters, strict=True):
             row[: len(cluster)] = torch.from_numpy(cluster)
-        values, where = (
-            (left - bias)[:, group][..., index].permute(2, 0, 1, 3),
-            (position[index], heights[index]),
-        )
+        values = (left - bias)[:, group][..., index].permute(2, 0, 1, 3)
+        where = (position[index], heights[index])
         fit = KernelFit.first(
             len(method.mixing), max(observer.length_km[group]), torch.full_like(values[:, 0], 0.3)
         )
@@ -104,12 +107,14 @@ def fit_stations(samples: AnalysisSamples) -> Observer:
         error[group, index] = (
             fit_kernels(values, *where, fit, {"log_noise"}).log_noise.exp().transpose(0, 1).float()
         )
-        method.log_length[k], method.vertical[k] = fit.log_length, fit.vertical
+        method.log_length[k] = fit.log_length
+        method.vertical[k] = fit.vertical
         method.mixing[:, group, :size] = fit.mixing
 
     error = torch.where(enough, error.clamp(min=0.02), torch.nan)
     method.nugget.copy_((error**2 + bias**2)[:, :-1][:, ~withheld].nanmean(1).sqrt().nan_to_num(0.5))
-    names, scale = [samples.analyser.channels[k].name for k in observer.observed], np.array(observer.scale)
+    names = [samples.analyser.channels[k].name for k in observer.observed]
+    scale = np.array(observer.scale)
     observer = observer.changed(networks=known.with_table("biases", names, bias.numpy().T * scale))
     networks = observer.known.with_table("learned_errors", names, error.numpy().T * scale)
     return observer.changed(networks=networks, new_error=(method.nugget.numpy() * scale).tolist())

@@ -25,10 +25,13 @@ FEWEST_TIMES = {"train": 64, "validation": 16}
 ROWS = 2**17  # cells × times in a regression that all cells share
 MOST_FEATURES = 1200  # of such a regression
 OWN_VALUES = 2**24  # in the normal equations of all the cells' own
-PATTERN_VALUES, MOST_PATTERNS, FEWEST_PATTERNS = 2**21, 150, 8
+PATTERN_VALUES = 2**21
+MOST_PATTERNS = 150
+FEWEST_PATTERNS = 8
 TUNING_CELLS = 2**18  # cells × times
 PRIOR_TIMES = 5  # a cell's variance is drawn towards the domain's, as if by so many times
-CLUSTERS, CLUSTER_VALUES = 16, 64
+CLUSTERS = 16
+CLUSTER_VALUES = 64
 
 
 def layout(channels: int, cells: int, times: int, groups: list[int]) -> dict[str, Any]:
@@ -48,7 +51,9 @@ def layout(channels: int, cells: int, times: int, groups: list[int]) -> dict[str
 class TargetFit:
     def __init__(self, samples: AnalysisSamples) -> None:
         assert isinstance(samples.analyser.start, MosOi)
-        self.samples, self.analyser, self.method = samples, samples.analyser, samples.analyser.start
+        self.samples = samples
+        self.analyser = samples.analyser
+        self.method = samples.analyser.start
         self.cells = samples.feed.grid.area.size
 
     def _times(self, split: SplitName, fewest: int = 0) -> int:
@@ -66,9 +71,11 @@ class TargetFit:
         self, stations: bool, rows: Callable[..., tuple[Iterable[Tensor], Tensor | int]]
     ) -> list[NormalEquations]:
         """Over training and validation, at some cells. `rows` gives a batch's features, and what is already known."""
-        found, rng = [], np.random.default_rng(0)
+        found = []
+        rng = np.random.default_rng(0)
         for split in ("train", "validation"):
-            sums, times = NormalEquations(), self._times(split)
+            sums = NormalEquations()
+            times = self._times(split)
             for now, plans, wanted, weights in self._pass(split, times, stations):
                 chosen = torch.from_numpy(rng.permutation(self.cells)[: -(-ROWS // times)])
                 blocks, known = rows(now, plans)
@@ -89,7 +96,8 @@ class TargetFit:
             False, lambda now, _: ([*method.shared_features(now), *now.predictors], 0)
         )
         size = method.shared.shape[-1]
-        first, second = size - method.predictors - len(method.gain) * method.stencil, size - method.predictors
+        first = size - method.predictors - len(method.gain) * method.stencil
+        second = size - method.predictors
         for tendency, images in product((0, 1), (0, 1)):
             columns = np.r_[: second if tendency else first, second : size if images else second]
             method.shared[tendency, images][:, columns] = torch.from_numpy(
@@ -121,7 +129,9 @@ class TargetFit:
 
     def covariance(self, kernels: bool = True) -> None:
         """Of what the regression leaves: its size at each cell; and if asked, its kernels and patterns."""
-        method, observed, kept = self.method, self.method.observed, []
+        method = self.method
+        observed = self.method.observed
+        kept = []
         clusters = [self._clusters(group) for group in method.groups] if kernels else []
         whole = any(own.patterns.numel() for own in self._covariances())
         chosen = (
@@ -132,15 +142,18 @@ class TargetFit:
         squares, counts = torch.zeros(2, *method.std.shape)
         for now, _, wanted, weights in self._pass("train", self._times("train"), False):
             left = torch.where(weights > 0, wanted - method.regression(now)[0], torch.nan)
-            squares, counts = squares + left.square().nansum(0), counts + left.isfinite().sum(0)
+            squares = squares + left.square().nansum(0)
+            counts = counts + left.isfinite().sum(0)
             kept.append(left.flatten(2)[:, observed][..., chosen])
         usual = (squares.sum((1, 2), True) / counts.sum((1, 2), True)).nan_to_num(1.0)
         method.std.copy_(((squares + PRIOR_TIMES * usual) / (counts + PRIOR_TIMES)).sqrt().clamp(min=1e-3))
         if not clusters:
             return
-        errors, grid = torch.cat(kept) / method.std[observed].flatten(1)[:, chosen], self.samples.feed.grid
+        errors = torch.cat(kept) / method.std[observed].flatten(1)[:, chosen]
+        grid = self.samples.feed.grid
         position = torch.from_numpy(cartesian_km(grid.latitude, grid.longitude)).flatten(0, 1)
-        observer, generator = self.analyser.reporting[0].observer, torch.Generator().manual_seed(0)
+        observer = self.analyser.reporting[0].observer
+        generator = torch.Generator().manual_seed(0)
         noises = torch.tensor(observer.site_error() / observer.scale).float() / method.std[observed].mean(
             (1, 2)
         )
@@ -153,7 +166,8 @@ class TargetFit:
             first = KernelFit.first(len(covariance.length), km, noise)
             fit = fit_kernels(values, position[cells], 0 * cells, first, {"log_length", "mixing"})
             covariance.length.copy_(fit.log_length.exp()), covariance.mixing.copy_(fit.mixing)
-            if count := covariance.patterns.shape[1]:
+            count = covariance.patterns.shape[1]
+            if count:
                 rows = errors[:, group].flatten(1).nan_to_num()
                 with torch.random.fork_rng(devices=[]):
                     torch.manual_seed(0)
@@ -169,7 +183,9 @@ class TargetFit:
 
     def _clusters(self, group: slice) -> Tensor:
         """(cluster, point): cells with a background, at all distances up to a few correlation lengths."""
-        grid, rng, observed = self.samples.feed.grid, np.random.default_rng(0), self.method.observed[group]
+        grid = self.samples.feed.grid
+        rng = np.random.default_rng(0)
+        observed = self.method.observed[group]
         allowed = np.flatnonzero(~self.analyser.masked[observed].all(0).numpy())
         allowed = allowed if len(allowed) else np.arange(self.cells)
         reach = 3000 * max(self.analyser.reporting[0].observer.length_km[group]) / spacing(grid)
@@ -181,7 +197,8 @@ class TargetFit:
 
     def tune(self) -> None:
         """Moves each setting of the covariance while that lowers the error. All the groups move at once."""
-        method, observed = self.method, self.method.observed
+        method = self.method
+        observed = self.method.observed
         cases = [
             (
                 now,
@@ -210,7 +227,8 @@ class TargetFit:
                 before = [buffer[index].clone() for buffer, index, _ in knobs]
                 for (buffer, index, _), old in zip(knobs, before, strict=True):
                     buffer[index] = change(old)
-                tried, gaining = score(), []
+                tried = score()
+                gaining = []
                 for (buffer, index, judged), old in zip(knobs, before, strict=True):
                     if (tried - best)[judged].sum() < -1e-3:
                         best[judged] = tried[judged]
@@ -225,7 +243,8 @@ class TargetFit:
             [(x, observed[group], group) for group, _ in groups] for x in (method.stretch, method.inflation)
         )
         hybrid = [(group, own) for group, own in groups if own.patterns.numel()]
-        best, shares = score(), [(own.share, ..., group) for group, own in hybrid]
+        best = score()
+        shares = [(own.share, ..., group) for group, own in hybrid]
         for change in (lambda x: 1 - (1 - x) / 2, lambda x: (x - 0.3).clamp(min=0)):
             best = move(shares, change, best)
         steps: list[tuple[Any, float]] = [

@@ -118,7 +118,9 @@ class KrigingTraining:
         return len(self.slots[split])
 
     def _draw(self, split: TrainingSplit, seeds: np.ndarray) -> _Draws:
-        ranks, blurs, presents = [], [], []
+        ranks = []
+        blurs = []
+        presents = []
         for rng in map(np.random.default_rng, seeds):
             ranks.append(rng.random(PLACES))
             blurs.append(rng.standard_normal((PLACES, 1 + NEAREST, BLURRED + 1), np.float32))

@@ -52,8 +52,11 @@ class GaussianKriging(nn.Module):
         stations_per_solve: int = 128,
     ) -> None:
         super().__init__()
-        self.channels, self.groups, self.stations_per_solve = channels, spans(groups), stations_per_solve
-        fields, count = 2 * len(read), len(observed)
+        self.channels = channels
+        self.groups = spans(groups)
+        self.stations_per_solve = stations_per_solve
+        fields = 2 * len(read)
+        count = len(observed)
         # The weather at a place and against its surroundings; its heights; images and near differences; far ones.
         self.parts = [2 * fields, 2, 4 * fields + predictors, 4 * fields]
         # The columns that least squares fits. Differences between cells are left to training: they mark the place.
@@ -74,7 +77,8 @@ class GaussianKriging(nn.Module):
             self.register_buffer(name, torch.zeros(shape))
         # What training adds to each of those, so that weight decay draws it back to the classical method.
         self.changes = nn.ParameterDict({name: torch.zeros(shape) for name, shape in shapes.items() if width})
-        self.sizes, self.shaping = [count, kernels * COORDINATES, self.mixing.numel()], None
+        self.sizes = [count, kernels * COORDINATES, self.mixing.numel()]
+        self.shaping = None
         if width:
             last = nn.Linear(width, sum(self.sizes))
             hidden = [nn.Linear(4 + 6 * fields, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()]
@@ -130,7 +134,8 @@ class GaussianKriging(nn.Module):
             )
         log_error, coordinates, patterns = shaped.mT.split(self.sizes, 1)
         coordinates = coordinates.unflatten(1, (-1, COORDINATES))
-        p, kernels = patterns.unflatten(1, self.mixing.shape) + mixing[..., None], []
+        p = patterns.unflatten(1, self.mixing.shape) + mixing[..., None]
+        kernels = []
         for k, group in enumerate(self.groups):
             across = position.mT[:, None] * torch.exp(-log_length[k])[:, None, None]
             up = height.mT[:, None, :1] * vertical[k][:, None, None]
@@ -146,18 +151,18 @@ class GaussianKriging(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         """The increment and the expected difference from a report: as maps, or (batch, channel, 1, place)."""
         assert now.stations is not None
-        stations, maps = now.stations, self.maps(now)
+        stations = now.stations
+        maps = self.maps(now)
         if places is None:
             height = torch.cat([now.terrain, torch.zeros_like(now.terrain)], 1).flatten(2).mT
             mean, factor, cells = self._describe(maps.flatten(1, 2), now.position.flatten(2).mT, height)
         else:
             mean, factor, cells = self._describe(sample_bilinear(maps, places.cell), *places[1:])
         site_mean, site_factor, sites = self._describe(sample_bilinear(maps, stations.cell), *stations[1:3])
-        departure, inverse_error = (
-            stations.departure[:, :, 0].mT - site_mean,
-            stations.inverse_error[:, :, 0].mT / site_factor,
-        )
-        found, left = [], []
+        departure = stations.departure[:, :, 0].mT - site_mean
+        inverse_error = stations.inverse_error[:, :, 0].mT / site_factor
+        found = []
+        left = []
         for group, plan, there, here in zip(self.groups, plans, cells, sites, strict=True):
             found.append(increments(plan, [there], [here], departure[:, group], inverse_error[:, group]))
             if spread:

@@ -20,7 +20,8 @@ OWN_FEATURES = 24
 
 def _combined(blocks: Iterable[Tensor], weights: Tensor) -> Tensor:
     """Blocks of features times their columns of `weights` (batch, channel, feature), as (batch, channel, cell)."""
-    total, done = weights.new_zeros(()), 0
+    total = weights.new_zeros(())
+    done = 0
     for block in blocks:
         total = torch.baddbmm(total, weights[..., done : done + block.shape[1]], block.flatten(2))
         done += block.shape[1]
@@ -90,8 +91,12 @@ class MosOi(nn.Module):
         stations_per_solve: int = 128,
     ) -> None:
         super().__init__()
-        self.scales, self.groups, self.stations_per_solve = scales, spans(groups), stations_per_solve
-        self.periodic, self.predictors, self.plain = periodic, predictors, 1 + context
+        self.scales = scales
+        self.groups = spans(groups)
+        self.stations_per_solve = stations_per_solve
+        self.periodic = periodic
+        self.predictors = predictors
+        self.plain = 1 + context
         self.stencil = 1 + 4 * scales
         features = (self.plain + 2 * channels * self.stencil + predictors) * bool(scales)
         changed = sum(groups) + channels * bool(predictors)
@@ -164,7 +169,8 @@ class MosOi(nn.Module):
 
     def regression(self, now: AnalysisFeatures) -> tuple[Tensor, Tensor | None]:
         shared, from_images = self.shared_regression(now)
-        guess, weights = shared, self._on_tile(self.own, now.cell)
+        guess = shared
+        weights = self._on_tile(self.own, now.cell)
         for k, feature in enumerate(self.own_features(now, shared)):
             guess = guess.addcmul(weights[:, k], feature)
         return guess * self.gain[:, None, None], from_images
@@ -185,7 +191,10 @@ class MosOi(nn.Module):
 
         std = self._on_tile((self.std * self.inflation.sqrt()[:, None, None])[self.observed], now.cell)
         departure = now.stations.departure[:, :, 0].mT - at_sites(guess[:, self.observed])
-        inverse_error, site_std, found, left = now.stations.inverse_error[:, :, 0].mT, at_sites(std), [], []
+        inverse_error = now.stations.inverse_error[:, :, 0].mT
+        site_std = at_sites(std)
+        found = []
+        left = []
         for group, covariance, plan in zip(self.groups, self.covariances, plans, strict=True):
             assert isinstance(covariance, GroupCovariance)
             stretch = self.stretch[self.observed[group]].mean()

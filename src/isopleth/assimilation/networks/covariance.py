@@ -27,7 +27,8 @@ LENGTHS = (0.2, 0.5, 1.0, 2.0)
 COORDINATES = 3
 MULTIPLE = 4
 # Adam moves every weight at about one speed; these set how fast the weights of single cells take effect.
-FEATURE_GAIN, OFFSET_GAIN = 5.0, 0.3
+FEATURE_GAIN = 5.0
+OFFSET_GAIN = 0.3
 
 
 def _first_guess(
@@ -35,11 +36,9 @@ def _first_guess(
 ) -> Tensor:
     """A fixed-covariance analysis at each time, then how closely the latest two are observed: (batch, those,
     observed, cell)."""
-    sites, departure, inverse_error = (
-        of_patches(sites, plan),
-        of_patches(departure, plan),
-        of_patches(inverse_error, plan, 0),
-    )
+    sites = of_patches(sites, plan)
+    departure = of_patches(departure, plan)
+    inverse_error = of_patches(inverse_error, plan, 0)
     among = gaussian_among(sites)
     among = 0.6 * among + 0.4 * among.square().clamp_(min=2**-15).square_()
     weights = station_weights(among[:, None], departure.flatten(1, 2), inverse_error.flatten(1, 2))
@@ -68,7 +67,8 @@ class _Level(nn.Module):
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
-        self.before, self.after = _Residual(widths[0]), _Residual(widths[0])
+        self.before = _Residual(widths[0])
+        self.after = _Residual(widths[0])
         self.coarser = None
         if len(widths) > 1:
             self.coarser = nn.Sequential(
@@ -110,15 +110,18 @@ class LearnedCovariance(nn.Module):
         stations_per_solve: int = 128,
     ) -> None:
         super().__init__()
-        self.groups, self.rank = spans(groups or [len(observed)]), rank
+        self.groups = spans(groups or [len(observed)])
+        self.rank = rank
         corrected = torch.zeros(len(self.groups), channels, 1)
         corrected[0] = 1
         for k, group in enumerate(self.groups):
             corrected[:, list(observed[group]), 0] = torch.eye(len(self.groups))[:, k, None]
         self.register_buffer("observed", torch.tensor(observed), persistent=False)
         self.register_buffer("corrected", corrected, persistent=False)
-        self.length_km, self.stations_per_solve = length_km, stations_per_solve
-        seen, kernels = len(observed), len(LENGTHS)
+        self.length_km = length_km
+        self.stations_per_solve = stations_per_solve
+        seen = len(observed)
+        kernels = len(LENGTHS)
         self.sizes = [channels, channels, seen, kernels * COORDINATES, kernels * channels * rank]
         inputs = 2 * channels + seen * (times + 2 * min(times, 2)) + context
         self.stem = nn.Linear(inputs, width)
@@ -180,9 +183,12 @@ class LearnedCovariance(nn.Module):
             bias, log_error, _, *at_cells = maps.flatten(1, 2).mT.contiguous().split(self.sizes, 1)
             sampled = sample_bilinear(maps, stations.cell).mT.contiguous()
             site_bias, _, log_weight, *at_sites = sampled.split(self.sizes, 1)
-            (site_z, site_p), cells = self._kernels(sites, *at_sites), [self._kernels(points, *at_cells)]
-            site_p, departure = site_p[:, :, self.observed], departure[:, 0] - site_bias[:, self.observed]
-            inverse_error, increment = inverse_error[:, 0] * log_weight.tanh().exp(), bias
+            site_z, site_p = self._kernels(sites, *at_sites)
+            cells = [self._kernels(points, *at_cells)]
+            site_p = site_p[:, :, self.observed]
+            departure = departure[:, 0] - site_bias[:, self.observed]
+            inverse_error = inverse_error[:, 0] * log_weight.tanh().exp()
+            increment = bias
             for k, (group, plan) in enumerate(zip(self.groups, plans, strict=True)):
                 reports = [Kernels(site_z, site_p[:, :, group])], departure[:, group], inverse_error[:, group]
                 increment = increment + self.corrected[k] * increments(plan, cells, *reports)

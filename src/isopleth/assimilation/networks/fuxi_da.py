@@ -25,7 +25,8 @@ class _NormAct(nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         # Autocast would copy the input to 32 bits; the kernel accumulates in 32 bits without that.
         with without_autocast(input):
-            weight, bias = self.weight.to(input.dtype), self.bias.to(input.dtype)
+            weight = self.weight.to(input.dtype)
+            bias = self.bias.to(input.dtype)
             normed = F.layer_norm(input.permute(0, 2, 3, 1), self.normalized_shape, weight, bias, self.eps)
         return F.silu(normed).permute(0, 3, 1, 2)
 
@@ -64,7 +65,8 @@ class _Fusion(nn.Module):
 
     def __init__(self, channels: int, width: int, read: int = 3) -> None:
         super().__init__()
-        self.fine, self.coarse = _down(3 * channels, width), _down(width, 2 * width)
+        self.fine = _down(3 * channels, width)
+        self.coarse = _down(width, 2 * width)
         self.lower = nn.ModuleList(_up(2 * width, width) for _ in range(read))
         self.upper = nn.ModuleList(_up(2 * width, channels, residual=k < 2) for k in range(read))
 
@@ -118,7 +120,8 @@ class _Detail(nn.Module):
         self.before = nn.Sequential(nn.Conv2d(inputs, width, 1), _Gate(width, 3))
         self.streams = nn.Sequential(nn.Conv2d(features, 4 * width, 1), _Shuffle())
         self.after = nn.Sequential(_Gate(width, 3), _Gate(width, 1))
-        self.head, self.error_head = nn.Conv2d(width, channels, 1), nn.Conv2d(width, channels, 1)
+        self.head = nn.Conv2d(width, channels, 1)
+        self.error_head = nn.Conv2d(width, channels, 1)
         for layer in (self.streams, self.head, self.error_head):
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
@@ -173,17 +176,20 @@ class FuXiDA(nn.Module):
         if rows % MULTIPLE or columns % MULTIPLE:
             streams = [F.pad(x, (0, -columns % MULTIPLE, 0, -rows % MULTIPLE)) for x in streams]
         streams.append(torch.cat(streams, 1))
-        (background, _, joined), backgrounds = streams, []
+        background, _, joined = streams
+        backgrounds = []
         for blocks, fusion in zip(self.blocks, self.fusions, strict=True):
             assert isinstance(blocks, nn.ModuleList)
             streams = fusion([block(x) for block, x in zip(blocks, streams, strict=True)])
             backgrounds.append(streams[0])
         features = torch.cat([backgrounds[0], backgrounds[-1]], 1)
         # The error estimate is our addition. It is detached, so that the rest learns as published.
-        increment, log_error = self.head(features), self.error_head(features.detach())
+        increment = self.head(features)
+        log_error = self.error_head(features.detach())
         if self.detail is not None:
             more = self.detail(joined, features)
-            increment, log_error = increment + more[0], log_error + more[1]
+            increment = increment + more[0]
+            log_error = log_error + more[1]
         for refinement in self.refinements:
             increment = refinement(background, increment)
         return increment[..., :rows, :columns], log_error[..., :rows, :columns]

@@ -35,9 +35,11 @@ def increments(
     inverse_error: Tensor,
 ) -> Tensor:
     """B H' (H B H' + R)^-1 d as (batch, channel, cell). `inverse_error` is R^-1/2, (batch, observed, site) like d."""
-    departure, inverse_error = of_patches(departure, plan), of_patches(inverse_error, plan, 0)
+    departure = of_patches(departure, plan)
+    inverse_error = of_patches(inverse_error, plan, 0)
     sites = [Kernels(of_patches(z, plan), of_patches(p, plan)) for z, p in sites]
-    sites, found = [Kernels(z, p * inverse_error[:, None, :, None]) for z, p in sites], []
+    sites = [Kernels(z, p * inverse_error[:, None, :, None]) for z, p in sites]
+    found = []
     for part in _parts(
         len(inverse_error), (inverse_error.shape[1] * inverse_error.shape[2]) ** 2, inverse_error
     ):
@@ -82,9 +84,11 @@ def variances(
             Kernels(*(_gathered(x.expand(len(plan.cells), *x.shape[1:]), plan.cells) for x in own))
             for own in cells
         ]
-    size, explained = inverse_error.shape[1] * inverse_error.shape[2] * cells[0].z.shape[-1], []
+    size = inverse_error.shape[1] * inverse_error.shape[2] * cells[0].z.shape[-1]
+    explained = []
     for part in _parts(len(owners), size, inverse_error):
-        own, terms = owners[part], []
+        own = owners[part]
+        terms = []
         for here, (z, p) in zip(sites, cells, strict=True):
             kernel = gaussian(here.z[own], z[part])[:, :, None]
             terms.append(((here.p[own].mT @ (p if len(p) == 1 else p[part])) * kernel).sum(1))
@@ -96,8 +100,10 @@ def kernel_sums(plan: Patches | None, sources: Tensor, site_z: Tensor, cell_z: T
     """Each patch's `sources` (..., kernel, source, site), spread to the cells: (batch, kernel, source, cell)."""
     count = cell_z.shape[-1]
     if plan is not None:
-        owners, cell_z = _owners(plan, len(sources), sources.device), _gathered(cell_z, plan.cells)
-        sources, site_z = sources.index_select(0, owners), site_z.index_select(0, owners)
+        owners = _owners(plan, len(sources), sources.device)
+        cell_z = _gathered(cell_z, plan.cells)
+        sources = sources.index_select(0, owners)
+        site_z = site_z.index_select(0, owners)
     return _blended(_KernelSums.apply(sources, *_factors(site_z, cell_z)), plan, count)
 
 
@@ -147,7 +153,8 @@ def _parts(count: int, size: int, like: Tensor) -> list[slice]:
 def _factors(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """left' right = -|a - b|^2 / 2, in powers of two."""
     origin = b.detach().mean(-1, keepdim=True)  # short vectors keep the cancellation below accurate
-    a, b = a - origin, b - origin
+    a = a - origin
+    b = b - origin
     left = torch.cat([a, -0.5 * (a * a).sum(-2, keepdim=True), torch.ones_like(a[..., :1, :])], -2)
     right = torch.cat([b, torch.ones_like(b[..., :1, :]), -0.5 * (b * b).sum(-2, keepdim=True)], -2)
     return left / math.log(2), right

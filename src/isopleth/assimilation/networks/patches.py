@@ -66,7 +66,8 @@ def _stacked(arrays: Sequence[np.ndarray], padding: int) -> np.ndarray:
 def _plan(
     grid: np.ndarray, sites: np.ndarray, present: np.ndarray, limit: int, at: np.ndarray | None
 ) -> Patches:
-    boxes, chosen = np.array([[[0, grid.shape[0]], [0, grid.shape[1]]]]), np.flatnonzero(present)
+    boxes = np.array([[[0, grid.shape[0]], [0, grid.shape[1]]]])
+    chosen = np.flatnonzero(present)
     nearest = chosen[None] if len(chosen) else np.full((1, 1), -1)
     if len(chosen) > limit:
         boxes, nearest = _halved(grid, KDTree(sites[chosen]), boxes, limit)
@@ -81,14 +82,17 @@ def _plan(
         )
     else:
         y, x = at.round().astype(int).clip(0, np.array(grid.shape[:2]) - 1).T
-        patch, cell = np.nonzero(shares := rows[:, y] * columns[:, x])
+        shares = rows[:, y] * columns[:, x]
+        patch, cell = np.nonzero(shares)
         weight = shares[patch, cell]
     counts = np.bincount(patch, minlength=len(boxes))
     length = RUN if at is None else min(RUN, counts.max())
     runs = -(-counts // length)
     place = np.arange(len(patch)) + (length * (runs.cumsum() - runs) - (counts.cumsum() - counts))[patch]
-    cells, weights = np.zeros((runs.sum(), length), np.int64), np.zeros((runs.sum(), length), np.float32)
-    cells.ravel()[place], weights.ravel()[place] = cell, weight / np.bincount(cell, weight)[cell]
+    cells = np.zeros((runs.sum(), length), np.int64)
+    weights = np.zeros((runs.sum(), length), np.float32)
+    cells.ravel()[place] = cell
+    weights.ravel()[place] = weight / np.bincount(cell, weight)[cell]
     return Patches(nearest, np.repeat(np.arange(len(boxes)), runs), cells, weights)
 
 
@@ -98,7 +102,8 @@ def _margins(spans: np.ndarray) -> np.ndarray:
 
 def _halved(grid: np.ndarray, tree: KDTree, boxes: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """Boxes (patch, axis, start and stop) that hold no more stations than a solve, and those nearest each."""
-    done, last = [], np.array(grid.shape[:2])[:, None] - 1
+    done = []
+    last = np.array(grid.shape[:2])[:, None] - 1
     while len(boxes):
         middle = (boxes.sum(-1, keepdims=True) - [0, 1]) // 2
         centre = grid[middle[:, 0], middle[:, 1]].mean(1)
@@ -108,7 +113,9 @@ def _halved(grid: np.ndarray, tree: KDTree, boxes: np.ndarray, limit: int) -> tu
         sides = np.diff(boxes)[..., 0]
         crowded = (distance[:, -1] < radius.max((1, 2))) & (sides.max(1) > 1)
         done.append((boxes[~crowded], nearest[~crowded]))
-        first, second, which = boxes[crowded], boxes[crowded], np.arange(crowded.sum())
+        first = boxes[crowded]
+        second = boxes[crowded]
+        which = np.arange(crowded.sum())
         axis = sides[crowded].argmax(1)
         first[which, axis, 1] = second[which, axis, 0] = first[which, axis].sum(-1) // 2
         boxes = np.concatenate([first, second])
@@ -117,6 +124,7 @@ def _halved(grid: np.ndarray, tree: KDTree, boxes: np.ndarray, limit: int) -> tu
 
 def _fades(spans: np.ndarray, size: int) -> np.ndarray:
     """(patch, size): weights that rise smoothly across each end of a span."""
-    margin, index = _margins(spans), np.arange(size)
+    margin = _margins(spans)
+    index = np.arange(size)
     inward = np.minimum(index - spans[:, :1], spans[:, 1:] - 1 - index) + margin + 0.5
     return np.sin(np.pi / 2 * (inward / (2 * margin)).clip(0, 1)) ** 2

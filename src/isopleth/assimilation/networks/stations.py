@@ -34,7 +34,8 @@ def spans(sizes: Sequence[int]) -> list[slice]:
 def sample_bilinear(maps: Tensor, index: Tensor) -> Tensor:
     """Values of maps (batch, rows, columns, channels) at fractional indices (batch, sites, 2)."""
     batch, rows, columns, channels = maps.shape
-    corners, shares = [], []
+    corners = []
+    shares = []
     for position, size in zip(index.unbind(-1), (rows, columns), strict=True):
         position = position.clamp(0, size - 1)
         low = position.floor()

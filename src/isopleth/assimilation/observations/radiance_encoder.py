@@ -33,7 +33,9 @@ class RadianceEncoder(Encoder):
         self, settings: Mapping[str, Any], channels: Sequence[Channel], times: int, departures: bool
     ) -> None:
         super().__init__(settings, channels, times, departures)
-        self.bands, self.frames, self.departures = len(settings["bands"]), len(settings["frames"]), departures
+        self.bands = len(settings["bands"])
+        self.frames = len(settings["frames"])
+        self.departures = departures
         self.size = self.frames * (self.bands + 1 + CLOCK + 1)
         self.predictors = 2 * (1 + len(SMOOTHING)) * (self.bands + 1)
         self.register_buffer("weights", torch.zeros(self.bands, len(channels) + 2))
@@ -64,10 +66,13 @@ class RadianceEncoder(Encoder):
         Smoothed, they average out noise, and carry information under clouds and into gaps.
         """
         departure = self._departures(inputs)[0].nanmean(-2).permute(0, 3, 1, 2).contiguous()
-        seen, departure = departure.isfinite().any(1, keepdim=True), departure.nan_to_num()
-        cloudy, maps = departure.sum(1, keepdim=True) < 0, []
+        seen = departure.isfinite().any(1, keepdim=True)
+        departure = departure.nan_to_num()
+        cloudy = departure.sum(1, keepdim=True) < 0
+        maps = []
         for cells in (seen & ~cloudy, seen & cloudy):
-            maps.append(group := torch.cat([departure, torch.ones_like(departure[:, :1])], 1) * cells)
+            group = torch.cat([departure, torch.ones_like(departure[:, :1])], 1) * cells
+            maps.append(group)
             for reach in SMOOTHING:
                 group = blurred(group, reach)
                 maps += [group[:, :-1] / (group[:, -1:] + 0.1), group[:, -1:]]
@@ -88,7 +93,8 @@ class ComparedImages:
     channels: int
 
     def tiles(self, tiles: Tiles) -> dict[str, np.ndarray]:
-        now, found = self.times[tiles.slots[:, 0]], self.radiances
+        now = self.times[tiles.slots[:, 0]]
+        found = self.radiances
         if found is None:
             return {"satellite": np.full((len(now), self.channels, *tiles.shape), np.nan, np.float32)}
         if found.held:  # in a prediction, all samples lie at one place

@@ -41,7 +41,8 @@ def conserve(fine: Tensor, coarse: Tensor, shares: Tensor, rain: Tensor, trace: 
     rows, columns = coarse.shape[-2:]
     factor = fine.shape[-1] // columns
     blocks, shares = (x.reshape(*x.shape[:-2], rows, factor, columns, factor) for x in (fine, shares))
-    wanted, rain = coarse[..., None, :, None], rain[..., None, None]
+    wanted = coarse[..., None, :, None]
+    rain = rain[..., None, None]
     excess = ((blocks - wanted) * shares).sum((-3, -1), keepdim=True)
     scaled = (
         (blocks + trace)
