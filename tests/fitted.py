@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from isopleth.assimilation.observations.stations import StationReports
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.fitting import fit, fit_baselines, open_data
 from isopleth.model.tasks import TASKS, fitted_for_blend
 
@@ -35,7 +35,7 @@ def check(run, *others):
 def new_data(extrapolate=False, other_grid=False, other_times=False, **stores):
     """Stores, or their paths, as the inputs of a command."""
     given = {role: [str(getattr(store, "path", store)) for store in found] for role, found in stores.items()}
-    return NewData({"terrain": []} | given, {}, None, extrapolate, other_grid, other_times)
+    return CommandInputs({"terrain": []} | given, {}, None, extrapolate, other_grid, other_times)
 
 
 def reports_of(holder):

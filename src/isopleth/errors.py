@@ -38,11 +38,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
 
 
-def check_format(found: object, newest: int, what: object) -> None:
+def check_format(number: object, newest: int, what: object) -> None:
     """Refuse a stored file whose format number this release cannot read."""
-    if not isinstance(found, int):
+    if not isinstance(number, int):
         raise IsoplethError(f"{what} has no format number, so Isopleth did not write it, or did not finish.")
-    if found > newest:
+    if number > newest:
         raise IsoplethError(
-            f"{what} has format {found}, and this release reads up to {newest}. Upgrade Isopleth."
+            f"{what} has format {number}, and this release reads up to {newest}. Upgrade Isopleth."
         )

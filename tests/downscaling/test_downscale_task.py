@@ -115,8 +115,8 @@ def test_samples_are_the_same_whether_held_in_memory_or_read(world, monkeypatch)
     held = world.task(noise=0.1)
     monkeypatch.setattr(training, "_HELD_VALUES", 0)
     read = world.task(noise=0.1)
-    assert held.held
-    assert not read.held
+    assert held.prepared
+    assert not read.prepared
     torch.testing.assert_close(outputs(read, [5, 1])[0], outputs(held, [5, 1])[0], atol=2e-3, rtol=1e-5)
 
 

@@ -136,7 +136,8 @@ class Analyser(SavedModel):
         """How many observations of each type each analysis uses."""
         analyses = len(evidence.slots)
         return {
-            self.encoders[name].counted: found.count(analyses) for name, found in evidence.compared.items()
+            self.encoders[name].counted: compared.count(analyses)
+            for name, compared in evidence.compared.items()
         }
 
     def record(self, evidence: Evidence, increment: np.ndarray) -> None:

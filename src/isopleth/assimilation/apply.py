@@ -19,7 +19,7 @@ from isopleth.assimilation.memory import MemoryFile, catch_up, memory_of, recall
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.assimilation.observations.stations import StationReports, timely
 from isopleth.data.reports import station_key
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.ingest.stations.stage import read_blacklist
 from isopleth.model.apply import Application, Data, in_memory, period_of
 from isopleth.model.loaded import ModelSource
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def opened(application: Application, out: Path) -> Iterator[tuple[AnalysisModel, NewData]]:
+def opened(application: Application, out: Path) -> Iterator[tuple[AnalysisModel, CommandInputs]]:
     """As `Application.opened`. Afterwards, the reports that were left out are named."""
     if application.feedback:
         check_name(application.feedback, out)

@@ -119,12 +119,12 @@ class AnalysisSamples:
         fields = backgrounds.reshape(-1, *backgrounds.shape[2:]) if read.all() else backgrounds[read]
         for name, encoder in analyser.encoders.items():
             scene = Scene(times[read], fields, feed.grid, self.context.orog, corners, self.held[name])
-            found = (
+            available = (
                 None
                 if (analyser.card.control and not hidden) or name in without
                 else self.observations[split][name]
             )
-            arrays |= encoder.compare(found, scene).tiles(
+            arrays |= encoder.compare(available, scene).tiles(
                 Tiles(slots, origins, shape, changes, errors, hidden)
             )
         return analyser.planned(arrays)

@@ -33,7 +33,7 @@ from isopleth.forecasting.data import require_same
 from isopleth.forecasting.exported import Exported
 from isopleth.forecasting.forecaster import Forecaster
 from isopleth.forecasting.model import LearnedForecast
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model import geotiff
 from isopleth.model.apply import Application, Data, as_result, in_memory, is_file_or_zarr, period_of
 from isopleth.model.loaded import ModelSource, open_model
@@ -94,7 +94,7 @@ def _restart(application: Application, out: Path) -> tuple[Restart | None, bool]
     return restart, True
 
 
-def _starting_from(restart: Restart, new: NewData) -> NewData:
+def _starting_from(restart: Restart, new: CommandInputs) -> CommandInputs:
     """With the last analysis's background as the only one."""
     path = new.scratch / "background"
     write_store(
@@ -108,7 +108,7 @@ def _starting_from(restart: Restart, new: NewData) -> NewData:
         step=restart.step,
     )
     settings = {role: block for role, block in new.settings.items() if role != "background"}
-    return replace(new, given={**new.given, "background": [str(path)]}, settings=settings)
+    return replace(new, by_role={**new.by_role, "background": [str(path)]}, settings=settings)
 
 
 def _times(feed: AnalysisFeed, start: int) -> np.ndarray:
@@ -195,7 +195,7 @@ class _Run:
 
 
 def _feed(
-    model: AnalysisModel, new: NewData, period: Period | None, resumed: bool
+    model: AnalysisModel, new: CommandInputs, period: Period | None, resumed: bool
 ) -> tuple[AnalysisFeed, np.ndarray]:
     """The feed of the first background, and the times to analyse."""
     store, times = background_of(model, new, None if resumed else period, first=True)

@@ -79,14 +79,14 @@ class AnalysisFeed:
             self.calendar,
             self.grid,
             fields,
-            {name: found.at(times, reach) for name, found in self.observations.items()},
+            {name: observations.at(times, reach) for name, observations in self.observations.items()},
             self.static | {"earlier": earlier[:, :-1], "previous": earlier[:, -1]},
             unknown=np.isnan(fields),
         )
 
     def refuse_misfits(self, key: str) -> None:
-        for found in self.observations.values():
-            found.refuse_misfits(self.backgrounds, key)
+        for observations in self.observations.values():
+            observations.refuse_misfits(self.backgrounds, key)
 
 
 @dataclass(frozen=True)
@@ -212,9 +212,9 @@ class AnalysisData(RunData):
         return Withholding(remaining, self.withheld.points_in(0), self.withheld.channels)
 
     def stations(self) -> StationReports:
-        found = self.feed.observations["stations"]
-        assert isinstance(found, StationReports)
-        return found
+        reports = self.feed.observations["stations"]
+        assert isinstance(reports, StationReports)
+        return reports
 
     @cached_property
     def withheld(self) -> WithheldStations:
@@ -251,9 +251,9 @@ class AnalysisData(RunData):
             raise IsoplethError(f"{key}: {store.path} has no fields that change in time.")
         if not store.grid.matches(self.grid):
             raise IsoplethError(f"{key} has {store.grid}, but the target has {self.grid}.")
-        own = store.select(self.config.variables)
-        truth = self.target.select([channel.name for channel in own])
-        refuse_unpaired([(name, store, own), (self.config.truth(), self.target, truth)], key)
+        chosen = store.select(self.config.variables)
+        truth = self.target.select([channel.name for channel in chosen])
+        refuse_unpaired([(name, store, chosen), (self.config.truth(), self.target, truth)], key)
         return store
 
     def open_observations(self, names: list[str], key: str) -> dict[str, Observations]:
@@ -309,7 +309,7 @@ class AnalysisData(RunData):
             raise IsoplethError(f"{key} has no stations, which the {config.network.name} network needs.")
         for split in SPLITS[:2]:
             times = self.every_time(split, config.forecast_steps)
-            for found in self.feed.observations.values():
-                found.require(times, self.feed.backgrounds, key, f"splits.{split}")
+            for observations in self.feed.observations.values():
+                observations.require(times, self.feed.backgrounds, key, f"splits.{split}")
         if not config.target:
             self.without_withheld(self.feed.observations)

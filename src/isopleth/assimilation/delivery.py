@@ -17,7 +17,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import bilinear
 from isopleth.data.series import read_or_missing
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.apply import AtSites, write_blocks
 from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Inputs, Predictor
@@ -86,12 +86,12 @@ def checked_leads(hours: Sequence[float] | None, model: AnalysisModel) -> tuple[
     return tuple(sorted({round(lead * HOUR / step) * step / HOUR for lead in hours}))
 
 
-def _terrain(model: AnalysisModel, new: NewData, background: Grid) -> tuple[Grid, np.ndarray]:
+def _terrain(model: AnalysisModel, new: CommandInputs, background: Grid) -> tuple[Grid, np.ndarray]:
     if "orog" not in model.card.static:
         raise IsoplethError(
             "The model was trained without terrain, so it cannot use any. Leave out --terrain."
         )
-    store = new.fields("terrain", new.given["terrain"], ["orog"])
+    store = new.fields("terrain", new.by_role["terrain"], ["orog"])
     if "orog" not in store.static:
         raise IsoplethError("--terrain has no orog that is constant in time.")
     if np.isnan(background.locate(store.grid.latitude, store.grid.longitude)[0]).all():
@@ -100,13 +100,13 @@ def _terrain(model: AnalysisModel, new: NewData, background: Grid) -> tuple[Grid
 
 
 def write_delivery(
-    out: Path, model: AnalysisModel, new: NewData, feed: AnalysisFeed, leads: tuple[float, ...] | None
+    out: Path, model: AnalysisModel, new: CommandInputs, feed: AnalysisFeed, leads: tuple[float, ...] | None
 ) -> None:
     """At the feed's times: on its grid, on that of any terrain, or at any sites, which that terrain gives heights."""
     sites = new.sites(feed.grid)
     domain: Grid | Points = sites or feed.grid
     predictor: Predictor = model
-    if new.given.get("terrain"):
+    if new.by_role.get("terrain"):
         grid, orog = _terrain(model, new, feed.grid)
         if sites:
             sites = replace(

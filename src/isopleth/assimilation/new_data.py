@@ -21,8 +21,8 @@ from isopleth.data.series import at_times
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
 from isopleth.forecasting.data import refuse_new_gaps, times_in
-from isopleth.ingest.given import Given, NewData
-from isopleth.model.input_checks import refuse_unfamiliar
+from isopleth.ingest.command_inputs import CommandInputs, InputItem
+from isopleth.model.input_checks import refuse_unlike_training
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ SPACING_TOLERANCE = 0.25
 
 
 def background_of(
-    model: Analyser, new: NewData, period: Period | None, first: bool = False
+    model: Analyser, new: CommandInputs, period: Period | None, first: bool = False
 ) -> tuple[Store, np.ndarray]:
     """The backgrounds, and the times to analyse: all in the period, or only the `first`. These are checked."""
     store = new.main_input("background", model.card.needs("background"))
@@ -41,7 +41,7 @@ def background_of(
     refuse_other_units(store.channels, model.channels, "The background")
     times = times_in(store, period)[: 1 if first else None]
     masked = model.masked.cpu().numpy()
-    refuse_unfamiliar(model.card, model.scaling, at_times(store, times), new)
+    refuse_unlike_training(model.card, model.scaling, at_times(store, times), new)
     refuse_new_gaps(
         store,
         times,
@@ -51,12 +51,12 @@ def background_of(
     return store, times
 
 
-def refuse_unknown_times(model: Analyser, new: NewData, store: Store) -> None:
+def refuse_unknown_times(model: Analyser, new: CommandInputs, store: Store) -> None:
     """For times whose backgrounds are yet to be made."""
-    refuse_unfamiliar(model.card, model.scaling, store, replace(new, extrapolate=True))
+    refuse_unlike_training(model.card, model.scaling, store, replace(new, extrapolate=True))
 
 
-def feed_on(model: Analyser, new: NewData, store: Store) -> AnalysisFeed:
+def feed_on(model: Analyser, new: CommandInputs, store: Store) -> AnalysisFeed:
     card = model.card
     static = _static_fields(card, store, new)
     backgrounds = Backgrounds(store, model.channels, card.window)
@@ -66,7 +66,7 @@ def feed_on(model: Analyser, new: NewData, store: Store) -> AnalysisFeed:
     return feed
 
 
-def _static_fields(card: AnalysisCard, background: Store, new: NewData) -> dict[str, np.ndarray]:
+def _static_fields(card: AnalysisCard, background: Store, new: CommandInputs) -> dict[str, np.ndarray]:
     """Those of another grid, if the model may go there. On its own grid it has its own."""
     trained_on = Grid.from_json(card.grid)
     if background.grid.matches(trained_on):
@@ -86,7 +86,7 @@ def _static_fields(card: AnalysisCard, background: Store, new: NewData) -> dict[
         return {}
     remedy = f"On another grid, add {', '.join(card.static)} to the background's files."
     try:
-        static = new.fields("static", new.given["background"], list(card.static)).static
+        static = new.fields("static", new.by_role["background"], list(card.static)).static
     except IsoplethError as error:
         raise IsoplethError(f"{error} {remedy}") from None
     if card.static.keys() - static.keys():
@@ -94,14 +94,16 @@ def _static_fields(card: AnalysisCard, background: Store, new: NewData) -> dict[
     return static
 
 
-def _is_empty(item: Given) -> bool:
+def _is_empty(item: InputItem) -> bool:
     """A feed may write an hour without reports so."""
     return isinstance(item, str) and Path(item).is_file() and not Path(item).stat().st_size
 
 
-def _observations(settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> dict[str, Observations]:
+def _observations(
+    settings: Mapping[str, Any], new: CommandInputs, on: Backgrounds
+) -> dict[str, Observations]:
     unread = []
-    for item in new.given["observations"]:
+    for item in new.by_role["observations"]:
         if _is_empty(item):
             log.warning("%s is empty.", item)
         else:

@@ -59,12 +59,12 @@ def _with_source_options(command: Callable[..., None]) -> Callable[..., None]:
 
 def _pairs(option: str, entries: list[str]) -> dict[str, Any]:
     """A name that is given several times has a list."""
-    found = defaultdict(list)
+    by_name = defaultdict(list)
     for name, equals, value in (entry.partition("=") for entry in entries):
         if not equals:
             raise IsoplethError(f"--{option.replace('_', '-')} takes NAME=VALUE, not '{name}'.")
-        found[name].append(value)
-    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}
+        by_name[name].append(value)
+    return {name: values if len(values) > 1 else values[0] for name, values in by_name.items()}
 
 
 def _source(kind: type[Source], options: dict[str, Any]) -> Source:
@@ -176,15 +176,15 @@ def _inspect_grids(grids: list[str], options: dict[str, Any]) -> tuple[dict[str,
     from isopleth.config.grids import GridSource
     from isopleth.ingest.gridded.inspection import examine
 
-    found = examine(_source(GridSource, options), grids)
-    if not found.lines:
-        return {}, found.unreadable
-    print("\n".join(found.lines))
-    problems = [*found.unreadable.values(), *found.problems]
-    for title, entries in (("Problems", problems), ("Notices", found.notices)):
+    inspection = examine(_source(GridSource, options), grids)
+    if not inspection.lines:
+        return {}, inspection.unreadable
+    print("\n".join(inspection.lines))
+    problems = [*inspection.unreadable.values(), *inspection.problems]
+    for title, entries in (("Problems", problems), ("Notices", inspection.notices)):
         print(f"{title:10}" + ("\n" + " " * 10).join(entries or ["none"]))
-    settings = found.source.model_dump(mode="json", exclude_defaults=True, exclude={"storage_options"})
-    return {"files": found.files} | settings, found.unreadable
+    settings = inspection.source.model_dump(mode="json", exclude_defaults=True, exclude={"storage_options"})
+    return {"files": inspection.files} | settings, inspection.unreadable
 
 
 def _inspect_tables(tables: list[Path], options: dict[str, Any]) -> dict[str, Any]:

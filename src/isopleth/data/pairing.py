@@ -184,9 +184,9 @@ def _anomalies(fields: np.ndarray) -> np.ndarray:
     return fields / np.where(size > 0, size, 1)
 
 
-def refuse_other_units(found: Sequence[Channel], wanted: Sequence[Channel], key: str) -> None:
+def refuse_other_units(channels: Sequence[Channel], wanted: Sequence[Channel], key: str) -> None:
     units = {channel.name: channel.units for channel in wanted}
-    for channel in found:
+    for channel in channels:
         if units.get(channel.name, channel.units) != channel.units:
             raise IsoplethError(
                 f"{key}: {channel.name} is in '{channel.units}', where '{units[channel.name]}' is needed. "

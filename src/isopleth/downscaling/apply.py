@@ -20,7 +20,7 @@ from isopleth.downscaling.projection import OUTSIDE, ProjectionFeed
 from isopleth.downscaling.series import InputSeries
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.apply import Application, AtSites, Data, in_memory
 from isopleth.model.loaded import ModelSource
 from isopleth.model.output_form import OutputForm, write_blocks
@@ -45,7 +45,7 @@ class _Output:
     def __init__(
         self,
         model: DownscalingModel,
-        new: NewData,
+        new: CommandInputs,
         draws: int | None,
         seed: int,
         keep_change: bool,
@@ -55,7 +55,7 @@ class _Output:
         self.seed = seed
         self.places = other_places(model, new)
         if self.places:
-            new = replace(new, given={**new.given, "at": [], "terrain": []})
+            new = replace(new, by_role={**new.by_role, "at": [], "terrain": []})
         self.series = series = InputSeries(model, new)
         has_members = series.members != [None]
         # Members cost a large grid dearly. But a spread says too little of rain, and nothing of a mean over an area.
@@ -109,7 +109,7 @@ class _Output:
         return Change(self.series, feed, self.series.members[k], members, self.keep_change)
 
     def _is_historical(self) -> bool:
-        run, past = (self.series.new.given[role] for role in ("input", "historical"))
+        run, past = (self.series.new.by_role[role] for role in ("input", "historical"))
         return all(isinstance(item, str) for item in run + past) and run == past
 
     def coords(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.coarse import CoarseFeed
 from isopleth.downscaling.new_data import feed_for
 from isopleth.downscaling.training_domain import TrainingDomain
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.predictor import Inputs
 from isopleth.model.saved import SavedModel
 
@@ -30,7 +30,7 @@ class DownscalingModel(SavedModel):
     def height(self, inputs: Inputs) -> np.ndarray | None:
         return dict(zip(self.card.inputs["terrain"], inputs.extra["terrain"], strict=True)).get("orog")
 
-    def feed(self, new: NewData) -> CoarseFeed:
+    def feed(self, new: CommandInputs) -> CoarseFeed:
         """The roles are `input` and `terrain`."""
         feed = feed_for(self.training_domain, new.main_input("input", self.card.needs("input")), new)
         return replace(feed, members=tuple(range(MEMBERS))) if self.draws else feed

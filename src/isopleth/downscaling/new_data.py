@@ -20,14 +20,14 @@ from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part
 from isopleth.downscaling.training_domain import CardLayout, TrainingDomain, source_of
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData
-from isopleth.model.input_checks import refuse_unfamiliar
+from isopleth.ingest.command_inputs import CommandInputs
+from isopleth.model.input_checks import refuse_unlike_training
 from isopleth.model.scaling import Scaling
 
 _SPACING_TOLERANCE = 1.2  # the largest ratio between a new grid's spacing and training's
 
 
-def feed_for(training_domain: TrainingDomain, store: Store, new: NewData) -> CoarseFeed:
+def feed_for(training_domain: TrainingDomain, store: Store, new: CommandInputs) -> CoarseFeed:
     """The output grid is that of the new terrain if there is one and the model can move, else training's."""
     card = training_domain.card
     layout = training_domain.layout
@@ -38,7 +38,7 @@ def feed_for(training_domain: TrainingDomain, store: Store, new: NewData) -> Coa
     lattice = layout.lattice
     source = layout.source
     terrain = training_domain.terrain
-    if at_home and not new.given.get("historical"):
+    if at_home and not new.by_role.get("historical"):
         _check_same_cells(store, source, card.tied_to_grid, any(lattice.reach) or card.at_stations)
     if ground and at_home:
         _check_own_terrain(ground, lattice, card.inputs["terrain"], terrain)
@@ -70,8 +70,8 @@ def feed_for(training_domain: TrainingDomain, store: Store, new: NewData) -> Coa
     return feed
 
 
-def _new_terrain(card: DownscalingCard, new: NewData) -> Store | None:
-    if not new.given["terrain"]:
+def _new_terrain(card: DownscalingCard, new: CommandInputs) -> Store | None:
+    if not new.by_role["terrain"]:
         return None
     if not card.inputs["terrain"]:
         raise IsoplethError(
@@ -80,12 +80,12 @@ def _new_terrain(card: DownscalingCard, new: NewData) -> Store | None:
     if card.at_stations:
         raise IsoplethError("The model is tied to its stations. Leave out --terrain.")
     # The projection is used only where the file states none.
-    return new.fields("terrain", new.given["terrain"], card.inputs["terrain"], crs=card.grid["crs"])
+    return new.fields("terrain", new.by_role["terrain"], card.inputs["terrain"], crs=card.grid["crs"])
 
 
-def _moved_lattice(layout: CardLayout, store: Store, ground: Store, new: NewData) -> Lattice:
+def _moved_lattice(layout: CardLayout, store: Store, ground: Store, new: CommandInputs) -> Lattice:
     """The blocks over new terrain, as far as the input covers it."""
-    if new.given.get("historical"):
+    if new.by_role.get("historical"):
         raise IsoplethError(
             "--historical adjusts a run to the climate of the model's own domain. Leave out --terrain."
         )
@@ -99,7 +99,7 @@ def _moved_lattice(layout: CardLayout, store: Store, ground: Store, new: NewData
     return lattice
 
 
-def _check_like_training(training_domain: TrainingDomain, store: Store, new: NewData) -> None:
+def _check_like_training(training_domain: TrainingDomain, store: Store, new: CommandInputs) -> None:
     """Refuse other intervals, times or values than training's, in the records that the model reads."""
     card = training_domain.card
     inputs = card.input_channels
@@ -108,12 +108,12 @@ def _check_like_training(training_domain: TrainingDomain, store: Store, new: New
     else:
         _check_step(store, card.alignment)
         store = at_times(store, record_times(store, card.alignment))
-        if new.given.get("historical") and card.input_step == card.step:
+        if new.by_role.get("historical") and card.input_step == card.step:
             # A run's daily means get the distribution of training's one instant a day, and so can stand for it.
             inputs = tuple(c if c.over_interval else replace(c, method=None) for c in inputs)
     scaling = Scaling(inputs)
     scaling.minimum, scaling.maximum = torch.from_numpy(training_domain.limits)
-    refuse_unfamiliar(card, scaling, store, new)
+    refuse_unlike_training(card, scaling, store, new)
 
 
 def _check_step(store: Store, alignment: Alignment) -> None:

@@ -13,7 +13,7 @@ from isopleth.downscaling.coarse import CoarseFeed, with_names_of
 from isopleth.downscaling.new_data import feed_for
 from isopleth.downscaling.projection import ProjectionFeed
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 
 
 class InputSeries:
@@ -22,7 +22,7 @@ class InputSeries:
     A lead counts seconds.
     """
 
-    def __init__(self, model: DownscalingModel, new: NewData, role: str = "input") -> None:
+    def __init__(self, model: DownscalingModel, new: CommandInputs, role: str = "input") -> None:
         self.model = model
         self.new = new
         self.role = role
@@ -35,7 +35,7 @@ class InputSeries:
                 "The input holds forecasts that overlap, and the model reads several of a forecast's times for each "
                 "of its own. Give one forecast at a time."
             )
-        if new.given.get("historical") and self.training_domain.climate is None:
+        if new.by_role.get("historical") and self.training_domain.climate is None:
             raise IsoplethError(
                 f"{model.path} does not hold the climate that it was trained on. Train it again."
             )
@@ -43,7 +43,7 @@ class InputSeries:
     @cached_property
     def historical(self) -> "InputSeries | None":
         """The historical run. Its seasons need not be the model's, since only those of the input are used."""
-        if self.role != "input" or not self.new.given.get("historical"):
+        if self.role != "input" or not self.new.by_role.get("historical"):
             return None
         return InputSeries(self.model, replace(self.new, other_times=True), "historical")
 
@@ -64,7 +64,7 @@ class InputSeries:
                 }
             feeds.append(feed)
         _refuse_lone_times(feeds)
-        if not self.new.given.get("historical"):
+        if not self.new.by_role.get("historical"):
             return feeds
         return [*self._projections(feeds, member)]
 

@@ -16,8 +16,8 @@ from isopleth.errors import IsoplethError
 from isopleth.forecasting.card import ForecastCard
 from isopleth.forecasting.data import StateFeed, refuse_new_gaps, times_in
 from isopleth.forecasting.forecaster import forecast
-from isopleth.ingest.given import NewData
-from isopleth.model.input_checks import refuse_unfamiliar
+from isopleth.ingest.command_inputs import CommandInputs
+from isopleth.model.input_checks import refuse_unlike_training
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.saved import SavedModel, build_network
 from isopleth.model.scaling import Scaling
@@ -99,7 +99,7 @@ class LearnedForecast(SavedModel):
             self.channels, forecast(self, inputs, len(inputs.lead_hours or [0]), self.tile)
         )
 
-    def feed(self, new: NewData, steps: int = 1, period: Period | None = None) -> Feed:
+    def feed(self, new: CommandInputs, steps: int = 1, period: Period | None = None) -> Feed:
         """The role is `initial`."""
         store = new.main_input("initial", self.card.needs("initial"))
         if not store.grid.matches(self.grid):
@@ -107,7 +107,7 @@ class LearnedForecast(SavedModel):
         channels = store.select([channel.name for channel in self.channels])
         times = times_in(store, period)
         refuse_other_units(channels, self.channels, "The initial state")
-        refuse_unfamiliar(self.card, self.scaling, at_times(store, times), new)
+        refuse_unlike_training(self.card, self.scaling, at_times(store, times), new)
         had_gaps = self.card.gaps
         gaps = np.array([had_gaps is None or channel.name in had_gaps for channel in channels])
         refuse_new_gaps(store, times, channels, gaps[:, None, None])

@@ -20,7 +20,7 @@ from isopleth.data.domain import Points
 from isopleth.data.prediction import Prediction
 from isopleth.errors import IsoplethError, suggest
 from isopleth.files import scratch_beside
-from isopleth.ingest.given import Given, NewData
+from isopleth.ingest.command_inputs import CommandInputs, InputItem
 from isopleth.model import geotiff
 from isopleth.model.loaded import ModelSource, flushed_denormals, open_model
 from isopleth.model.output_form import write_blocks
@@ -30,7 +30,7 @@ from isopleth.model.saved import SavedModel
 from isopleth.outputs import guard_output
 from isopleth.remote import scrub
 
-Data: TypeAlias = Given | Sequence[Given] | None
+Data: TypeAlias = InputItem | Sequence[InputItem] | None
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Application:
     tile: int | None = None
     device: str = "auto"
     overwrite: bool = False
-    # What is allowed, as for `NewData`:
+    # What is allowed, as for `CommandInputs`:
     extrapolate: bool = False
     other_grid: bool = False
     other_times: bool = False
@@ -54,21 +54,21 @@ class Application:
     blacklist: Path | str | Sequence[str] | None = None  # a file, or the identifiers
     feedback: Path | None = None
 
-    def _given(self) -> dict[str, list[Given]]:
+    def _given(self) -> dict[str, list[InputItem]]:
         unknown = sorted((self.settings or {}).keys() - self.inputs.keys())
         if unknown:
             role = unknown[0]
             raise IsoplethError(
                 f"settings: '{role}' is not an input of this command. {suggest(role, self.inputs)}"
             )
-        given: dict[str, list[Given]] = {role: [] for role in self.inputs}
+        given: dict[str, list[InputItem]] = {role: [] for role in self.inputs}
         for role, data in self.inputs.items():
-            for item in [data] if isinstance(data, Given) else data or []:
+            for item in [data] if isinstance(data, InputItem) else data or []:
                 given[role] += expand([item]) if isinstance(item, str | Path) else [item]
         return given
 
     @contextmanager
-    def opened(self, task: str, out: Path, *more: Path) -> Iterator[tuple[SavedModel, NewData]]:
+    def opened(self, task: str, out: Path, *more: Path) -> Iterator[tuple[SavedModel, CommandInputs]]:
         """The model and its inputs, once it is sure that `out` and any `more` outputs may be written."""
         given = self._given()
         suffixes = [".nc", ".nc4", ".zarr", *geotiff.SUFFIXES]
@@ -97,7 +97,7 @@ class Application:
             held.enter_context(_warning_once(logging.getLogger("isopleth.ingest.gridded.timeline")))
             allowed = self.extrapolate, self.other_grid, self.other_times
             try:
-                yield model, NewData(given, self.settings or {}, scratch, *allowed, model.card.reading)
+                yield model, CommandInputs(given, self.settings or {}, scratch, *allowed, model.card.reading)
             except IsoplethError as error:
                 raise IsoplethError(scrub(_with_names(str(error), scratch, given))) from None
             except OSError as error:
@@ -125,7 +125,7 @@ def is_file_or_zarr(out: Path) -> bool:
     return out.is_file() or (out.suffix == ".zarr" and is_zarr(out))
 
 
-def _with_names(message: str, scratch: Path, inputs: Mapping[str, Sequence[Given]]) -> str:
+def _with_names(message: str, scratch: Path, inputs: Mapping[str, Sequence[InputItem]]) -> str:
     """Name the user's files where a message names the scratch stores made of them."""
     for role, items in inputs.items():
         names = [item for item in items if isinstance(item, str)]
@@ -148,7 +148,7 @@ class AtSites:
         return self.model.notes()
 
 
-def write_output(out: Path, model: SavedModel, new: NewData, feed: Feed, times: np.ndarray) -> None:
+def write_output(out: Path, model: SavedModel, new: CommandInputs, feed: Feed, times: np.ndarray) -> None:
     """The model's predictions at `times`, on its own domain or at the user's sites."""
     sites = new.sites(feed.grid)
     blocks = predict_blocks(AtSites(model, sites) if sites else model, feed, times, f"Predicting {out.name}")

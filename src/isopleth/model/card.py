@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from isopleth.data.variables import Channel, channels_from_json, channels_to_json
-from isopleth.ingest.given import InputNeeds
+from isopleth.ingest.command_inputs import InputNeeds
 
 
 def _as_channels(entries: Any) -> tuple[Channel, ...]:

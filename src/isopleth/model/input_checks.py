@@ -8,7 +8,7 @@ from isopleth.data.splits import dated
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.card import Card, Timing
 from isopleth.model.scaling import Scaling
 
@@ -20,7 +20,7 @@ RAIN_LEEWAY = (9.0, 100.0)
 MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
 
 
-def refuse_unfamiliar(card: Card, scaling: Scaling, store: Store, new: NewData) -> None:
+def refuse_unlike_training(card: Card, scaling: Scaling, store: Store, new: CommandInputs) -> None:
     """Refuse input of another interval; and, unless the user allows it, of other times or values than training's.
 
     A climate projection may have any values: its output marks those that are new.
@@ -37,7 +37,7 @@ def refuse_unfamiliar(card: Card, scaling: Scaling, store: Store, new: NewData) 
             )
     if timing and not new.other_times:
         _refuse_other_times(timing, scaling.channels, store)
-    if not (new.extrapolate or new.given.get("historical")):
+    if not (new.extrapolate or new.by_role.get("historical")):
         _refuse_extrapolation(scaling, store)
 
 
@@ -78,9 +78,8 @@ def _refuse_other_times(timing: Timing, channels: tuple[Channel, ...], store: St
             fault += ", ".join(MONTHS[month - 1] for month in timing.months)
         else:
             fault = f"at an hour that the model never saw: it knows {', '.join(f'{h:02}' for h in timing.hours)} UTC"
-            fault += f" (settings: every: {duration(step).replace(' ', '')} keeps to those)" * (
-                0 < step < DAY
-            )
+            if 0 < step < DAY:
+                fault += f" (settings: every: {duration(step).replace(' ', '')} keeps to those)"
         raise IsoplethError(
             f"{store.path} has data for {store.calendar.text(store.labels[k])}, {fault}. To apply the model all the "
             "same, pass --other-times (in Python, other_times=True)."

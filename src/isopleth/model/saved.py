@@ -23,7 +23,7 @@ from isopleth.data.tensors import Damaged, read_tensors, write_tensors
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.files import sha256
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.card import CARRIED, CLASSICAL, Card
 from isopleth.model.physical import make_possible
 from isopleth.model.predictor import Feed, Inputs
@@ -58,11 +58,11 @@ class SavedModel(nn.Module):
 
     def predict_at(self, inputs: Inputs, sites: Points) -> Prediction:
         """Interpolated to the sites, and corrected for their height above the model's terrain."""
-        found = self.predict(inputs)
-        values = at_stations(found.values, found.channels, inputs.grid, self.height(inputs), sites)
-        spread = None if found.spread is None else bilinear(inputs.grid, sites)(found.spread)
+        on_grid = self.predict(inputs)
+        values = at_stations(on_grid.values, on_grid.channels, inputs.grid, self.height(inputs), sites)
+        spread = None if on_grid.spread is None else bilinear(inputs.grid, sites)(on_grid.spread)
         # The rain has been under its ceiling, but a correction for height may put the dew point above the temperature.
-        return make_possible(replace(found, domain=sites, values=values, spread=spread), wetter=np.inf)
+        return make_possible(replace(on_grid, domain=sites, values=values, spread=spread), wetter=np.inf)
 
     def origin(self) -> dict[str, str]:
         """Global attributes that tie an output to the model that made it."""
@@ -77,7 +77,7 @@ class SavedModel(nn.Module):
     def notes(self) -> dict[str, Any]:
         return {}
 
-    def feed(self, new: NewData) -> Feed:
+    def feed(self, new: CommandInputs) -> Feed:
         """Inputs from new data. Refuses what does not fit."""
         raise NotImplementedError
 

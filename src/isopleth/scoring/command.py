@@ -16,7 +16,7 @@ from isopleth.data.domain import Points
 from isopleth.data.statistics import measure
 from isopleth.errors import IsoplethError, suggest
 from isopleth.files import scratch_beside
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.remote import public
 from isopleth.scoring.folder import COMMAND, guarded_folder, publish
 from isopleth.scoring.inputs import Input, MethodSeries, is_named, meanings_of
@@ -84,7 +84,7 @@ def score(
         else:
             held.enter_context(guarded_folder(Path(out), overwrite))
             scratch = held.enter_context(scratch_beside(Path(out) / "scores"))
-        new = NewData({}, settings, scratch)
+        new = CommandInputs({}, settings, scratch)
         evaluation = new.source(Evaluation, "evaluation", {})
         pairing = Pairing(options, None if terrain is None else read_terrain(terrain, new))
         over = over or evaluation.areas

@@ -13,7 +13,7 @@ from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
 from isopleth.data.series import Series
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import Given, NewData
+from isopleth.ingest.command_inputs import CommandInputs, InputItem
 from isopleth.remote import public
 
 SPREAD = "_spread"
@@ -44,9 +44,9 @@ class MethodSeries:
 class Input:
     """The files or objects of one method, or of the truth. `role` is their section of the settings."""
 
-    items: list[Given]
+    items: list[InputItem]
     role: str
-    new: NewData
+    new: CommandInputs
     stamp: str | None  # for days and longer steps, where the files do not say
 
     def __str__(self) -> str:

@@ -16,14 +16,14 @@ from isopleth.data.report_store import ReportStore
 from isopleth.data.series import Series
 from isopleth.data.store import Store, read_header
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import Given, NewData, holds_reports, stored_kind
+from isopleth.ingest.command_inputs import CommandInputs, InputItem, holds_reports, stored_kind
 from isopleth.remote import public
 from isopleth.scoring.grids import GriddedInput, as_one_method
 from isopleth.scoring.inputs import Input, MethodSeries, Terrain, meanings_of
 from isopleth.scoring.reports import ReportSeries
 from isopleth.scoring.tables import ReportInput, TableInput
 
-Item: TypeAlias = Given | xr.DataArray
+Item: TypeAlias = InputItem | xr.DataArray
 Data: TypeAlias = Item | Sequence[Item]
 
 
@@ -56,9 +56,9 @@ def as_list(data: Data) -> list[Item]:
     return list(data) if isinstance(data, list | tuple) else [data]
 
 
-def items_of(data: Data, role: str) -> list[Given]:
+def items_of(data: Data, role: str) -> list[InputItem]:
     """Datasets, DataFrames and single files."""
-    items: list[Given] = []
+    items: list[InputItem] = []
     for item in as_list(data):
         if isinstance(item, str | Path):
             items += expand([item])
@@ -79,7 +79,7 @@ def items_of(data: Data, role: str) -> list[Given]:
     return items
 
 
-def open_input(data: Data, role: str, new: NewData, stamp: str | None) -> Input:
+def open_input(data: Data, role: str, new: CommandInputs, stamp: str | None) -> Input:
     """The first of several files says whether they are grids or tables."""
     items = items_of(data, role)
     first = items[0]
@@ -95,7 +95,7 @@ def open_input(data: Data, role: str, new: NewData, stamp: str | None) -> Input:
     return GriddedInput(items, role, new, stamp)
 
 
-def read_terrain(data: Data, new: NewData) -> Terrain:
+def read_terrain(data: Data, new: CommandInputs) -> Terrain:
     opened = open_input(data, "terrain", new, None)
     terrain = opened.terrain if isinstance(opened, GriddedInput | StoredInput) else None
     if terrain is None:
@@ -117,7 +117,7 @@ def _plain(name: str) -> str:
 
 
 def open_references(
-    references: Data | Mapping[str, Data], new: NewData, stamp: str | None
+    references: Data | Mapping[str, Data], new: CommandInputs, stamp: str | None
 ) -> dict[str, Input]:
     """By name. Each is a method of its own, unless they are gridded files of which no two overlap."""
     if isinstance(references, dict):

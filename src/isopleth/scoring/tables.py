@@ -25,7 +25,7 @@ from isopleth.data.reports import Reports
 from isopleth.data.series import Series
 from isopleth.data.units import conversion
 from isopleth.errors import IsoplethError, MissingSettingError
-from isopleth.ingest.given import Given, stored_kind
+from isopleth.ingest.command_inputs import InputItem, stored_kind
 from isopleth.ingest.gridded.times import is_start
 from isopleth.ingest.netcdf_files import open_netcdf
 from isopleth.ingest.stations import stage as stations
@@ -164,7 +164,7 @@ def _over_lead_steps(reports: Reports, leads: list[int]) -> Reports:
     return replace(reports, channels=tuple(channels))
 
 
-def _split(item: Given, source: StationSource) -> Iterator[Part]:
+def _split(item: InputItem, source: StationSource) -> Iterator[Part]:
     """An item that needs no splitting and no renaming is left for ingest to read."""
     if isinstance(item, xr.Dataset):
         yield from _split_dataset(item)

@@ -159,14 +159,21 @@ class Tracker:
         return tracked
 
 
+def _score_key(score: dict[str, Any]) -> str:
+    """`test/rmse/t850`, or with a lead `test/rmse/t850/6h`."""
+    key = f"test/{score['metric']}/{score['variable']}{score['level'] or ''}"
+    if score["lead_hours"]:
+        key += f"/{score['lead_hours']:g}h"
+    return key
+
+
 def send_scores(runs: list[Run]) -> None:
     """The stage `track`: each run's test scores, with whatever of its curves the server lacks."""
     for run in runs:
         name, method = (run.name.removesuffix(".control"), "control") if run.control else (run.name, "model")
         scores = {
-            f"test/{r['metric']}/{r['variable']}{r['level'] or ''}"
-            + f"/{r['lead_hours']:g}h" * bool(r["lead_hours"]): r["value"]
-            for r in read_json(run.layout.metrics)["scores"]
-            if (r["model"], r["method"]) == (name, method)
+            _score_key(score): score["value"]
+            for score in read_json(run.layout.metrics)["scores"]
+            if (score["model"], score["method"]) == (name, method)
         }
         Tracker(run).close("FINISHED", scores)

@@ -143,20 +143,20 @@ METRICS: dict[str, Metric | Callable[[Evaluation], dict[str, Metric]]] = {
 }
 
 
-def _own_metric(name: str, own: Own) -> Metric:
+def _own_metric(name: str, custom: Own) -> Metric:
     """A whole `Metric`; or a function that gives the error at each cell, whose mean is the score."""
-    function = load_own(own.path, "metric")
+    function = load_own(custom.path, "metric")
     if isinstance(function, Metric):
         return function
 
     def sums(pair: Pair) -> Sums:
         truth = pair.truth
-        with blaming_own(own.path, "metric"), np.errstate(all="ignore"):
+        with blaming_own(custom.path, "metric"), np.errstate(all="ignore"):
             predicted = np.where(truth.valid, pair.mean, np.nan)
-            errors = np.asarray(function(predicted, truth.raw.copy(), **own.options), float)
+            errors = np.asarray(function(predicted, truth.raw.copy(), **custom.options), float)
         if errors.shape != truth.raw.shape:
             raise IsoplethError(
-                f"The metric {own.path} gave the shape {errors.shape}, where {truth.raw.shape} is wanted: "
+                f"The metric {custom.path} gave the shape {errors.shape}, where {truth.raw.shape} is wanted: "
                 "a value for each time, channel and cell, as in its arguments."
             )
         return {f"own_{name}": truth.total(truth.masked(errors))}
@@ -180,8 +180,8 @@ def metrics_for(settings: Evaluation) -> dict[str, Metric]:
             table[name] = entry
         else:
             table |= entry(settings)
-    for name, own in settings.metrics.items():
+    for name, custom in settings.metrics.items():
         if name in table:
             raise IsoplethError(f"evaluation.metrics: '{name}' is built in. Give yours another name.")
-        table[name] = _own_metric(name, own)
+        table[name] = _own_metric(name, custom)
     return table

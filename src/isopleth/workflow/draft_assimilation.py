@@ -9,7 +9,7 @@ from isopleth.config.splits import Period
 from isopleth.data.alignment import is_placed
 from isopleth.data.proposed_splits import propose_splits
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import holds_reports
+from isopleth.ingest.command_inputs import holds_reports
 from isopleth.ingest.satellite_survey import satellite_settings, split_level_1
 from isopleth.workflow.draft_sources import (
     Draft,

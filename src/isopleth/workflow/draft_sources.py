@@ -22,7 +22,7 @@ from isopleth.data.calendar import DAY, HOUR
 from isopleth.data.pairing import Side, UnstampedError, pair_in_time, refuse_unpaired
 from isopleth.data.variables import Channel, folded, variables_of
 from isopleth.errors import IsoplethError, MissingSettingError, suggest
-from isopleth.ingest.given import holds_reports
+from isopleth.ingest.command_inputs import holds_reports
 from isopleth.ingest.survey import Extent, survey_grids, survey_tables
 from isopleth.workflow.questions import Question, QuestionsError, answered
 

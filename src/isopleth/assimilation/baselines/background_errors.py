@@ -48,7 +48,7 @@ class BackgroundErrors(Fitted):
         times = data.times("train")
         bias, std, scale, km, later = _from_target(data) if data.config.target else _from_reports(data)
         arguments = times, feed.backgrounds, scale, km, data.config
-        operators = {name: found.fit(*arguments) for name, found in feed.observations.items()}
+        operators = {name: observations.fit(*arguments) for name, observations in feed.observations.items()}
         if "stations" in operators and data.config.target:
             observer = _with_biases(data, Observer.model_validate(operators["stations"].settings))
             operators["stations"] = Operator(observer.model_dump(mode="json"))
@@ -143,17 +143,17 @@ def _with_biases(data: AnalysisData, observer: Observer) -> Observer:
     count, total, squares = np.zeros((3, len(observer.known.station) + 1, len(observer.observed)))
     unchecked = observer.changed(quality={"gross": observer.quality.gross, "buddy": None})
     for times, fields, error in _errors(data, _report_times(data, observer, "train")):
-        found = _departures(data, unchecked, times, fields)
+        departures = _departures(data, unchecked, times, fields)
         true = interpolate(
-            error[:, observer.observed], found.slot, np.nan_to_num(found.cell), data.grid.periodic
+            error[:, observer.observed], departures.slot, np.nan_to_num(departures.cell), data.grid.periodic
         )
-        left = np.where(found.verdict == USED, found.value * observer.scale - true, np.nan)
+        left = np.where(departures.verdict == USED, departures.value * observer.scale - true, np.nan)
         for k, column in enumerate(left.T):
             known = np.isfinite(column)
             if known.any():  # the gross errors that were let through must not count
                 known &= np.abs(column) <= 3 * np.quantile(np.abs(column[known]), 0.95)
                 for sums, terms in ((count, 1), (total, column[known]), (squares, column[known] ** 2)):
-                    np.add.at(sums[:, k], found.number[known], terms)
+                    np.add.at(sums[:, k], departures.number[known], terms)
     mean_square = squares.sum(0) / count.sum(0).clip(min=1)
     new_error = np.where(count.sum(0) > 0, np.sqrt(mean_square), observer.site_error())
     mean = total / count.clip(min=1)
@@ -193,16 +193,20 @@ def _from_reports(data: AnalysisData) -> tuple[np.ndarray, ...]:
     for part in parts:  # pairs of reports at one time
         first, last = (np.searchsorted(part.slot, part.slot, side) for side in ("left", "right"))
         other = rng.integers(first, last)
-        own = (part.value / scale[observer.observed]).clip(-4, 4)
+        standardised = (part.value / scale[observer.observed]).clip(-4, 4)
         distances.append(np.linalg.norm(part.position - part.position[other], axis=-1))
-        products.append(own * own[other])
+        products.append(standardised * standardised[other])
     apart = np.concatenate(distances)
     product = np.concatenate(products)
     order = np.flatnonzero(apart > 0)[np.argsort(apart[apart > 0])]
-    bins = [own for own in np.split(order, len(order) >> np.arange(8, 0, -1)) if len(own) >= 16]
+    bins = [pairs for pairs in np.split(order, len(order) >> np.arange(8, 0, -1)) if len(pairs) >= 16]
     if bins:
-        measured = np.array([np.ma.masked_invalid(product[own]).mean(0).filled(np.nan) for own in bins])
-        km[observer.observed] = _fit_lengths(np.array([apart[own].mean() for own in bins]), measured)
+        measured = np.array(
+            [np.ma.masked_invalid(product[standardised]).mean(0).filled(np.nan) for standardised in bins]
+        )
+        km[observer.observed] = _fit_lengths(
+            np.array([apart[standardised].mean() for standardised in bins]), measured
+        )
     std = np.full((size, *data.grid.shape), np.nan)
     std[observer.observed] = scale[observer.observed, None, None]
     return np.zeros_like(std), std, scale, km, later

@@ -65,17 +65,17 @@ def fit_kernels(
     def expected() -> Tensor:
         """The second moments that the values would have without gaps."""
         moments = []
-        for covariance, own, known in zip(model(), values, seen, strict=True):
+        for covariance, cluster, known in zip(model(), values, seen, strict=True):
             masks, pattern, counts = known.unique(dim=0, return_inverse=True, return_counts=True)
             both = masks[:, :, None] & masks[:, None]
             inverse = torch.linalg.inv(torch.where(both, covariance, eye)) * both
             weights = torch.cat(
                 [
                     (inverse[k] @ x[..., None])[..., 0]
-                    for k, x in zip(pattern.split(256), own.split(256), strict=True)
+                    for k, x in zip(pattern.split(256), cluster.split(256), strict=True)
                 ]
             )
-            change = (weights.T @ weights - (inverse * counts[:, None, None]).sum(0)) / len(own)
+            change = (weights.T @ weights - (inverse * counts[:, None, None]).sum(0)) / len(cluster)
             moments.append(covariance + covariance @ change @ covariance)
         return torch.stack(moments)
 

@@ -40,8 +40,8 @@ def _reports(samples: AnalysisSamples, method: GaussianKriging, times: int) -> l
 def _clusters(position: np.ndarray, members: np.ndarray, most: int) -> list[np.ndarray]:
     if len(members) <= most:
         return [members]
-    own = position[members]
-    halves = np.array_split(members[np.argsort(own[:, np.ptp(own, axis=0).argmax()])], 2)
+    of_members = position[members]
+    halves = np.array_split(members[np.argsort(of_members[:, np.ptp(of_members, axis=0).argmax()])], 2)
     return [cluster for half in halves for cluster in _clusters(position, half, most)]
 
 

@@ -63,7 +63,9 @@ class TargetFit:
     def _pass(
         self, split: SplitName, times: int, stations: bool
     ) -> Iterator[tuple[AnalysisFeatures, Any, Tensor, Tensor]]:
-        for inputs, wanted, weights in self.samples.some(split, times, without=["stations"] * (not stations)):
+        for inputs, wanted, weights in self.samples.some(
+            split, times, without=[] if stations else ["stations"]
+        ):
             plans = plans_among(inputs, "start", len(self.method.groups))
             yield analysis_features(self.analyser, inputs), plans, wanted, weights
 
@@ -71,7 +73,7 @@ class TargetFit:
         self, stations: bool, rows: Callable[..., tuple[Iterable[Tensor], Tensor | int]]
     ) -> list[NormalEquations]:
         """Over training and validation, at some cells. `rows` gives a batch's features, and what is already known."""
-        found = []
+        tables = []
         rng = np.random.default_rng(0)
         for split in ("train", "validation"):
             sums = NormalEquations()
@@ -80,14 +82,14 @@ class TargetFit:
                 chosen = torch.from_numpy(rng.permutation(self.cells)[: -(-ROWS // times)])
                 blocks, known = rows(now, plans)
                 x, y, w = (
-                    torch.cat([block.flatten(2).index_select(2, chosen) for block in own], 1)
+                    torch.cat([block.flatten(2).index_select(2, chosen) for block in columns], 1)
                     .mT.flatten(0, 1)
                     .numpy()
-                    for own in (blocks, [wanted - known], [weights])
+                    for columns in (blocks, [wanted - known], [weights])
                 )
                 sums.add(x, y, w)
-            found.append(sums)
-        return found
+            tables.append(sums)
+        return tables
 
     def regression(self) -> None:
         """A situation may lack the tendency or the images, so each of the four cases has weights of its own."""
@@ -104,10 +106,10 @@ class TargetFit:
                 train.best(validation, PENALTIES, columns)
             ).float()
 
-        own = len(method.own)
+        per_cell = len(method.own)
         grams = []
         for split in ("train", "validation"):
-            gram = torch.zeros(len(method.gain), self.cells, own + 1, own + 1, dtype=torch.float64)
+            gram = torch.zeros(len(method.gain), self.cells, per_cell + 1, per_cell + 1, dtype=torch.float64)
             for now, _, wanted, weights in self._pass(
                 split, self._times(split, 8 * FEWEST_TIMES[split]), False
             ):
@@ -133,7 +135,7 @@ class TargetFit:
         observed = self.method.observed
         kept = []
         clusters = [self._clusters(group) for group in method.groups] if kernels else []
-        whole = any(own.patterns.numel() for own in self._covariances())
+        whole = any(candidate.patterns.numel() for candidate in self._covariances())
         chosen = (
             torch.arange(self.cells)
             if whole
@@ -179,7 +181,9 @@ class TargetFit:
                 covariance.localisation.fill_(4 * km), covariance.share.fill_(0.7)
 
     def _covariances(self) -> list[GroupCovariance]:
-        return [own for own in self.method.covariances if isinstance(own, GroupCovariance)]
+        return [
+            covariance for covariance in self.method.covariances if isinstance(covariance, GroupCovariance)
+        ]
 
     def _clusters(self, group: slice) -> Tensor:
         """(cluster, point): cells with a background, at all distances up to a few correlation lengths."""
@@ -242,13 +246,13 @@ class TargetFit:
         stretch, inflation = (
             [(x, observed[group], group) for group, _ in groups] for x in (method.stretch, method.inflation)
         )
-        hybrid = [(group, own) for group, own in groups if own.patterns.numel()]
+        hybrid = [(group, covariance) for group, covariance in groups if covariance.patterns.numel()]
         best = score()
-        shares = [(own.share, ..., group) for group, own in hybrid]
+        shares = [(covariance.share, ..., group) for group, covariance in hybrid]
         for change in (lambda x: 1 - (1 - x) / 2, lambda x: (x - 0.3).clamp(min=0)):
             best = move(shares, change, best)
         steps: list[tuple[Any, float]] = [
-            ([(own.localisation, ..., group) for group, own in hybrid], 1.6),
+            ([(covariance.localisation, ..., group) for group, covariance in hybrid], 1.6),
             (stretch, 1.35),
             (inflation, 1.5),
         ]

@@ -161,15 +161,15 @@ class GaussianKriging(nn.Module):
         site_mean, site_factor, sites = self._describe(sample_bilinear(maps, stations.cell), *stations[1:3])
         departure = stations.departure[:, :, 0].mT - site_mean
         inverse_error = stations.inverse_error[:, :, 0].mT / site_factor
-        found = []
+        by_group = []
         left = []
         for group, plan, there, here in zip(self.groups, plans, cells, sites, strict=True):
-            found.append(increments(plan, [there], [here], departure[:, group], inverse_error[:, group]))
+            by_group.append(increments(plan, [there], [here], departure[:, group], inverse_error[:, group]))
             if spread:
                 left.append(variances(plan, [there], [here], inverse_error[:, group]))
         shape = now.state.shape[2:] if places is None else (1, mean.shape[-1])
         blank = mean.new_zeros(len(mean), self.channels, mean.shape[-1])
-        increment = blank.index_copy(1, self.observed, mean + torch.cat(found, 1)).unflatten(2, shape)
+        increment = blank.index_copy(1, self.observed, mean + torch.cat(by_group, 1)).unflatten(2, shape)
         if not spread:
             return increment, None
         error = (torch.cat(left, 1) + (factor * self.nugget[:, None]).square()).sqrt()

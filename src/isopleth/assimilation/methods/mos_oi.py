@@ -1,4 +1,4 @@
-"""The classical analyses of a run with a gridded target. Nothing here is trained: `baselines/analysis` fits it.
+"""The classical analyses of a run with a gridded target. Nothing here is trained: `baselines/` fits it.
 
 A regression predicts the background's error, optimal interpolation spreads what the reports still differ by, and a
 second regression carries what the observations changed to the other fields. All is in background errors.
@@ -184,16 +184,16 @@ class MosOi(nn.Module):
         index = now.stations.cell
 
         def at_sites(maps: Tensor) -> Tensor:
-            found = sample_bilinear(
+            by_group = sample_bilinear(
                 maps.permute(0, 2, 3, 1), index.flatten(0, 1)[None] if len(maps) == 1 else index
             )
-            return found.view(*index.shape[:2], maps.shape[1]).mT
+            return by_group.view(*index.shape[:2], maps.shape[1]).mT
 
         std = self._on_tile((self.std * self.inflation.sqrt()[:, None, None])[self.observed], now.cell)
         departure = now.stations.departure[:, :, 0].mT - at_sites(guess[:, self.observed])
         inverse_error = now.stations.inverse_error[:, :, 0].mT
         site_std = at_sites(std)
-        found = []
+        by_group = []
         left = []
         for group, covariance, plan in zip(self.groups, self.covariances, plans, strict=True):
             assert isinstance(covariance, GroupCovariance)
@@ -204,11 +204,11 @@ class MosOi(nn.Module):
             )
             site_patterns = at_sites(patterns) if patterns.numel() else patterns
             sites = covariance(now.stations.position.mT / stretch, site_std[:, group], site_patterns)
-            found.append(increments(plan, cells, sites, departure[:, group], inverse_error[:, group]))
+            by_group.append(increments(plan, cells, sites, departure[:, group], inverse_error[:, group]))
             if spread:
                 left.append(variances(plan, cells, sites, inverse_error[:, group]))
         shape = (len(guess), -1, *guess.shape[2:])
-        return torch.cat(found, 1).view(shape), torch.cat(left, 1).view(shape) if spread else None
+        return torch.cat(by_group, 1).view(shape), torch.cat(left, 1).view(shape) if spread else None
 
     def balance_features(
         self, now: AnalysisFeatures, from_reports: Tensor, from_images: Tensor | None

@@ -172,13 +172,13 @@ class LearnedCovariance(nn.Module):
             inputs = torch.cat([context, guess, *torch.gradient(field, dim=(2, 3))], 1)
         x = self.stem(inputs.permute(0, 2, 3, 1))
         if self.cells is not None:
-            own = self.cells(cell)
-            x = x + self.cell_stem(own[..., : self.cell_features] * FEATURE_GAIN)
+            per_cell = self.cells(cell)
+            x = x + self.cell_stem(per_cell[..., : self.cell_features] * FEATURE_GAIN)
         x = F.pad(x, (0, 0, 0, -columns % MULTIPLE, 0, -rows % MULTIPLE))
         x = self.body(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)[:, :rows, :columns]
         maps = self.head(x).to(background.dtype)
         if self.cells is not None:
-            maps = maps + own[..., self.cell_features :] * OFFSET_GAIN
+            maps = maps + per_cell[..., self.cell_features :] * OFFSET_GAIN
         with without_autocast(background):
             bias, log_error, _, *at_cells = maps.flatten(1, 2).mT.contiguous().split(self.sizes, 1)
             sampled = sample_bilinear(maps, stations.cell).mT.contiguous()

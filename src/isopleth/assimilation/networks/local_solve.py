@@ -39,13 +39,13 @@ def increments(
     inverse_error = of_patches(inverse_error, plan, 0)
     sites = [Kernels(of_patches(z, plan), of_patches(p, plan)) for z, p in sites]
     sites = [Kernels(z, p * inverse_error[:, None, :, None]) for z, p in sites]
-    found = []
+    pieces = []
     for part in _parts(
         len(inverse_error), (inverse_error.shape[1] * inverse_error.shape[2]) ** 2, inverse_error
     ):
         system = _plus_identity(_among([Kernels(z[part], p[part]) for z, p in sites]))
-        found.append(_PositiveSolve.apply(system, (inverse_error * departure)[part].flatten(1)))
-    weights = torch.cat(found).view_as(inverse_error)[:, None, :, None]
+        pieces.append(_PositiveSolve.apply(system, (inverse_error * departure)[part].flatten(1)))
+    weights = torch.cat(pieces).view_as(inverse_error)[:, None, :, None]
     return _total(
         [
             (there.p * kernel_sums(plan, (here.p * weights).sum(2), here.z, there.z)[:, :, None]).sum((1, 3))
@@ -81,18 +81,18 @@ def variances(
     owners = _owners(plan, len(inverse_error), inverse_error.device)
     if plan is not None:
         cells = [
-            Kernels(*(_gathered(x.expand(len(plan.cells), *x.shape[1:]), plan.cells) for x in own))
-            for own in cells
+            Kernels(*(_gathered(x.expand(len(plan.cells), *x.shape[1:]), plan.cells) for x in owner))
+            for owner in cells
         ]
     size = inverse_error.shape[1] * inverse_error.shape[2] * cells[0].z.shape[-1]
     explained = []
     for part in _parts(len(owners), size, inverse_error):
-        own = owners[part]
+        owner = owners[part]
         terms = []
         for here, (z, p) in zip(sites, cells, strict=True):
-            kernel = gaussian(here.z[own], z[part])[:, :, None]
-            terms.append(((here.p[own].mT @ (p if len(p) == 1 else p[part])) * kernel).sum(1))
-        explained.append((whitening[own] @ _total(terms)).square().sum(2))
+            kernel = gaussian(here.z[owner], z[part])[:, :, None]
+            terms.append(((here.p[owner].mT @ (p if len(p) == 1 else p[part])) * kernel).sum(1))
+        explained.append((whitening[owner] @ _total(terms)).square().sum(2))
     return torch.maximum(prior - _blended(torch.cat(explained), plan, prior.shape[-1]), 1e-4 * prior)
 
 
@@ -111,16 +111,16 @@ def of_patches(x: Tensor, plan: Patches | None, padding: float | None = None) ->
     """(batch, ..., site) as (batch × patch, ..., the patch's sites)."""
     if plan is None:
         return x
-    found = _gathered(x, plan.sites.clamp(min=0))
+    gathered = _gathered(x, plan.sites.clamp(min=0))
     if padding is None:
-        return found
-    return found.masked_fill((plan.sites < 0).view(len(found), *[1] * (x.ndim - 2), -1), padding)
+        return gathered
+    return gathered.masked_fill((plan.sites < 0).view(len(gathered), *[1] * (x.ndim - 2), -1), padding)
 
 
 def _gathered(x: Tensor, index: Tensor) -> Tensor:
     rows = x.flatten(1, -2)
-    found = rows.gather(2, index.flatten(1)[:, None].expand(-1, rows.shape[1], -1))
-    return found.unflatten(2, index.shape[1:]).transpose(1, 2).reshape(-1, *x.shape[1:-1], index.shape[2])
+    gathered = rows.gather(2, index.flatten(1)[:, None].expand(-1, rows.shape[1], -1))
+    return gathered.unflatten(2, index.shape[1:]).transpose(1, 2).reshape(-1, *x.shape[1:-1], index.shape[2])
 
 
 def _owners(plan: Patches | None, patches: int, device: torch.device) -> Tensor:
@@ -205,15 +205,15 @@ class _KernelSums(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         sources, left, right = ctx.saved_tensors
-        found = []
+        gradients = []
         for part in _parts(len(left), left.shape[1] * left.shape[-1] * right.shape[-1], left):
             kernel = _kernel(left[part], right[part])
             inner = (math.log(2) * sources[part].mT @ gradient[part]).mul_(kernel)
-            found.append((gradient[part] @ kernel.mT, right[part] @ inner.mT, left[part] @ inner))
+            gradients.append((gradient[part] @ kernel.mT, right[part] @ inner.mT, left[part] @ inner))
         return (
-            torch.cat([x[0] for x in found]),
-            torch.cat([x[1] for x in found]),
-            torch.cat([x[2] for x in found]),
+            torch.cat([x[0] for x in gradients]),
+            torch.cat([x[1] for x in gradients]),
+            torch.cat([x[2] for x in gradients]),
         )
 
 

@@ -119,7 +119,7 @@ def _halved(grid: np.ndarray, tree: KDTree, boxes: np.ndarray, limit: int) -> tu
         axis = sides[crowded].argmax(1)
         first[which, axis, 1] = second[which, axis, 0] = first[which, axis].sum(-1) // 2
         boxes = np.concatenate([first, second])
-    return np.concatenate([own for own, _ in done]), np.concatenate([own for _, own in done])
+    return np.concatenate([part for part, _ in done]), np.concatenate([part for _, part in done])
 
 
 def _fades(spans: np.ndarray, size: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from isopleth.config.base import Section
 from isopleth.data.series import Window
 from isopleth.data.store import Store
 from isopleth.data.variables import Channel
-from isopleth.ingest.given import Given, NewData
+from isopleth.ingest.command_inputs import CommandInputs, InputItem
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,19 @@ class Observations:
         raise NotImplementedError
 
     @classmethod
-    def reads(cls, item: Given) -> bool:
+    def reads(cls, item: InputItem) -> bool:
         """Whether a file or an object that is given to a trained model is of this type."""
         raise NotImplementedError
 
     @classmethod
-    def among(cls, items: list[Given], settings: Mapping[str, Any]) -> list[Given]:
+    def among(cls, items: list[InputItem], settings: Mapping[str, Any]) -> list[InputItem]:
         """Those that it `reads`. A type that tells them by its operator's `settings` replaces this instead."""
         return [item for item in items if cls.reads(item)]
 
     @classmethod
-    def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
+    def read(
+        cls, items: list[InputItem], settings: Mapping[str, Any], new: CommandInputs, on: Backgrounds
+    ) -> Self:
         """From those items, for a model whose operator has `settings`. Refuses what the model cannot use."""
         raise NotImplementedError
 

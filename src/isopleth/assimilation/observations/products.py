@@ -26,7 +26,7 @@ from isopleth.data.store import Store
 from isopleth.data.tiles import crop
 from isopleth.data.variables import Channel, channels_from_json, channels_to_json, variables_of
 from isopleth.errors import EmptyFieldError, IsoplethError
-from isopleth.ingest.given import Given, NewData, holds_reports, stored_kind
+from isopleth.ingest.command_inputs import CommandInputs, InputItem, holds_reports, stored_kind
 from isopleth.ingest.gridded.reading import names_in
 
 log = logging.getLogger(__name__)
@@ -138,15 +138,17 @@ class Products(Observations):
         return cls(tuple(products))
 
     @classmethod
-    def among(cls, items: list[Given], settings: Mapping[str, Any]) -> list[Given]:
+    def among(cls, items: list[InputItem], settings: Mapping[str, Any]) -> list[InputItem]:
         wanted = {name for source in settings["sources"] for name in _spellings(source)}
         return [item for item in items if _names_in(item) & wanted]
 
     @classmethod
-    def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
+    def read(
+        cls, items: list[InputItem], settings: Mapping[str, Any], new: CommandInputs, on: Backgrounds
+    ) -> Self:
         """Each source is read as in training, from the files that hold its variables. It may be on another grid now."""
         stated = (
-            {} if any(map(holds_reports, new.given["observations"])) else new.settings.get("observations")
+            {} if any(map(holds_reports, new.by_role["observations"])) else new.settings.get("observations")
         )
         names = [_names_in(item) for item in items]
         products = []
@@ -249,7 +251,7 @@ def frame_counts(settings: Mapping[str, Any]) -> list[int]:
     return [len(source["frames"]) for source in settings["sources"] for _ in source["channels"]]
 
 
-def _ingested(new: NewData, files: list[Given], variables: list[str], name: str) -> Store | None:
+def _ingested(new: CommandInputs, files: list[InputItem], variables: list[str], name: str) -> Store | None:
     """A store of those variables that have any value: a satellite may see nothing for a week."""
     if not variables:
         return None
@@ -272,7 +274,7 @@ def _spellings(source: Mapping[str, Any]) -> dict[str, set[str]]:
     return spellings
 
 
-def _names_in(item: Given) -> set[str]:
+def _names_in(item: InputItem) -> set[str]:
     """The gridded variables of a file or a Dataset. Any other type of observation has none."""
     if holds_reports(item):
         return set()

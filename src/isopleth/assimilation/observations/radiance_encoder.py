@@ -94,13 +94,13 @@ class ComparedImages:
 
     def tiles(self, tiles: Tiles) -> dict[str, np.ndarray]:
         now = self.times[tiles.slots[:, 0]]
-        found = self.radiances
-        if found is None:
+        radiances = self.radiances
+        if radiances is None:
             return {"satellite": np.full((len(now), self.channels, *tiles.shape), np.nan, np.float32)}
-        if found.held:  # in a prediction, all samples lie at one place
-            return {"satellite": crop(found.images(now), tiles.origins[:1], tiles.shape)[0]}
+        if radiances.held:  # in a prediction, all samples lie at one place
+            return {"satellite": crop(radiances.images(now), tiles.origins[:1], tiles.shape)[0]}
         now = np.where([change.kept > 0 for change in tiles.augmentations], now, NEVER)
-        return {"satellite": read_or_missing(found.store, now, None, tiles.origins, tiles.shape)}
+        return {"satellite": read_or_missing(radiances.store, now, None, tiles.origins, tiles.shape)}
 
     def count(self, slots: int) -> np.ndarray:
         if self.radiances is None:

@@ -18,7 +18,7 @@ from isopleth.data.series import Window, in_parts, read_or_missing, some_of
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
 from isopleth.ingest import satellite
-from isopleth.ingest.given import Given, NewData, holds_reports, stored_kind
+from isopleth.ingest.command_inputs import CommandInputs, InputItem, holds_reports, stored_kind
 
 MOST_CELLS = 2**18  # cells × times in a fit
 FEWEST_TIMES = 32
@@ -70,11 +70,13 @@ class Radiances(Observations):
         return cls._of(Store(path), source)
 
     @classmethod
-    def reads(cls, item: Given) -> bool:
+    def reads(cls, item: InputItem) -> bool:
         return not holds_reports(item)
 
     @classmethod
-    def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
+    def read(
+        cls, items: list[InputItem], settings: Mapping[str, Any], new: CommandInputs, on: Backgrounds
+    ) -> Self:
         """One store, level-1 files, or brightness temperatures on the grid that are named as in a store."""
         bands = settings["bands"]
         frames = settings["frames"]

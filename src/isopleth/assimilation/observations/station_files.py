@@ -14,7 +14,7 @@ from isopleth.assimilation.observations.station_networks import StationNetwork
 from isopleth.config.observations import StationSource
 from isopleth.data.reports import Reports
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.ingest.stations import stage
 from isopleth.ingest.stations.files import Tabular
 
@@ -24,7 +24,9 @@ ROLE = "observations"
 UNATTENDED = {"impossible": "drop", "duplicates": "drop"}  # one bad report must not stop an analysis
 
 
-def read_tables(tables: Sequence[Tabular], networks: Sequence[StationNetwork], new: NewData) -> list[Reports]:
+def read_tables(
+    tables: Sequence[Tabular], networks: Sequence[StationNetwork], new: CommandInputs
+) -> list[Reports]:
     """The user's settings are one block for all tables, or a list of blocks that each name their `files`."""
     stated = new.settings.get(ROLE, {})
     blocks = stated if isinstance(stated, list) else [stated]
@@ -84,7 +86,7 @@ def _remembered(network: StationNetwork) -> dict[str, Any]:
     }
 
 
-def _source(new: NewData, remembered: Mapping[str, Any], stated: Mapping[str, Any]) -> StationSource:
+def _source(new: CommandInputs, remembered: Mapping[str, Any], stated: Mapping[str, Any]) -> StationSource:
     lenient = {key: value for key, value in UNATTENDED.items() if remembered.get(key, "refuse") == "refuse"}
     return replace(new, settings={ROLE: stated}).source(StationSource, ROLE, {**remembered, **lenient})
 
@@ -94,7 +96,7 @@ def _read(
     lists: list[Tabular],
     networks: Sequence[StationNetwork],
     alike: Sequence[int],
-    new: NewData,
+    new: CommandInputs,
     stated: Mapping[str, Any],
 ) -> Reports:
     """As the network that has the tables' layout. Among several, or if none has, the one with most of its stations."""

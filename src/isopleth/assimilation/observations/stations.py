@@ -27,7 +27,7 @@ from isopleth.data.reports import Reports
 from isopleth.data.series import Window, some_of
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import Given, NewData, holds_reports, stored_kind
+from isopleth.ingest.command_inputs import CommandInputs, InputItem, holds_reports, stored_kind
 
 SAMPLED_TIMES = 64  # at which a network's stated errors are looked up
 DEPTH_KM = 0.4  # a difference in height that weakens the correlation of temperatures as their length does
@@ -74,11 +74,13 @@ class StationReports(Observations):
         return cls([ReportStore(path) for path in sources])
 
     @classmethod
-    def reads(cls, item: Given) -> bool:
+    def reads(cls, item: InputItem) -> bool:
         return holds_reports(item)
 
     @classmethod
-    def read(cls, items: list[Given], settings: Mapping[str, Any], new: NewData, on: Backgrounds) -> Self:
+    def read(
+        cls, items: list[InputItem], settings: Mapping[str, Any], new: CommandInputs, on: Backgrounds
+    ) -> Self:
         stores = [ReportStore(str(item)) for item in items if stored_kind(item)]
         tables = [Path(item) if isinstance(item, str) else item for item in items if not stored_kind(item)]
         return cls([*stores, *read_tables(tables, Observer.model_validate(settings).networks, new)])

@@ -13,18 +13,18 @@ from isopleth.downscaling.anywhere.model import Anywhere, AtPlaces
 from isopleth.downscaling.anywhere.reading import near_input
 from isopleth.downscaling.base import DownscalingModel
 from isopleth.errors import IsoplethError
-from isopleth.ingest.given import NewData
+from isopleth.ingest.command_inputs import CommandInputs
 
 log = logging.getLogger(__name__)
 
 
-def other_places(model: DownscalingModel, new: NewData) -> AtPlaces | None:
+def other_places(model: DownscalingModel, new: CommandInputs) -> AtPlaces | None:
     """None unless a model of stations is asked for other places."""
-    options = [f"--{role}" for role in ("at", "terrain") if new.given.get(role)]
+    options = [f"--{role}" for role in ("at", "terrain") if new.by_role.get(role)]
     if not model.card.at_stations or not options:
         return None
     anywhere = _usable(model, options[0])
-    if new.given.get("historical"):
+    if new.by_role.get("historical"):
         raise IsoplethError(
             f"--historical keeps a run's change at the model's own stations only. Leave out {options[0]}."
         )
@@ -54,13 +54,13 @@ def _usable(model: DownscalingModel, option: str) -> Anywhere:
     return anywhere
 
 
-def _asked_for(new: NewData, source: Grid) -> tuple[Points, Domain]:
+def _asked_for(new: CommandInputs, source: Grid) -> tuple[Points, Domain]:
     """The points, and the domain that they make up. With `at`, a terrain only gives the heights that sites lack."""
     sites = new.sites(source)
-    if not new.given.get("terrain"):
+    if not new.by_role.get("terrain"):
         assert sites is not None
         return sites, sites
-    ground = new.fields("terrain", new.given["terrain"], ["orog"])
+    ground = new.fields("terrain", new.by_role["terrain"], ["orog"])
     if "orog" not in ground.static:
         raise IsoplethError(f"{ground.path} has no static field 'orog', the height of the ground.")
     if sites is not None:

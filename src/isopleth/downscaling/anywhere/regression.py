@@ -228,11 +228,15 @@ class Solver:
         sums = self._without(time_fold)
         shared = [self._shared(self._system(sums, fold), self.penalties) for fold in range(FOLDS + 1)]
         by_fold = []
-        for fold, own in enumerate(self._own(sums, shared, self.own_penalty)):
-            squares = sums.squared_error(self.terrain @ shared[fold] + own).clip(min=0)
+        for fold, per_station in enumerate(self._own(sums, shared, self.own_penalty)):
+            squares = sums.squared_error(self.terrain @ shared[fold] + per_station).clip(min=0)
             used = self.station_folds != fold
             usual = max(squares[used].sum() / max(sums.counts[used].sum(), 1), 1e-12)
             log_error = np.log((squares / usual + _PRIOR_TIMES) / (sums.counts + _PRIOR_TIMES))
-            arrays = {"shared": shared[fold], "own": own, "log_error": log_error - log_error[used].mean()}
+            arrays = {
+                "shared": shared[fold],
+                "own": per_station,
+                "log_error": log_error - log_error[used].mean(),
+            }
             by_fold.append(Coefficients(**{name: x.astype(np.float32) for name, x in arrays.items()}))
         return by_fold

@@ -29,13 +29,13 @@ from isopleth.ingest.gridded.stage import ingest, ingest_dataset
 from isopleth.ingest.stations import stage as stations
 from isopleth.ingest.stations.files import holds_stations
 
-Given: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
+InputItem: TypeAlias = str | Path | xr.Dataset | pd.DataFrame
 S = TypeVar("S", bound=Section)
 
 _READ_LIKE = {"historical": "input"}  # the same variables and, unless it has its own, the same settings
 
 
-def stored_kind(item: Given) -> str | None:
+def stored_kind(item: InputItem) -> str | None:
     """`grid` or `stations` for a store that Isopleth wrote, which needs no ingest."""
     if not isinstance(item, str) or is_url(item):
         return None
@@ -49,7 +49,7 @@ def stored_kind(item: Given) -> str | None:
     return read_header(root.parent)["kind"]
 
 
-def holds_reports(item: Given) -> bool:
+def holds_reports(item: InputItem) -> bool:
     if isinstance(item, str | Path):
         return stored_kind(item) == "stations" or (not is_url(str(item)) and stations.is_table(Path(item)))
     return isinstance(item, pd.DataFrame) or holds_stations(item)
@@ -72,10 +72,10 @@ class InputNeeds(NamedTuple):
 
 
 @dataclass(frozen=True)
-class NewData:
+class CommandInputs:
     """A command's inputs by role, the user's settings for reading each, and what the user allows."""
 
-    given: Mapping[str, list[Given]]
+    by_role: Mapping[str, list[InputItem]]
     settings: Mapping[str, Any]
     scratch: Path
     extrapolate: bool = False  # values far from training's
@@ -113,7 +113,7 @@ class NewData:
             name = f"{role}.{lead}"
         if apart:
             name = f"{role}.apart"
-        store = self.fields(role, self.given[role], needs.variables, name, chosen, **needs.settings())
+        store = self.fields(role, self.by_role[role], needs.variables, name, chosen, **needs.settings())
         if needs.by_label:
             store.times = store.labels
             store.stamp = None
@@ -122,20 +122,20 @@ class NewData:
 
     def contents(self, role: str, needs: InputNeeds) -> Contents:
         """Every member counts, even if training read only one."""
-        if self._is_stored(role, self.given[role]):
+        if self._is_stored(role, self.by_role[role]):
             return Contents()
-        source, data = self._reading(role, self.given[role], needs.variables, needs.settings())
+        source, data = self._reading(role, self.by_role[role], needs.variables, needs.settings())
         member = self._settings_of(role).get("member")
         return members_and_leads(source.model_copy(update={"member": member}), data)
 
     def _settings_of(self, role: str) -> Mapping[str, Any]:
         return self.settings.get(role) or self.settings.get(_READ_LIKE.get(role, role)) or {}
 
-    def _is_stored(self, role: str, items: list[Given]) -> bool:
+    def _is_stored(self, role: str, items: list[InputItem]) -> bool:
         return len(items) == 1 and stored_kind(items[0]) == "grid" and not self._settings_of(role)
 
     def _reading(
-        self, role: str, items: list[Given], variables: Sequence[str], defaults: Mapping[str, Any]
+        self, role: str, items: list[InputItem], variables: Sequence[str], defaults: Mapping[str, Any]
     ) -> tuple[GridSource, Any]:
         """The settings under which to read some items, and the items as ingest takes them."""
         files = [item for item in items if isinstance(item, str)]
@@ -151,7 +151,7 @@ class NewData:
     def fields(
         self,
         role: str,
-        items: list[Given],
+        items: list[InputItem],
         variables: Sequence[str],
         name: str = "",
         chosen: Mapping[str, Any] | None = None,
@@ -174,7 +174,7 @@ class NewData:
 
     def sites(self, grid: Grid) -> Points | None:
         """Those of the role `at`. One outside the grid gets missing values."""
-        tables = [Path(item) if isinstance(item, str) else item for item in self.given.get("at", [])]
+        tables = [Path(item) if isinstance(item, str) else item for item in self.by_role.get("at", [])]
         if not tables:
             return None
         sites = stations.read_sites(tables, self.source(StationSource, "at", {}))
