@@ -41,6 +41,7 @@ models:
     observations: satellite
     network: {name: fuxi_da, width: 256, detail: 0}  # `refine: true` adds the two U-Nets of a third party's copy
     start: none
+    drop_observations: false
     forecast: forecast
     forecast_steps: 10
     train:

@@ -19,11 +19,11 @@ def test_a_new_network_leaves_a_background_of_any_size_as_it_is(shape):
     assert not increment.any()
 
 
-@pytest.mark.parametrize(("refine", "millions"), [(False, 111), (True, 175)])
-def test_the_published_width_has_about_the_reported_parameters(refine, millions):
+@pytest.mark.parametrize(("refine", "millions"), [(False, 111), (True, 183)])
+def test_the_published_width_has_the_documented_parameters(refine, millions):
     with torch.device("meta"):
         count = sum(weight.numel() for weight in FuXiDA(70, 120, 256, refine=refine).parameters())
-    assert count == pytest.approx(1e6 * millions, rel=0.05)
+    assert count == pytest.approx(1e6 * millions, rel=0.01)
 
 
 def test_the_refinement_reads_the_analysis_and_corrects_it():
@@ -83,6 +83,11 @@ def test_one_step_with_the_published_settings(tmp_path, request):
     assert (len(task.model.channels), len(task.loss.terms), train.steps) == (70, 12, 6000)
     assert task.model.start is task.model.network.detail is None and not task.model.card.departures
     assert task.model.satellite.size == 8 * (15 + 1)  # each frame also has a mask
+    seeds = torch.arange(
+        64
+    ).numpy()  # with `drop_observations`, some of so many would lose theirs and weigh less
+    weights = task.batch("train", 0 * seeds, seeds).weights["mean"].mean((1, 2, 3))
+    assert weights.min() > 0.9 * weights.max()
     loss = task.loss.float()
     optimizer = Optimizer(task.model, train, PRECISIONS["fp32"])
     batch = task.batch("train", *[torch.arange(1).numpy()] * 2)

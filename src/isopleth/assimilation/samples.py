@@ -109,6 +109,8 @@ class Assimilation:
             changes = [
                 Augmentation.draw(rng, 1 + len(self.feed.history), self.config.fresh_reports) for rng in rngs
             ]
+            if not self.config.drop_observations:
+                changes = [change.without_losses() for change in changes]
         hidden = None if self.config.target else self._hidden(split, changes)
         inputs = as_tensors(self.source.arrays(split, now, origins, self.tiles.shape, changes, hidden))
         target, weight = self.source.wanted(inputs, now, origins)

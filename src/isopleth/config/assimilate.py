@@ -120,6 +120,7 @@ class AssimilateConfig(ExperimentalConfig):
     NOT_BASELINES: ClassVar[frozenset[str]] = EXPERIMENT_FIELDS | {
         "control",
         "departures",
+        "drop_observations",
         "forecast_steps",
         "fresh_reports",
         "history",
@@ -179,6 +180,11 @@ class AssimilateConfig(ExperimentalConfig):
         "analysis time. Of a station's reports in this window, the nearest is used.",
     )
     quality: Quality = Field(Quality(), description="Quality control of station reports.")
+    drop_observations: bool = Field(
+        True,
+        description="Now and then a training sample loses some or all of its observations, so that a network on tiles "
+        "learns to do without them. The published FuXi-DA always has them all.",
+    )
     fresh_reports: float = Field(
         0.0,
         ge=0,

@@ -36,6 +36,10 @@ class Augmentation:
         lone = rng.random() < LONE
         return cls(kept, remembered, fresh, rng, late, lone)
 
+    def without_losses(self) -> "Augmentation":
+        """The same, but with every observation and every time."""
+        return Augmentation(fresh=self.fresh, rng=self.rng)
+
     def hides(self, stations: int) -> np.ndarray:
         assert self.rng is not None
         return self.rng.permutation(stations) < max(1, round(HIDDEN * stations))
