@@ -3,21 +3,24 @@
 The files themselves are never changed. docs/formats.md lists the formats.
 """
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from isopleth.digests import digest
 from isopleth.files import read_json
 
+if TYPE_CHECKING:  # the Snakefile reads receipts and metrics, and starts without numpy
+    import numpy as np
+
 FORMAT = 3  # of every file that is written today
 
 Json = dict[str, Any]
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, "np.ndarray"]
 
 _DAY = 86_400
 
@@ -57,7 +60,7 @@ def unsealed_tensors_are_whole(header: Json, arrays: Arrays) -> bool:
         return True
     crc = 0
     for name in sorted(arrays):
-        crc = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, crc)
+        crc = zlib.crc32(arrays[name].reshape(-1).view("uint8").data, crc)
     return crc == header["crc32"]
 
 
@@ -76,6 +79,8 @@ def _weights_prefix(header: Json) -> str:
 
 
 def _tensors_from_format_1(header: Json, arrays: Arrays) -> tuple[Json, Arrays]:
+    import numpy as np
+
     prefix = _weights_prefix(header)
     if prefix + "blind_gain" in arrays:  # an analysis; these values change nothing
         channels = len(arrays[prefix + "error"])

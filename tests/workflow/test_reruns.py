@@ -226,7 +226,7 @@ def test_absent_gpus_are_refused_before_any_job(study):
     ):
         refused = study.snakemake()
     assert refused.returncode
-    assert "models.forecast.compute.gpus asks for 64 GPUs" in refused.stdout
+    assert "models.forecast.compute.gpus asks for a GPU" in refused.stdout
     assert "Traceback" not in refused.stdout
     assert "/logs/" not in refused.stdout
 

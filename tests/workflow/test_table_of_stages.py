@@ -25,7 +25,9 @@ def test_each_rule_of_the_table_has_a_function_and_a_rule_in_the_snakefile():
 
 
 def test_every_part_that_the_table_of_tasks_names_counts_as_some_stages_code(tmp_path):
-    config = TINY.changed({"results_dir": tmp_path, "models": {"downscaler": {"blend": True}}})
+    at_stations = {"task": "downscale", "input": "state", "target": "stations", "method": "quantiles"}
+    models = {"downscaler": {"blend": True}, "at_stations": at_stations}
+    config = TINY.changed({"results_dir": tmp_path, "models": models})
     named = set(re.findall(r"(isopleth[\w.]+):", repr(TASKS)))
     hashed = set().union(*Plan(config).code.values())
     assert sorted(named - hashed) == []
