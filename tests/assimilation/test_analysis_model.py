@@ -171,7 +171,7 @@ def test_a_report_reaches_across_the_first_meridian(build_run, shaken):
     ("settings", "message"),
     [
         ({"observations": "images"}, "no stations, which the covariance network needs"),
-        ({"observations": "first"}, "neither satellite nor stations"),
+        ({"observations": "first"}, "neither satellite nor products nor stations"),
         ({"target": "reports"}, "target must name gridded fields"),
         ({"variables": "tp"}, "assimilates none of them"),
         ({"variables": "t2n"}, "Did you mean 't2m'"),

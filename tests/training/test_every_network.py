@@ -10,11 +10,11 @@ import pytest
 import torch
 from processes import TINY, checkpoints, records, summary, train, weights
 
-import isopleth
 from isopleth.assimilation.networks import patches
 from isopleth.config.run import TrainJob
 from isopleth.files import read_json
 from isopleth.model.fitting import open_data
+from isopleth.model.loaded import open_model
 from isopleth.model.tasks import TASKS
 from isopleth.training.batches import send
 from isopleth.training.launch import launch
@@ -71,7 +71,7 @@ def agrees_with_the_cpu(job_for, tmp_path, device):
     data = open_data(TrainJob.model_validate_json(job.read_text()).run)
     inputs = data.feed.inputs(data.times("test")[:3])
     found, wanted = (
-        isopleth.load_model(tmp_path / name / "model.safetensors", device=where).predict(inputs).values
+        open_model(tmp_path / name / "model.safetensors", device=where).predict(inputs).values
         for name, where in [("run", device), ("reference", "cpu")]
     )
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-2)
