@@ -1,5 +1,6 @@
 """The classical analyses as baselines, and the strongest as the start that a network may correct."""
 
+from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,9 @@ from isopleth.assimilation.card import AnalysisCard
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.kriging.baselines import fit_kriging
 from isopleth.assimilation.kriging.model import CLASSICAL, KrigingModel
+from isopleth.assimilation.observations.encoder import Encoder
 from isopleth.assimilation.observations.observer import Observer
+from isopleth.assimilation.observations.table import OBSERVATION_TYPES
 from isopleth.assimilation.tiled_model import TiledModel
 from isopleth.data.domain import Points
 from isopleth.data.heights import at_stations
@@ -34,8 +37,9 @@ def _errors(data: AnalysisData) -> BackgroundErrors:
 
 
 def _has_images(data: AnalysisData) -> bool:
-    """Whether any observations lie on the grid, as a satellite's do."""
-    return bool(data.feed.observations.keys() - {"stations"})
+    """Whether any type of observation gives maps that a regression can read, as a satellite does."""
+    encoders = [resolve_name(OBSERVATION_TYPES[name].encoder) for name in data.feed.observations]
+    return any(encoder.linear is not Encoder.linear for encoder in encoders)
 
 
 class Background(Baseline):
