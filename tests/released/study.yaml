@@ -1,5 +1,6 @@
 # Made the archives beside it, one for each format, with every built-in network. They are never made again.
-# Format 1 has no `ensemble`, `sites` or `kriging`.
+# Format 1 has no `ensemble`, `sites` or `kriging`, and only format 3 has `quantiles`. Its folder `applied` holds what
+# `isopleth.assimilate` gave for `kriging`, whose scored predictions are by folds.
 name: study
 results_dir: .
 splits:
@@ -45,6 +46,15 @@ models:
     target: stations
     variables: [t2m]
     network: {name: stencil, width: 4, radius: 1}
+    train: *train
+  quantiles:
+    task: downscale
+    input: state
+    target: stations
+    variables: [t2m]
+    method: quantiles
+    members: 3
+    network: {name: mlp, width: 4}
     train: *train
   kriging:
     task: assimilate

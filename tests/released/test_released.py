@@ -16,14 +16,15 @@ from isopleth.verify.compare import compare
 from isopleth.verify.table import print_table
 
 
-@pytest.fixture(scope="module", params=["format1", "format2"])
+@pytest.fixture(scope="module", params=["format1", "format2", "format3"])
 def old(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     shutil.unpack_archive(Path(__file__).with_name(f"{request.param}.tar.xz"), folder, filter="data")
     return Layout(root=folder / "study")
 
 
-since_format2 = pytest.mark.parametrize("old", ["format2"], indirect=True)
+since_format2 = pytest.mark.parametrize("old", ["format2", "format3"], indirect=True)
+since_format3 = pytest.mark.parametrize("old", ["format3"], indirect=True)
 
 
 def assert_predicted(now, then):
@@ -55,7 +56,19 @@ def test_members_and_stations_are_what_they_were(old, name):
     assert_predicted(now, isopleth.open_store(old.prediction(name)))
 
 
-@since_format2
+@since_format3
+def test_quantiles_draw_the_members_that_they_did(old):
+    now = isopleth.downscale(old.model("quantiles"), old.store("state"), members=3)
+    assert_predicted(now, isopleth.open_store(old.prediction("quantiles")))
+
+
+@since_format3
+def test_regression_kriging_analyses_as_it_did(old):
+    now = isopleth.assimilate(old.model("kriging"), old.store("state"), old.store("stations"))
+    assert_predicted(now, xr.load_dataset(old.root / "applied/kriging.nc", decode_coords="all"))
+
+
+@pytest.mark.parametrize("old", ["format2"], indirect=True)
 def test_a_model_of_stations_alone_gives_the_withheld_what_it_did(old):
     then = isopleth.open_store(old.prediction("kriging"))
     sites = then[["latitude", "longitude", "height"]].drop_vars("crs").to_dataframe().reset_index()
