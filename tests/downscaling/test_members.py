@@ -16,7 +16,7 @@ from isopleth.downscaling.baselines.bias_correction import CellSeries
 from isopleth.downscaling.baselines.noisy_regression import BernoulliGamma
 from isopleth.downscaling.baselines.quantile_delta import delta_map
 from isopleth.downscaling.networks.noise import GridNoise
-from isopleth.downscaling.projection import Trend
+from isopleth.downscaling.seasons import Trend
 
 NETWORKS = {
     "stencil": {"name": "stencil", "width": 8},
@@ -111,6 +111,6 @@ def test_a_long_run_has_its_own_warming_followed():
     months = np.arange(1200).repeat(5) + 2000 * 12
     mean = 4 * ((months - months[0]) / 1200) ** 2 + months % 12
     values = (mean + np.random.default_rng(0).normal(0, 0.5, len(months)))[:, None, None, None]
-    trend = Trend.of(months, zip(np.split(months, 8), np.split(values, 8), strict=True))
+    trend = Trend.fit(months, zip(np.split(months, 8), np.split(values, 8), strict=True))
     assert np.abs(trend.at(months).ravel() - mean).mean() < 0.06
     np.testing.assert_allclose(trend.spread, 0.5, atol=0.05)
