@@ -14,6 +14,8 @@ from isopleth.data.writer import write_store
 from isopleth.errors import IsoplethError
 from isopleth.model.saved import load_model
 
+pytestmark = pytest.mark.slow
+
 BOTH = {"observations": ["reports", "images"], "history": [1, 2]}
 STARTED = {"network": {"name": "fuxi_da", "width": 4, "detail": 4}}
 FUXI = {"network": {"name": "fuxi_da", "width": 4, "detail": 0}, "start": "none"}

@@ -8,6 +8,8 @@ from studies import build
 from isopleth.assimilation.data import AnalysisData
 from isopleth.config.load import load_config
 
+pytestmark = pytest.mark.slow
+
 
 def rmse(method, data, times):
     error = method.predict(data.feed.inputs(times)).mean() - data.truth.read(times, data.feed.channels)

@@ -21,6 +21,8 @@ from isopleth.config.load import load_config
 from isopleth.config.study import Config
 from isopleth.files import read_json
 
+pytestmark = pytest.mark.slow
+
 WALK = (Path(__file__).parents[2] / "docs/walk-assimilation.md").read_text()
 AXES = {"time": pd.date_range("2021-01-01", periods=24 * 12, freq="h")}
 AXES |= {"latitude": 45 + np.arange(8) / 2, "longitude": np.arange(8) / 2}

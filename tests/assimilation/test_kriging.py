@@ -14,6 +14,8 @@ from isopleth.files import read_json
 from isopleth.model.covariance import USUAL_PARAMETERS, covariance, krige
 from isopleth.model.neighbours import NeighbourSearch
 
+pytestmark = pytest.mark.slow
+
 TIMES = pd.date_range("2021-06-01", periods=8 * 24, freq="3h")
 AXES = {"latitude": 45 + np.arange(8) / 2, "longitude": np.arange(12) / 2}
 LAND = np.tile(AXES["longitude"] >= 2, (8, 1))
@@ -95,7 +97,6 @@ def rmse(first, second, where=LAND):
     return float(np.sqrt(np.mean((first.values - second.values)[:, where] ** 2)))
 
 
-@pytest.mark.slow
 def test_the_land_gains_and_the_sea_is_left_alone_with_a_wider_spread(study):
     config, background, truth, reports = study
     for model in (config.layout.model("a"), *(config.layout.fitted("a", name) for name in ("oi", "mos_oi"))):
@@ -107,7 +108,6 @@ def test_the_land_gains_and_the_sea_is_left_alone_with_a_wider_spread(study):
         isopleth.assimilate(config.layout.fitted("a", "background"), background, reports)
 
 
-@pytest.mark.slow
 def test_every_station_is_scored_and_the_card_says_what_was_chosen(study):
     config = study[0]
     assert isopleth.open_store(config.layout.prediction("a")).sizes["station"] == 30
@@ -116,7 +116,6 @@ def test_every_station_is_scored_and_the_card_says_what_was_chosen(study):
     assert choice["scores"]["model"] <= choice["scores"][choice["baseline"]]
 
 
-@pytest.mark.slow
 def test_fine_terrain_gives_what_its_cells_give_as_sites(study):
     config, background, _, reports = study
     arguments = config.layout.model("a"), background.isel(time=[0, 1]), reports
@@ -128,7 +127,6 @@ def test_fine_terrain_gives_what_its_cells_give_as_sites(study):
         np.testing.assert_allclose(field[name].values.reshape(2, -1)[:, ::7], at_sites[name], atol=2e-3)
 
 
-@pytest.mark.slow
 def test_reports_count_by_their_age_and_leads_read_no_later_one(study):
     config, background, _, reports = study
     model, now = config.layout.model("a"), pd.Timestamp("2021-06-22 12:00")

@@ -20,6 +20,8 @@ from isopleth.config.study import Config
 from isopleth.files import try_lock
 from isopleth.outputs import guard_output
 
+pytestmark = pytest.mark.slow
+
 TIMES = pd.date_range("2021-01-01", periods=160, freq="6h")
 AXES = {"time": TIMES, "latitude": 45 + np.arange(12) / 2, "longitude": np.arange(12) / 2}
 RNG = np.random.default_rng(0)

@@ -29,6 +29,7 @@ with atomic(pathlib.Path(sys.argv[1])) as scratch:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["writing", "between renames"])
 def test_the_next_write_clears_up_after_a_killed_one_and_loses_nothing(tmp_path, when):
     (tmp_path / "out").mkdir()

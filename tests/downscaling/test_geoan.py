@@ -13,6 +13,8 @@ from isopleth.downscaling.networks import geoan_attention
 from isopleth.downscaling.networks.geoan import GeoAN
 from isopleth.downscaling.networks.geoan_attention import WindowAttention
 
+pytestmark = pytest.mark.slow
+
 CONFIGS = Path(__file__).parents[2] / "config"
 
 
@@ -107,7 +109,6 @@ def test_the_paper_config_has_the_published_size():
     assert sum(weight.numel() for weight in net.parameters()) == pytest.approx(128e6, rel=0.01)
 
 
-@pytest.mark.slow
 def test_one_step_with_the_paper_config(tmp_path):
     """The published network, loss and optimiser, on a small tile of generated fields."""
     settings = yaml.safe_load((CONFIGS / "geoan-paper.yaml").read_text())

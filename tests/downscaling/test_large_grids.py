@@ -11,6 +11,8 @@ from isopleth.downscaling.networks.regression import Design, LocalRegression
 from isopleth.downscaling.networks.stencil import StencilNet
 from isopleth.model.batch import Batch
 
+pytestmark = pytest.mark.slow
+
 GEOAN = {"name": "geoan", "width": 3, "windows": [2], "own_weights": True}
 
 

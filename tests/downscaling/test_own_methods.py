@@ -15,6 +15,8 @@ from isopleth.config.downscale import DownscaleConfig
 from isopleth.config.messages import checked
 from isopleth.model.saved import load_model
 
+pytestmark = pytest.mark.slow
+
 GAUSSIAN = {"method": "gaussian_errors:GaussianErrors", "ensemble": True}
 UNET = {"name": "unet", "width": 8, "depth": 1}
 FLOW = {"method": "flow", "network": UNET, "sampler_steps": 2}
@@ -64,7 +66,6 @@ def members_of(task, **options):
     return task.model.predict(inputs_of(task, **options)).values[:, 0]
 
 
-@pytest.mark.slow
 def test_flow_matching_learns_two_modes_and_how_often_it_rains(world):
     def coins(fine, coarse):
         rng = np.random.default_rng(1)
@@ -89,7 +90,6 @@ def test_flow_matching_learns_two_modes_and_how_often_it_rains(world):
     assert rain.mean() == pytest.approx(1.6, rel=0.2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("network", [UNET, {"name": "geoan", "width": 18, "windows": [2]}])
 def test_flow_matching_learns_how_neighbours_correlate(world, network):
     def smooth(fine, coarse):

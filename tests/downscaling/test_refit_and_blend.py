@@ -17,6 +17,8 @@ from isopleth.model.fitting import fit_alone
 from isopleth.model.saved import load_model
 from isopleth.training.launch import launch
 
+pytestmark = pytest.mark.slow
+
 TRAIN = {"steps": 4, "batch_size": 4, "validate_every": 4, "tensorboard": False, "export": "latest"}
 
 
@@ -97,7 +99,6 @@ def test_a_poor_network_gives_way_to_the_ridge_in_the_model_file(world):
     )
 
 
-@pytest.mark.slow
 def test_the_quantile_method_trains_and_its_blend_draws_the_same_members_for_any_times(world, monkeypatch):
     monkeypatch.setattr(linear_quantiles, "_STEPS", 5)
     run = world.run(

@@ -24,6 +24,8 @@ from isopleth.downscaling.model import Downscaler
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
 
+pytestmark = pytest.mark.slow
+
 
 class Walker:
     """Follows the walks in docs/ in this process, on a small made-up country and with few steps."""
@@ -256,7 +258,6 @@ class CatchmentWalker(Walker):
         return fields[["psl"]].assign(zg=height)
 
 
-@pytest.mark.slow
 def test_gauges_and_a_climate_run_give_catchment_series(tmp_path):
     walker = CatchmentWalker(tmp_path)
     walker.follow("walk-catchments.md")

@@ -4,6 +4,7 @@ import json
 import zipfile
 from pathlib import Path
 
+import pytest
 import torch
 import xarray as xr
 from studies import build
@@ -16,6 +17,8 @@ from isopleth.files import read_json
 from isopleth.forecasting.exported import Exported
 from isopleth.model.scaling import Scaling
 from isopleth.workflow.plan import Plan
+
+pytestmark = pytest.mark.slow
 
 
 class Eastward(torch.nn.Module):

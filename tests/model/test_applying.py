@@ -18,6 +18,8 @@ from isopleth import IsoplethError
 from isopleth.cli.main import app
 from isopleth.downscaling.model import Downscaler
 
+pytestmark = pytest.mark.slow
+
 TEST = {"time": slice("2020-01-21", "2020-01-25")}
 
 

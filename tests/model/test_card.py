@@ -13,6 +13,8 @@ from isopleth.config.load import load_config
 from isopleth.model.description import describe
 from isopleth.verify.metrics_file import read_metrics
 
+pytestmark = pytest.mark.slow
+
 
 def test_it_says_what_a_model_needs_and_gives(tiny):
     said = " ".join(CliRunner().invoke(app, ["inspect", str(tiny.model("analysis"))]).output.split())

@@ -132,6 +132,7 @@ def test_a_forecasts_time_is_labelled_as_its_start(tmp_path):
         assert result.time.standard_name == "forecast_reference_time"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cdo"), reason="needs cdo on PATH")
 def test_cdo_reads_every_variable_at_points(tmp_path):
     out = write(tmp_path / "out.nc", SITES, VALUES[..., 0, :2])

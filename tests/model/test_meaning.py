@@ -12,6 +12,8 @@ from isopleth import IsoplethError
 from isopleth.config.study import Config
 from isopleth.files import read_json
 
+pytestmark = pytest.mark.slow
+
 DAYS = pd.date_range("2021-01-01", "2021-03-31")
 ATTRS = {
     "t2m": {"units": "K"},

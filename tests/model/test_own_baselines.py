@@ -16,6 +16,8 @@ from isopleth.model.fitting import open_data
 from isopleth.workflow.plan import Plan
 from isopleth.workflow.trials import try_own_code
 
+pytestmark = pytest.mark.slow
+
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 
 

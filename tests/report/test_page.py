@@ -20,6 +20,8 @@ from isopleth.report.page import write_report
 from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.score_sums import ScoreSums
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = """<img src=x id="planted"> & 'a' $\\frac$ {{ 7 * 7 }} é"""
 
 

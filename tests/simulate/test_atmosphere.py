@@ -138,6 +138,7 @@ def test_the_store_holds_the_papers_channels(tmp_path):
     assert store.read(store.times, store.select(["z500"])).mean() / 9.81 == pytest.approx(5500, abs=200)
 
 
+@pytest.mark.slow
 def test_the_same_config_gives_the_same_bytes_on_any_number_of_threads(tmp_path):
     script = """
 import sys

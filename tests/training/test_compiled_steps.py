@@ -13,6 +13,8 @@ from isopleth.errors import IsoplethError
 from isopleth.training import compiling
 from isopleth.training.launch import launch
 
+pytestmark = pytest.mark.slow
+
 GEOAN = {"network": {"name": "geoan", "width": 6, "windows": [2]}}
 
 

@@ -19,6 +19,8 @@ from isopleth.model.tasks import TASKS
 from isopleth.training.batches import send
 from isopleth.training.launch import launch
 
+pytestmark = pytest.mark.slow
+
 NETWORKS = {
     "unet": ("forecast", {"rollout_steps": 2, "train": {"tile": 12}}),
     "fuxi_da": ("analysis", {"forecast_steps": 2}),

@@ -17,6 +17,8 @@ from isopleth.training import memory
 from isopleth.training.checkpoints import read
 from isopleth.training.launch import launch
 
+pytestmark = pytest.mark.slow
+
 # Dropout, averaging and accumulation all have state, or draws, that a resumed run could get wrong.
 STATEFUL = {"steps": 40, "ema": 0.9, "accumulate": 2, "export": "latest", "evaluate": ["loss", "ssim"]}
 DROPOUT = {"dropout": 0.2}

@@ -10,6 +10,8 @@ from isopleth.config.train import Train
 from isopleth.model.custom_terms import add_own_terms
 from isopleth.training.trials import try_training_parts
 
+pytestmark = pytest.mark.slow
+
 TERMS = {"smooth": {"path": "own_parts:smooth", "weight": 3}, "bias": "own_parts:by_sample"}
 OWN = {"loss_terms": TERMS, "optimizer": "own_parts:Adaptive", "precision": "fp64", "export": "latest"}
 

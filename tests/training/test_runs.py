@@ -17,6 +17,8 @@ from isopleth.config.run import TrainJob
 from isopleth.training.checkpoints import read
 from isopleth.training.sampling import validation_seeds
 
+pytestmark = pytest.mark.slow
+
 EVERY_SCORE = ["latest", "loss", "rmse", "psnr", "ssim"]
 # The rate rises throughout, to far more than the model can bear, so the best weights are not the last.
 OVERSHOOT = {"steps": 30, "warmup_steps": 30, "learning_rate": 3.0, "optimizer": "sgd", "validate_every": 1}

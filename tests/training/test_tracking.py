@@ -18,6 +18,8 @@ from isopleth.config.train import Train
 from isopleth.files import write_json
 from isopleth.training import tracking
 
+pytestmark = pytest.mark.slow
+
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 mlflow = pytest.importorskip("mlflow")
 

@@ -23,6 +23,8 @@ from isopleth.workflow.execute import execute
 from isopleth.workflow.plan import Plan
 from isopleth.workflow.volumes import volumes
 
+pytestmark = pytest.mark.slow
+
 TINY = read_yaml(Path(__file__).parents[1] / "tiny.yaml")
 LARGE = merged(TINY, {"data": {"fine": {"shape": [1000, 1000], "length": 400}}})
 WRONG = """

@@ -17,6 +17,8 @@ from isopleth.errors import IsoplethError
 from isopleth.files import read_json
 from isopleth.verify.table import print_table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def study(tmp_path, monkeypatch):
@@ -58,7 +60,6 @@ def rmse(error):
     )
 
 
-@pytest.mark.slow
 def test_kept_steps_and_a_sweep_are_scored_on_validation_data_with_no_retraining(study, capsys):
     build(study, "evaluate")
     study = study.changed({"models": {"m": {"train": {"evaluate": [3, {"every": 1}]}}}})
@@ -88,7 +89,6 @@ def test_kept_steps_and_a_sweep_are_scored_on_validation_data_with_no_retraining
     assert (study.layout.figures / "m.checkpoints.png").exists()
 
 
-@pytest.mark.slow
 def test_folds_are_trained_anew_and_pooled(study):
     study = study.changed({"folds": 2})
     build(study)

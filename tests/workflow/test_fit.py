@@ -19,6 +19,8 @@ from isopleth.workflow.execute import execute
 from isopleth.workflow.given_objects import as_files
 from isopleth.workflow.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOK = Path(__file__).parents[2] / "examples/fit.ipynb"
 TRAIN = {"steps": 20}
 
@@ -83,7 +85,6 @@ def test_wrong_arguments_are_named(notebook):
         isopleth.fit(**data | {"name": "../x"})
 
 
-@pytest.mark.slow
 def test_a_module_that_no_file_holds_is_trained_by_real_jobs(notebook, capsys):
     class Slope(torch.nn.Module):
         def __init__(self):
@@ -106,7 +107,6 @@ def test_a_module_that_no_file_holds_is_trained_by_real_jobs(notebook, capsys):
         isopleth.load_model(model.results / "models/downscaler/model.safetensors")
 
 
-@pytest.mark.slow
 def test_an_own_method_and_flow_matching_get_verdicts(notebook, monkeypatch):
     monkeypatch.syspath_prepend(NOTEBOOK.parent)
     from gaussian_errors import GaussianErrors

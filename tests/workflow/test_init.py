@@ -13,6 +13,8 @@ from isopleth.data.proposed_splits import propose_splits
 from isopleth.files import read_json, sha256
 from isopleth.workflow import SHIPPED
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = ["europe-assimilation", "europe-downscaling", "uk-downscaling"]
 
 

@@ -22,13 +22,14 @@ from isopleth.workflow import SNAKEFILE, inputs
 from isopleth.workflow.display import training_progress
 from isopleth.workflow.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 
 def run(*options):
     command = [sys.executable, "-m", "isopleth", "run", "--cores=1", *options]
     return subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
-@pytest.mark.slow
 def test_each_stage_has_a_line_and_a_refusal_comes_last(old):
     build(old, "statistics")
     done = run("--config", "models={downscaler: {variables: [t2n]}}")
@@ -38,7 +39,6 @@ def test_each_stage_has_a_line_and_a_refusal_comes_last(old):
     assert "Error in rule" in next(Path(".snakemake/log").iterdir()).read_text()
 
 
-@pytest.mark.slow
 def test_a_model_outlasts_a_retraining_that_fails_or_is_interrupted(old):
     build(old, "fit")
     model = old.layout.model("downscaler")
@@ -85,7 +85,6 @@ def test_every_command_takes_the_same_overrides(old, command, monkeypatch):
     assert CliRunner().invoke(app, [command, *options]).exception.args == ("007", 3, 9, 5, "out")
 
 
-@pytest.mark.slow
 def test_a_run_fetches_what_a_plan_only_awaits(old):
     with serve(Path("served"), guarded=False) as server:
         Path("served").mkdir()
@@ -120,7 +119,6 @@ def test_planning_reads_no_file_that_is_new_or_of_another_size(old, monkeypatch)
     assert Plan(old.changed({"name": "new"})).why["ingest/fine"] == "it has not run"
 
 
-@pytest.mark.slow
 def test_much_that_was_touched_is_hashed_by_a_job_which_finds_a_change_only_if_there_is_one(old):
     Path("config.yaml").write_text(
         yaml.safe_dump(read_yaml(Path("config.yaml")) | {"name": "new", "models": {}})
@@ -145,7 +143,6 @@ def test_much_that_was_touched_is_hashed_by_a_job_which_finds_a_change_only_if_t
     assert "inputs have changed" in said and re.search(r"ingest/fine +done +0:", said), said
 
 
-@pytest.mark.slow
 def test_commands_print_in_an_ascii_locale(old):
     ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     done = subprocess.run(

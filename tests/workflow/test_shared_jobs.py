@@ -24,10 +24,11 @@ from isopleth.workflow.execute import execute
 from isopleth.workflow.plan import Plan
 from isopleth.workflow.sharing import share_name
 
+pytestmark = pytest.mark.slow
+
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 
 
-@pytest.mark.slow
 def test_results_do_not_depend_on_the_jobs_and_a_killed_one_redoes_its_own_share(tmp_path, monkeypatch):
     monkeypatch.setattr(period, "BLOCK_CELLS", 2**11)
     monkeypatch.setattr(backgrounds, "CELLS_AT_ONCE", 2**12)
@@ -79,7 +80,6 @@ def test_an_ingest_is_shared_by_shard(old, monkeypatch):
     np.testing.assert_array_equal(*(isopleth.open_store(x.layout.store("fine")).t2m for x in (config, old)))
 
 
-@pytest.mark.slow
 def test_only_large_inputs_are_shared_and_snakemake_gets_the_jobs(old, monkeypatch):
     assert {Plan(old).jobs(name) for name in Plan(old).stages} == {1}
     monkeypatch.setattr(planning, "BYTES_A_JOB", Path("fine.nc").stat().st_size // 2)

@@ -13,6 +13,8 @@ from isopleth.files import read_json
 from isopleth.workflow.graph import changed_settings, study_stages
 from isopleth.workflow.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 
 def trained(config, **changes):
     """The steps from which a training resumed, once it has run with these changes."""
@@ -39,7 +41,6 @@ def test_accepted_stages_stay_while_new_ones_run_and_the_training_can_be_extende
     assert read_json(old.layout.model_dir("downscaler") / "summary.json")["code_changes"][0]["step"] == 4
 
 
-@pytest.mark.slow
 def test_a_study_of_format_2_keeps_its_models_and_is_scored_again(tmp_path, monkeypatch):
     shutil.unpack_archive(Path(__file__).with_name("format2-study.tar.xz"), tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)

@@ -14,11 +14,12 @@ import isopleth
 from isopleth.config.load import load_config, read_yaml
 from isopleth.workflow.plan import Plan
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests/tiny.yaml"
 
 
-@pytest.mark.slow
 def test_seeds_and_a_custom_variant_share_data_and_retrain_alone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     network = (ROOT / "examples/sharpen.py").read_text()
@@ -60,7 +61,6 @@ def test_seeds_and_a_custom_variant_share_data_and_retrain_alone(tmp_path, monke
     }
 
 
-@pytest.mark.slow
 def test_training_by_hand_under_torchrun_builds_what_it_needs(tmp_path):
     config = load_config(TINY, {"results_dir": tmp_path})
     build(config, through="data")

@@ -27,6 +27,8 @@ from isopleth.errors import IsoplethError
 from isopleth.forecasting.frozen import open_forecaster
 from isopleth.model.saved import load_model
 
+pytestmark = pytest.mark.slow
+
 STUDY = {
     "name": "small",
     "splits": {

@@ -61,6 +61,7 @@ def test_bad_options(tmp_path, options, message):
         run("ingest", *save(tmp_path, weather()), *options, "--out", tmp_path / "out.zarr")
 
 
+@pytest.mark.slow
 def test_a_refusal_is_one_line_without_a_traceback(tmp_path):
     (tmp_path / "era5.nc").write_text("<html>Sign in</html>")
     command = [

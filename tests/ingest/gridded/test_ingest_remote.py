@@ -23,6 +23,8 @@ from isopleth.data.dataset import open_store
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
 
+pytestmark = pytest.mark.slow
+
 
 class Unreliable(SimpleHTTPRequestHandler):
     def log_message(self, *_):

@@ -21,6 +21,8 @@ from isopleth.ingest.gridded import inputs, spool, stage
 from isopleth.ingest.gridded.netcdf import NetcdfReader
 from isopleth.ingest.gridded.shards import Shard
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
