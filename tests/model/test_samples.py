@@ -23,7 +23,7 @@ from isopleth.training.topology import Topology
 
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 TRUTHS = {"forecast": "state", "analysis": "state", "downscaler": "fine"}
-pytestmark = pytest.mark.filterwarnings("ignore:.*(fork|worker processes).*")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(fork|worker processes).*")]
 
 
 @pytest.fixture
