@@ -16,12 +16,13 @@ from isopleth.data.calendar import Calendar
 from isopleth.data.dataset import LEVEL_ATTRS, by_variable
 from isopleth.data.domain import domain_from_json
 from isopleth.data.prediction import LEFT_MISSING, Prediction
-from isopleth.data.store import FORMAT, read_header
+from isopleth.data.store import read_header
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel, channels_from_json, channels_to_json
 from isopleth.data.writer import FIELD_CODECS, seal, write_frame
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
+from isopleth.migrations import FORMAT
 
 _CHUNK_BYTES = 2**20
 _SUFFIXES = {"values": "", "spread": "_spread"}

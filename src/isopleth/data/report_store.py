@@ -14,11 +14,12 @@ from isopleth.data.arrays import refusing_damage
 from isopleth.data.calendar import Calendar
 from isopleth.data.domain import Points
 from isopleth.data.reports import PER_REPORT, Reports, channels_like
-from isopleth.data.store import FORMAT, read_header
+from isopleth.data.store import read_header
 from isopleth.data.variables import Channel, channels_from_json, channels_to_json
 from isopleth.data.writer import COLUMN_CODECS, seal
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
+from isopleth.migrations import FORMAT
 
 CHUNK = 2**17  # reports
 HELD_CHUNKS = 16  # what a reader keeps in memory

@@ -15,10 +15,11 @@ from isopleth.config.intervals import Stamp
 from isopleth.data.arrays import open_array
 from isopleth.data.calendar import Calendar
 from isopleth.data.grid import Grid
-from isopleth.data.store import BLOCK_BYTES, FORMAT, header_checksum
+from isopleth.data.store import BLOCK_BYTES, header_checksum
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel, channels_to_json
 from isopleth.files import atomic, read_json
+from isopleth.migrations import FORMAT
 
 TILE = 32
 CHUNK_BYTES = 2**17  # below this, a chunk of a small grid takes several times

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from isopleth.data.report_store import ReportStore
-from isopleth.data.store import FORMAT, Store, read_header
+from isopleth.data.store import Store, read_header
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError, check_format
 from isopleth.files import read_json
 from isopleth.ingest.gridded.ledger import known_inputs
 from isopleth.ingest.gridded.plan import StorePlan
+from isopleth.migrations import FORMAT
 from isopleth.outputs import guard_output
 
 

@@ -13,10 +13,11 @@ from isopleth.data.areas import Areas
 from isopleth.data.domain import Domain, Points
 from isopleth.data.prediction_tables import as_text
 from isopleth.files import atomic, write_json
+from isopleth.migrations import FORMAT
 from isopleth.verify import records
 from isopleth.verify.bootstrap import Resampling
 from isopleth.verify.daily_scores import daily_records
-from isopleth.verify.metrics_file import FORMAT, LISTS, Record
+from isopleth.verify.metrics_file import LISTS, Record
 from isopleth.verify.realism import realism
 from isopleth.verify.score_sums import ScoreSums
 from isopleth.verify.verdicts import against_best_baseline
