@@ -34,14 +34,15 @@ def trained(run):
 class Noisy:
     """The truth with errors of its own, as one answer or as a calibrated ensemble."""
 
-    def __init__(self, data, size, seed):
+    def __init__(self, data, size, seed, spread=None):
         self.data, self.size, self.random = data, size, np.random.default_rng(seed)
+        self.spread = spread or size
 
     def predict(self, inputs):
         truth = self.data.read_truth(inputs.times)[:, None]
         values = truth + self.size * self.random.normal(size=truth.shape)
         if inputs.members:
-            values = values + self.size * self.random.normal(
+            values = values + self.spread * self.random.normal(
                 size=(len(truth), len(inputs.members), *truth.shape[2:])
             )
         return inputs.prediction(self.data.channels, values, members=inputs.members)
@@ -59,9 +60,17 @@ def test_the_choice_is_the_network_a_blend_or_the_baseline(world, size, baseline
 
 def test_ensembles_are_chosen_by_their_crps(world):
     data = DownscalingData(world.run(variables=["t2m"], ensemble=True))
-    chosen = choose(data, Noisy(data, 1, 0), {"twin": Noisy(data, 1, 1)})["t2m"]
+    chosen = choose(data, Noisy(data, 1, 0), {"better": Noisy(data, 0.2, 1)})["t2m"]
     assert chosen.scores["network"] == pytest.approx(np.pi**-0.5, rel=0.05)  # of a calibrated normal ensemble
-    assert chosen.network_weight == 0.5 and chosen.scores["model"] < 0.9 * chosen.scores["network"]
+    assert (chosen.baseline, chosen.network_weight) == ("better", 0)
+
+
+@pytest.mark.parametrize(("spread", "blended"), [(0.2, True), (1, False)])
+def test_ensembles_are_blended_only_if_that_leaves_their_spread_true(world, spread, blended):
+    """Half of each has an error of √½ and a spread of √(spread² + ½). Either way its CRPS is the lowest."""
+    data = DownscalingData(world.run(variables=["t2m"], ensemble=True))
+    chosen = choose(data, Noisy(data, 1, 0, spread), {"twin": Noisy(data, 1, 1, spread)})["t2m"]
+    assert (0 < chosen.network_weight < 1) == blended
 
 
 def test_a_refitted_model_and_its_ridge_have_learnt_from_validation(world):

@@ -4,8 +4,9 @@ The choice is made on validation data, by a network and baselines that have not 
 """
 
 import logging
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +32,7 @@ _FEWEST_TIMES = 32
 _MEMBERS = 8
 _BLENDS = (0.75, 0.5, 0.25)  # the network's weights that are tried
 _WORTHWHILE = 0.99  # a blend must score below this fraction of the better of its two methods
+_SPREAD_TOLERANCE = 1.1  # the factor within which a blend's spread matches its error
 _STRETCH = 32  # steps for which a member of a blend stays with one method
 
 
@@ -70,44 +72,62 @@ def _draws(inputs: Inputs, step: int) -> np.ndarray:
     return np.hstack(columns) / 2**31
 
 
-def _distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """Between forecasts (time, member, ...): the squared difference, or for ensembles half the energy distance.
+def _mean_apart(one: np.ndarray, other: np.ndarray, power: int) -> np.ndarray:
+    """Of ensembles (time, member, ...). Members of one number may share their draws, so each meets the next."""
+    return (np.abs(one - np.roll(other, 1, 1)) ** power).mean(1)
 
-    From the truth, as an ensemble of one, that is the fair CRPS.
+
+def _distance(one: np.ndarray, other: np.ndarray, power: int) -> np.ndarray:
+    """Between forecasts (time, member, ...): half the energy distance, or for power 2 that of their means, squared.
+
+    From the truth, as an ensemble of one, the first is the fair CRPS.
     """
-    if one.shape[1] == 1:
-        return (one[:, 0] - other[:, 0]) ** 2
+    within = _mean_apart(one, one, power) + _mean_apart(other, other, power)
+    return _mean_apart(one, other, power) - within / 2
 
-    def mean_apart(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        """Members of one number may share their draws, so each meets the next."""
-        return np.abs(first - np.roll(second, 1, 1)).mean(1)
 
-    return mean_apart(one, other) - (mean_apart(one, one) + mean_apart(other, other)) / 2
+def _mixed(weight: float, network: float, baseline: float, between: float) -> float:
+    """A blend's distance from the truth, which follows exactly from those of its two methods and between them."""
+    return weight * network + (1 - weight) * baseline - weight * (1 - weight) * between
 
 
 @dataclass
 class _Sums:
-    """Weighted sums for one channel and one baseline, over the values that both methods and the truth have."""
+    """Weighted sums for one channel and one baseline, over the values that both methods and the truth have.
+
+    Each array is of the network, of the baseline, and of what lies between the two.
+    """
 
     weight: float = 0.0
-    network: float = 0.0
-    baseline: float = 0.0
-    between: float = 0.0
+    crps: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    squares: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    variances: np.ndarray = field(default_factory=lambda: np.zeros(2))
 
     def add(self, network: np.ndarray, baseline: np.ndarray, truth: np.ndarray, areas: np.ndarray) -> None:
-        distances = _distance(network, truth), _distance(baseline, truth), _distance(network, baseline)
-        weights = areas * np.isfinite(distances).all(0)
-        sums = [float(np.nansum(distance * weights)) for distance in distances]
+        pairs = [(network, truth), (baseline, truth), (network, baseline)]
+        squares = [_distance(*pair, power=2) for pair in pairs]
+        weights = areas * np.isfinite(squares).all(0)
         self.weight += float(weights.sum())
-        self.network += sums[0]
-        self.baseline += sums[1]
-        self.between += sums[2]
+        self.squares += [np.nansum(square * weights) for square in squares]
+        self.crps += [np.nansum(_distance(*pair, power=1) * weights) for pair in pairs]
+        self.variances += [np.nansum(_mean_apart(x, x, 2) / 2 * weights) for x in (network, baseline)]
 
     def score(self, weight: float, ensemble: bool) -> float:
-        """The CRPS or the RMSE of the blend that gives the network that weight. Both follow exactly from the sums."""
-        total = weight * self.network + (1 - weight) * self.baseline - weight * (1 - weight) * self.between
-        mean = max(total, 0.0) / self.weight
-        return mean if ensemble else mean**0.5
+        """The CRPS or the RMSE of the blend that gives the network that weight."""
+        if ensemble:
+            return max(_mixed(weight, *self.crps), 0.0) / self.weight
+        return math.sqrt(max(_mixed(weight, *self.squares), 0.0) / self.weight)
+
+    def miscalibration(self, weight: float) -> float:
+        """The factor by which a blend's members are too wide or too narrow for the error of their mean."""
+        variance = _mixed(weight, *self.variances, -self.squares[2])
+        ratio = math.sqrt(max(variance, 1e-30) / max(_mixed(weight, *self.squares), 1e-30))
+        return max(ratio, 1 / ratio)
+
+    def keeps_spread(self, weight: float) -> bool:
+        """Members of two methods lie further apart than those of either, which the CRPS hardly minds."""
+        better = min((1, 0), key=lambda alone: self.score(alone, ensemble=True))
+        return self.miscalibration(weight) <= max(_SPREAD_TOLERANCE, self.miscalibration(better))
 
 
 def _best(sums: Mapping[str, _Sums], ensemble: bool) -> Choice:
@@ -121,13 +141,15 @@ def _best(sums: Mapping[str, _Sums], ensemble: bool) -> Choice:
     scores |= {name: totals.score(0, ensemble) for name, totals in sums.items()}
     alone = min(scores, key=scores.__getitem__)
     blends = {
-        (name, weight): totals.score(weight, ensemble) for name, totals in sums.items() for weight in _BLENDS
+        (name, weight): totals.score(weight, ensemble)
+        for name, totals in sums.items()
+        for weight in _BLENDS
+        if not ensemble or totals.keeps_spread(weight)
     }
-    (baseline, weight), score = min(blends.items(), key=lambda entry: entry[1])
-    if score < _WORTHWHILE * scores[alone]:
-        return Choice(
-            baseline=baseline, network_weight=weight, metric=metric, scores=scores | {"model": score}
-        )
+    if min(blends.values(), default=math.inf) < _WORTHWHILE * scores[alone]:
+        baseline, weight = min(blends, key=blends.__getitem__)
+        scores["model"] = blends[baseline, weight]
+        return Choice(baseline=baseline, network_weight=weight, metric=metric, scores=scores)
     scores["model"] = scores[alone]
     if alone == NETWORK:
         return Choice(metric=metric, scores=scores)
