@@ -60,10 +60,10 @@ class KrigingNetwork(Network):
     TARGET: ClassVar[str] = "isopleth.assimilation.networks.neighbours:NeighbourNetwork"
     reads_points: ClassVar[bool] = True
     usual_start: ClassVar[str] = "mos_oi"
-    STEPS: ClassVar[int] = 500
+    STEPS: ClassVar[int] = 800
     TRAIN: ClassVar[dict[str, Any]] = {  # its defaults
         "batch_size": 32,
-        "learning_rate": 0.01,
+        "learning_rate": 0.02,
         "betas": [0.9, 0.98],
         "weight_decay": 0.1,
         "schedule": "linear",
@@ -123,7 +123,6 @@ class AssimilateConfig(ExperimentalConfig):
         "drop_observations",
         "forecast_steps",
         "fresh_reports",
-        "history",
         "start",
     }
 

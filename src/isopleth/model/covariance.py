@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss
 
 from isopleth.data.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN, distinct_rows
 
@@ -36,10 +37,11 @@ VALUES_AT_ONCE = 2**17  # of the covariance, so that they stay in the cache
 ITERATIONS = 25
 FURTHEST = 6.0  # that a parameter moves from its usual value
 JUDGED = 13  # the innermost members of a neighbourhood, which have others on all sides
-DEGREES_OF_FREEDOM = 8  # of Student's t, by which their errors are scored
-JOINT_WEIGHT = (
-    0.1  # of the neighbourhood's likelihood, which alone tells of the variance that all members share
-)
+OUTLYING = 1.5  # deviations of the values, beyond which an error counts by its size and not by its square
+# The errors set the weights. Likelihoods set the variance, and would let a few close twins set the weights too.
+LIKELIHOOD_WEIGHT = 0.1
+DEGREES_OF_FREEDOM = 8  # of Student's t, in the likelihood of each error
+JOINT_WEIGHT = 0.1  # of a whole neighbourhood's, which alone tells of the variance that all members share
 
 
 def named(parameters: np.ndarray) -> dict[str, float]:
@@ -151,6 +153,8 @@ def fit_covariance(
     departures = torch.from_numpy(np.nan_to_num(values)).float()
     both_present = present[:, :, None] * present[:, None]
     judged = present * (torch.arange(present.shape[1]) < JUDGED)
+    judged /= judged.sum()
+    outlying = OUTLYING * float(np.sqrt(np.nanmean(values**2))) + 1e-6
     usual = torch.from_numpy(USUAL_PARAMETERS)
     change = (torch.from_numpy(start) - usual).requires_grad_()
     optimiser = torch.optim.LBFGS(
@@ -168,15 +172,17 @@ def fit_covariance(
         inverse = torch.linalg.inv_ex(system).inverse
         precision = inverse.diagonal(0, 1, 2).clamp(min=1e-12)
         weights = inverse @ departures
-        surprise = weights.square() / precision[..., None] / (DEGREES_OF_FREEDOM - 2)
+        errors = weights / precision[..., None]
+        huber = huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=outlying).mean(-1)
+        surprise = weights * errors / (DEGREES_OF_FREEDOM - 2)
         left_out = (DEGREES_OF_FREEDOM + 1) * surprise.log1p().mean(-1) - precision.log()
         # This has the gradient of the log-determinant, and with the next line its value too.
         volume = (inverse.detach() * system).sum()
         volume = volume - volume.detach() + torch.linalg.slogdet(system.detach()).logabsdet.sum()
         joint = (volume + (weights * departures).mean(-1).sum()) / present.sum()
-        loss = (
-            (left_out * judged).sum() / judged.sum() + JOINT_WEIGHT * joint + caution * change.square().sum()
-        )
+        likelihood = (left_out * judged).sum() + JOINT_WEIGHT * joint
+        loss = ((huber * judged).sum() + 1e-12).log() + LIKELIHOOD_WEIGHT * likelihood
+        loss = loss + caution * change.square().sum()
         loss.backward()
         return loss
 

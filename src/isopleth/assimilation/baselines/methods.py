@@ -110,7 +110,8 @@ def _samples(data: AnalysisData, errors: BackgroundErrors, card: AnalysisCard) -
 
 def _target_fit(data: AnalysisData, errors: BackgroundErrors, start: dict[str, Any]) -> TargetFit:
     """The stages of fitting a `MosOi` with these settings."""
-    return TargetFit(_samples(data, errors, plain_card(data, errors, start)))
+    history = data.feed.history.tolist() if start.get("lags") else []
+    return TargetFit(_samples(data, errors, plain_card(data, errors, start).changed(history=history)))
 
 
 def _calibrated(samples: AnalysisSamples) -> tuple[TiledModel, np.ndarray]:
@@ -176,9 +177,12 @@ class ClassicalStart(ClassicalAnalysis):
         groups = errors.operators["stations"].settings["groups"] if "stations" in errors.operators else []
         start = layout(len(data.channels), data.grid.area.size, len(data.times("train")), groups)
         start["balance"] = bool(groups) or _has_images(data)
+        start["lags"] = len(data.feed.history) if groups else 0
         stages = _target_fit(data, errors, start)
         stages.regression()
         stages.covariance()
+        if start["lags"]:
+            stages.memory()
         if groups:
             stages.tune()
         if stages.method.balance.numel():

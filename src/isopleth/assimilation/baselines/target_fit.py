@@ -203,18 +203,10 @@ class TargetFit:
         """Moves each setting of the covariance while that lowers the error. All the groups move at once."""
         method = self.method
         observed = self.method.observed
-        cases = [
-            (
-                now,
-                plans,
-                guess := method.regression(now)[0],
-                (wanted - guess)[:, observed],
-                weights[:, observed],
-            )
-            for now, plans, wanted, weights in self._pass(
-                "validation", max(4, TUNING_CELLS // self.cells), True
-            )
-        ]
+        cases = []
+        for now, plans, wanted, weights in self._pass("validation", max(4, TUNING_CELLS // self.cells), True):
+            guess = method.first_guess(now, plans)[0]
+            cases.append((now, plans, guess, (wanted - guess)[:, observed], weights[:, observed]))
 
         def score() -> Tensor:
             squares = sum(
@@ -260,11 +252,19 @@ class TargetFit:
             for by in (factor, 1 / factor):
                 best = move(knobs, lambda x, by=by: x * by, best)  # type: ignore[misc]
 
+    def memory(self) -> None:
+        """What is left of the regression's error, on the analyses of the earlier reports."""
+        method = self.method
+        train, validation = self._shared(
+            True, lambda now, plans: (method.earlier_features(now, plans), method.regression(now)[0])
+        )
+        method.memory.copy_(torch.from_numpy(train.best(validation, PENALTIES)))
+
     def balance(self) -> None:
         method = self.method
 
         def rows(now: AnalysisFeatures, plans: Any) -> tuple[Iterable[Tensor], Tensor]:
-            guess, from_images = method.regression(now)
+            guess, from_images = method.first_guess(now, plans)
             from_reports = method.interpolation(now, plans, guess)[0]
             known = guess.index_add(1, method.observed, from_reports) if method.groups else guess
             return method.balance_features(now, from_reports, from_images), known

@@ -29,6 +29,9 @@ from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
 REGRESSION_ROWS = 2**16
 NEIGHBOURHOODS = 400  # to which a covariance is fitted
+LASTING_NEIGHBOURHOODS = 1200  # and that of the lasting parts, of which a station has only one
+DRAWS = 12  # times at which a neighbourhood is read
+TRIED_TIMES = 96  # among which those are sought
 FEWEST_REPORTS = 10  # with which a station gets a lasting part and an error of its own
 WAVE_PENALTY = 40  # reports' worth, on a station's own daily and yearly cycles
 ALONE_WEIGHT = 0.3  # of the regression's error without the other reports, beside that with them
@@ -138,14 +141,35 @@ class Fitting:
         rows = self.sample[self.centres]
         neighbours = self.neighbours.take(self.centres)
         error = np.append(self.method.fit.relative_error[self.observed.station], 1)
-        values = np.append(residuals.value[:-1], np.nan)
+        members = np.column_stack([rows, neighbours.row])
         return fit_covariance(
             with_neighbours(residuals.place[rows], residuals.place, neighbours),
-            with_neighbours(values[rows], values, neighbours)[..., None],
+            self._at_several_times(residuals, members),
             with_neighbours(error[rows], error, neighbours),
             caution=0.1 / self.station_count,
             start=self.method.fit.covariance,
         )
+
+    def _by_time_and_station(self, residuals: Residuals) -> np.ndarray:
+        """The residuals, with a last row and a last column of NaN."""
+        observed = self.observed
+        table = np.full((len(self.times) + 1, len(self.method.stations) + 1), np.nan, np.float32)
+        table[observed.slot[self.rows], observed.station[self.rows]] = residuals.value[self.rows]
+        table[:, -1] = np.nan
+        return table
+
+    def _at_several_times(self, residuals: Residuals, members: np.ndarray) -> np.ndarray:
+        """(neighbourhood, member, draw): the residuals at times when the same stations all reported.
+
+        Those share one solve. Where there are too few such times, the neighbourhood's own is repeated.
+        """
+        at_own_time = np.append(residuals.value[:-1], np.nan)[members, None]
+        station = np.append(self.observed.station, -1)[members]
+        slots = self.rng.integers(len(self.times), size=(len(members), 1, TRIED_TIMES))
+        values = self._by_time_and_station(residuals)[slots, station[..., None]]
+        whole = (np.isfinite(values) == np.isfinite(at_own_time)).all(1, keepdims=True)
+        best = np.argsort(~whole, kind="stable")[..., :DRAWS]
+        return np.take_along_axis(np.where(whole, values, at_own_time), best, 2)
 
     def _find_contrast(self, residuals: Residuals) -> None:
         kriging = self.method.kriging(residuals.place[self.sample], residuals, self.neighbours)
@@ -226,7 +250,7 @@ class Fitting:
         mean_square = max(np.square(lasting[fitted]).mean(), 1e-8)
         places = self.method.stations
         at_once = np.zeros(len(places), int)
-        centres = self.rng.permutation(fitted)[:NEIGHBOURHOODS]
+        centres = self.rng.permutation(fitted)[:LASTING_NEIGHBOURHOODS]
         search = NeighbourSearch(at_once, search_space(places), fitted, NEIGHBOURS)
         neighbours = search(at_once[centres], search_space(places[centres]), but=centres)
         values = with_neighbours(lasting[centres], lasting, neighbours) / np.sqrt(mean_square)
@@ -252,9 +276,7 @@ class Fitting:
         observed = self.observed
         value = residuals.value[self.sample]
         kriged = value - self.contrast @ value
-        later = np.full((len(self.times) + 1, len(self.method.stations) + 1), np.nan, np.float32)
-        later[observed.slot[self.rows], observed.station[self.rows]] = residuals.value[self.rows]
-        later[:, -1] = np.nan
+        later = self._by_time_and_station(residuals)
         lags = self.method.step * np.arange(1, np.clip(LONGEST_LAG // self.method.step, 3, MOST_LAGS) + 1)
         correlation = np.full(len(lags), np.nan)
         for k, lag in enumerate(lags):

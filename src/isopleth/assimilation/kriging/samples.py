@@ -27,7 +27,7 @@ from isopleth.model.task import TrainingSplit
 
 PLACES = 10  # stations that one sample predicts
 THINNED = 0.1  # the fraction of training's places that lose some of their neighbours
-ERROR_FACTOR = 0.05  # of `train.loss`, beside the CRPS
+ERROR_FACTOR = 0.15  # of `train.loss`, beside the CRPS
 MOST_VALIDATION_TIMES = 512
 JUDGED_REPORTS = 2**15
 
@@ -41,6 +41,11 @@ def _crps(outputs: Mapping[str, Tensor], target: Tensor) -> Tensor:
     return gaussian_crps(
         outputs["mean"] - target, outputs["spread"].to(target.dtype).clamp(min=SMALLEST_SPREAD)
     )
+
+
+def _calibrated_crps(error: np.ndarray, spread: np.ndarray) -> float:
+    calibrated = spread * spread_factor(error, spread)
+    return float(gaussian_crps(torch.from_numpy(error), torch.from_numpy(calibrated)).mean())
 
 
 @dataclass(frozen=True)
@@ -211,22 +216,19 @@ class KrigingTraining:
             parts.append([missed, change, estimate.spread, factor * estimate.spread])
         missed, change, classical_spread, spread = np.concatenate(parts, 1, dtype=np.float64)
 
-        # The least-squares weight, less its standard error over the stations.
+        # Up to twice the least-squares weight, less its standard error over the stations, the RMSE is no worse.
         size = max(change @ change, 1e-12)
         best = missed @ change / size
         by_station = np.bincount(
             self.record.observed.station[variable.rows[chosen]], (missed - best * change) * change
         )
-        weight = round(float(np.clip(best - np.linalg.norm(by_station) / size, 0, 1)), 2)
+        harmless = np.clip(2 * (best - np.linalg.norm(by_station) / size), 0, 1)
+        weights = np.linspace(0, harmless, 6).round(2)
+        weight = float(min(weights, key=lambda tried: _calibrated_crps(missed - tried * change, spread)))
         error = missed - weight * change
         model.network_weight[k] = weight
         scores = [np.sqrt(np.mean(x**2)) for x in (missed, missed - change, error)]
         model.trained_scores[:, k] = torch.tensor(scores)
 
-        factor = spread_factor(error, spread)
-        learned, classical = (
-            gaussian_crps(torch.from_numpy(error), torch.from_numpy(x * spread_factor(error, x))).mean()
-            for x in (spread, classical_spread)
-        )
-        model.calibration[k] = factor
-        model.spread_weight[k] = float(learned < classical)
+        model.calibration[k] = spread_factor(error, spread)
+        model.spread_weight[k] = _calibrated_crps(error, spread) < _calibrated_crps(error, classical_spread)

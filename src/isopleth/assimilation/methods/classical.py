@@ -1,5 +1,7 @@
 """A regression and an optimal interpolation, as a method of a tiled analysis."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -10,6 +12,7 @@ from isopleth.assimilation.methods.mos_oi import MosOi
 from isopleth.assimilation.methods.tiles import AnalysisMethod, TileBatch, moments
 from isopleth.assimilation.networks.patches import Patches
 from isopleth.assimilation.networks.stations import Places
+from isopleth.data.calendar import DAY
 from isopleth.model.method import RandomGenerator
 from isopleth.model.scaling import without_autocast
 
@@ -34,7 +37,7 @@ def analysis_features(analyser: Analyser, inputs: Tensors) -> AnalysisFeatures:
         mean, deviation = analyser.card.static["orog"]
         k = sorted(analyser.card.static).index("orog")
         terrain = (context[:, k : k + 1] * deviation + mean) / 1000
-    return AnalysisFeatures(
+    now = AnalysisFeatures(
         state=state.nan_to_num(),
         tendency=tendency.nan_to_num(),
         context=context,
@@ -44,6 +47,26 @@ def analysis_features(analyser: Analyser, inputs: Tensors) -> AnalysisFeatures:
         position=inputs["position"],
         cell=inputs["cell"],
         stations=analyser.reporting[0].points(inputs) if analyser.reporting else None,
+    )
+    lags = range((analyser.card.start or {}).get("lags", 0))
+    return now._replace(earlier=tuple(_earlier(analyser, inputs, now, lag) for lag in lags))
+
+
+def _earlier(analyser: Analyser, inputs: Tensors, now: AnalysisFeatures, lag: int) -> AnalysisFeatures:
+    """At one time of the history. Its clock is that of `now`, turned back."""
+    assert now.stations is not None
+    angle = 2 * math.pi * analyser.card.history[lag] / DAY
+    cos, sin = now.context[:, -4:-2].split(1, 1)
+    turned = [cos * math.cos(angle) + sin * math.sin(angle), sin * math.cos(angle) - cos * math.sin(angle)]
+    then = slice(lag + 1, lag + 2)
+    return now._replace(
+        state=analyser.scaling(inputs["earlier"][:, lag]).nan_to_num(),
+        tendency=torch.zeros_like(now.tendency),
+        context=torch.cat([now.context[:, :-4], *turned, now.context[:, -2:]], 1),
+        available=torch.zeros_like(now.available),
+        stations=now.stations._replace(
+            departure=now.stations.departure[:, :, then], inverse_error=now.stations.inverse_error[:, :, then]
+        ),
     )
 
 

@@ -21,6 +21,7 @@ class AnalysisFeatures(NamedTuple):
     position: Tensor  # Cartesian, km
     cell: Tensor  # (batch, y, x): flat indices in the whole grid
     stations: Stations | None
+    earlier: tuple["AnalysisFeatures", ...] = ()  # the same at each time of the history, without images
 
 
 def blurred(maps: Tensor, reach: int) -> Tensor:

@@ -1,7 +1,8 @@
 """The classical analyses of a run with a gridded target. Nothing here is trained: `baselines/` fits it.
 
-A regression predicts the background's error, optimal interpolation spreads what the reports still differ by, and a
-second regression carries what the observations changed to the other fields. All is in background errors.
+A regression predicts the background's error, from the background and from any earlier reports. Optimal interpolation
+spreads what the present reports still differ by, and a second regression carries what the observations changed to the
+other fields. All is in background errors.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -61,13 +62,14 @@ class MosOi(nn.Module):
     """`scales` is the reach of the regressions' stencils, with 0 for no regression but each cell's own.
 
     A cell has weights for the first `own` of `own_features`. `groups` are the sizes of the groups of `observed`
-    channels, and `patterns` how many each group has.
+    channels, and `patterns` how many each group has. It reads the reports of `lags` earlier times.
     """
 
     shared: Tensor  # (with a tendency, with images, channel, feature)
     own: Tensor  # (feature, channel, y, x)
     std: Tensor  # (channel, y, x): of the error that the first regression leaves
     balance: Tensor  # (channel, feature)
+    memory: Tensor  # (channel, feature)
     observed: Tensor
     # Factors for each channel: of the first regression, and of the covariance's variance and lengths.
     gain: Tensor
@@ -89,6 +91,7 @@ class MosOi(nn.Module):
         patterns: Sequence[int] = (),
         balance: bool = False,
         stations_per_solve: int = 128,
+        lags: int = 0,
     ) -> None:
         super().__init__()
         self.scales = scales
@@ -104,6 +107,8 @@ class MosOi(nn.Module):
         self.register_buffer("own", torch.zeros(own, channels, *shape))
         self.register_buffer("std", torch.ones(channels, *shape))
         self.register_buffer("balance", torch.zeros(channels, (1 + changed * self.stencil) * balance))
+        remembered = lags * sum(groups) * self.stencil
+        self.register_buffer("memory", torch.zeros(channels, remembered), persistent=bool(lags))
         self.register_buffer("observed", torch.tensor(observed, dtype=torch.int64), persistent=False)
         for name in ("gain", "inflation", "stretch"):
             self.register_buffer(name, torch.ones(channels))
@@ -116,7 +121,7 @@ class MosOi(nn.Module):
         self, now: AnalysisFeatures, plans: Sequence[Patches | None], spread: bool = True
     ) -> tuple[Tensor, Tensor | None]:
         """The increment, and if asked the analysis's error."""
-        guess, from_images = self.regression(now)
+        guess, from_images = self.first_guess(now, plans)
         from_reports, variance = self.interpolation(now, plans, guess, spread)
         increment = guess.index_add(1, self.observed, from_reports) if self.groups else guess
         if self.balance.numel():
@@ -174,6 +179,21 @@ class MosOi(nn.Module):
         for k, feature in enumerate(self.own_features(now, shared)):
             guess = guess.addcmul(weights[:, k], feature)
         return guess * self.gain[:, None, None], from_images
+
+    def earlier_features(self, now: AnalysisFeatures, plans: Sequence[Patches | None]) -> Iterator[Tensor]:
+        """What the reports of each earlier time added to the regression then. The stencil lets it drift."""
+        for then in now.earlier:
+            yield from stencil(self.interpolation(then, plans, self.regression(then)[0])[0], self.scales)
+
+    def first_guess(
+        self, now: AnalysisFeatures, plans: Sequence[Patches | None]
+    ) -> tuple[Tensor, Tensor | None]:
+        """The increment before the present reports, and the images' part of that."""
+        guess, from_images = self.regression(now)
+        if now.earlier:
+            weights = self.memory.expand(len(guess), -1, -1)
+            guess = guess + _combined(self.earlier_features(now, plans), weights).view_as(guess)
+        return guess, from_images
 
     def interpolation(
         self, now: AnalysisFeatures, plans: Sequence[Patches | None], guess: Tensor, spread: bool = False

@@ -6,10 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-OFFSET_GAIN = (
-    0.5  # Adam moves every weight at about one speed; the offset, which can learn places by heart, lags
-)
-
 
 class Surroundings(NamedTuple):
     """What the network reads of some places. Values are in units of the classical analysis's spread there."""
@@ -40,7 +36,10 @@ class _Layer(nn.Module):
 
 
 class NeighbourNetwork(nn.Module):
-    """Several members side by side, one for each fold of the stations. Untrained, it changes nothing."""
+    """Several members side by side, one for each fold of the stations. Untrained, it changes nothing.
+
+    It only weighs reports, and adds no offset of its own, by which it would learn the stations by heart.
+    """
 
     def __init__(self, members: int, place_features: int, neighbour_features: int, width: int) -> None:
         super().__init__()
@@ -49,7 +48,7 @@ class NeighbourNetwork(nn.Module):
         self.pair = _Layer(members, width, width)
         self.weighing = _Layer(members, width, 2, gain=0)
         self.summary = _Layer(members, 2 * width, width)
-        self.head = _Layer(members, width, 2, gain=0)
+        self.head = _Layer(members, width, 1, gain=0)
 
     def forward(self, read: Surroundings) -> tuple[Tensor, Tensor]:
         """Each member's correction, from -1 to 1, and the log of its factor for the spread: (member, place)."""
@@ -57,5 +56,5 @@ class NeighbourNetwork(nn.Module):
         pairs = silu(self.pair(silu(self.neighbour(read.neighbours[None]) + place[:, :, None])))
         correction = (self.weighing(pairs) * (read.values * read.attention[..., None])).sum((2, 3))
         pooled = (pairs * read.attention[..., None]).sum(2)
-        offset, log_factor = self.head(silu(self.summary(torch.cat([pooled, silu(place)], -1)))).unbind(-1)
-        return (correction + OFFSET_GAIN * offset).tanh(), log_factor.clamp(-4, 4)
+        log_factor = self.head(silu(self.summary(torch.cat([pooled, silu(place)], -1))))[..., 0]
+        return correction.tanh(), log_factor.clamp(-4, 4)
