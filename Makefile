@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # Every job is a new process, so compiled modules save each a second or two.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-lowest lint test-gpu bench bench-gpu reference
+.PHONY: demo test test-fast test-lowest lint test-gpu bench bench-gpu gpu results reference
 
 demo: .venv/runtime
 	$(BIN)/snakemake --cores 2 --rerun-incomplete --quiet rules host
@@ -29,15 +29,21 @@ lint: .venv/tools
 	$(BIN)/snakefmt --check Snakefile workflow
 	$(BIN)/mypy src
 
-test-gpu: .venv/tools
-	$(BIN)/python -c "import sys, torch; sys.exit(not torch.cuda.is_available() and 'No GPU is visible.')"
-	$(BIN)/pytest -m gpu
+# The two targets for GPUs use $(PYTHON) as it is, such as that of a PyTorch image. docs/training.md says what it needs.
+test-gpu: gpu
+	PYTHONPATH=src $(PYTHON) -m pytest -m gpu tests/training/test_gpu_*.py
 
 bench: .venv/tools .venv-peers/ready
 	$(BIN)/python -m benchmarks.run
 
-bench-gpu: .venv/runtime
-	$(BIN)/python -m benchmarks.run train_gpu
+bench-gpu: gpu
+	PYTHONPATH=src $(PYTHON) -m benchmarks.run train_gpu
+
+gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(not torch.cuda.is_available() and 'No GPU is visible.')"
+
+results: .venv/runtime
+	$(BIN)/python -m benchmarks.results
 
 reference: .venv/runtime
 	$(BIN)/python docs/reference.py

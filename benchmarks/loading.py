@@ -8,7 +8,7 @@ from benchmarks.harness import Bench, Result, compare, ours
 from benchmarks.training import CONFIGS, prepared, run_of
 from isopleth.allocator import keep_freed_memory
 from isopleth.assimilation.samples import Assimilation
-from isopleth.training.prefetch import Prefetcher
+from isopleth.prefetch import Prefetcher
 from isopleth.training.sampling import training_samples
 
 WARMING, BATCHES = 8, 24  # each thread first grows a heap of its own, which a long training does once

@@ -95,9 +95,7 @@ def _measure_all(bench: Bench, works: Sequence[str]) -> Iterator[tuple[str, Resu
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", help=f"any of {', '.join(ROWS)}; all by default")
-    parser.add_argument(
-        "--data", type=Path, default=os.environ.get("ISOPLETH_TEST_DATA", ROOT.parent / "shared/data")
-    )
+    parser.add_argument("--data", type=Path, default=os.environ.get("ISOPLETH_TEST_DATA", ROOT / "data"))
     arguments = parser.parse_args()
     if unknown := set(arguments.work) - set(ROWS):
         parser.error(f"there is no benchmark '{unknown.pop()}'")

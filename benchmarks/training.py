@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks import paper_size
-from benchmarks.harness import ROOT, Bench, Result, compare, ours, process
+from benchmarks.harness import ROOT, Bench, Result, compare, ours, process, summarise
 from isopleth.config.load import load_config
 from isopleth.config.run import Run, TrainJob
 from isopleth.files import read_json, remove
@@ -27,6 +27,7 @@ from isopleth.workflow.execute import Job, execute
 from isopleth.workflow.plan import Plan
 
 CONFIGS = ROOT / "benchmarks" / "configs"
+WARM_UP = 10  # steps that neither side is timed for, in which cuDNN tunes its kernels and the heap grows
 
 
 def prepared(
@@ -68,16 +69,17 @@ def step_seconds(steps: list[dict[str, Any]], run: Run) -> np.ndarray:
 
 
 def _isopleth(job: Path, cores: int | None = 1) -> Result:
-    """Every step counts. Validation does not, and the time to compile is given apart."""
+    """Validation is not timed, and the time to compile is given apart."""
     result, log = train(job, cores)
     steps = [record for record in log if record["event"] == "step"]
-    seconds, start_up = step_seconds(steps, run_of(job)), log[0].get("compile_seconds", 0)
+    timed = np.array([record["step"] > WARM_UP for record in steps])
+    seconds = step_seconds(steps, run_of(job)) * timed
     total = seconds.sum()
     return result | {
         "seconds": total,
-        "compile_seconds": start_up,
+        "compile_seconds": log[0].get("compile_seconds", 0),
         "precision": log[0]["precision"],
-        "samples_per_second": steps[-1]["step"] * run_of(job).model.train.batch_size / total,
+        "samples_per_second": (steps[-1]["step"] - WARM_UP) * run_of(job).model.train.batch_size / total,
         "data_wait": np.average([record["data_wait"] for record in steps], weights=seconds),
         "losses": [steps[0]["loss"], steps[-1]["loss"]],
     }
@@ -102,7 +104,8 @@ class _Batches(Dataset):
 def plain_loop(job: str, skilled: bool = False) -> Result:
     """The loop of PyTorch's tutorials round Isopleth's own network and loss.
 
-    A `skilled` user compiles it, fuses the optimiser, never waits for the loss, and takes bf16 where that is faster.
+    A `skilled` user compiles it, lets cuDNN tune, fuses the optimiser,
+    never waits for the loss, and takes bf16 where that is faster.
     """
     run = run_of(job)
     settings, device = run.model.train, torch.device("cuda" if run.model.compute.gpus else "cpu")
@@ -117,6 +120,10 @@ def plain_loop(job: str, skilled: bool = False) -> Result:
         weights, betas=settings.betas, weight_decay=settings.weight_decay, fused=skilled or None
     )
 
+    for module in task.frozen:  # a plain loop reads its targets from the disk
+        if hasattr(module, "resident"):
+            module.resident.tiles = lambda *_: None
+
     def sums(batch: Batch) -> torch.Tensor:
         with precision.autocast(device):
             outputs = task.outputs(batch)
@@ -124,11 +131,16 @@ def plain_loop(job: str, skilled: bool = False) -> Result:
 
     batches, started = _Batches(run, task), time.perf_counter()
     if skilled:
+        torch.backends.cudnn.benchmark = True
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(job).parent / "compiled")
         sums = torch.compile(sums)
         sums(send(batches[0], device)).sum().backward()
-    losses, compiled, started = [], time.perf_counter() - started, time.perf_counter()
+    compiled = time.perf_counter() - started
+    losses = []
     for step, batch in enumerate(DataLoader(batches, batch_size=None)):
+        if step == WARM_UP:
+            float(losses[-1])  # wait for the device
+            started = time.perf_counter()
         factors = (loss.factors / torch.from_numpy(loss.counts(batch))).to(device, torch.float32)
         batch = send(batch, device)
         optimizer.param_groups[0]["lr"] = schedule.rate(step)
@@ -144,7 +156,7 @@ def plain_loop(job: str, skilled: bool = False) -> Result:
         "seconds": seconds,
         "compile_seconds": compiled,
         "precision": precision.name,
-        "samples_per_second": len(losses) * settings.batch_size / seconds,
+        "samples_per_second": (len(losses) - WARM_UP) * settings.batch_size / seconds,
         "losses": [losses[0], np.mean(losses[-settings.log_every :])],
     } | ({"peak_gpu_mb": torch.cuda.max_memory_allocated() // 2**20} if device.type == "cuda" else {})
 
@@ -175,7 +187,9 @@ def _compiled_against_plain_loop(bench: Bench, model: str) -> Result:
     remove(run_of(job).layout.root / ".compiled")
     row = _against_plain_loop(job)
     first = row["isopleth_runs"][0]
-    plain = np.median([run["seconds"] for run in row["peer_runs"]]) / run_of(job).model.train.steps
+    plain = np.median([run["seconds"] for run in row["peer_runs"]]) / (
+        run_of(job).model.train.steps - WARM_UP
+    )
     saved = plain * (1 - 1 / row["ratio"])
     return row | {
         "break_even_steps": round(first["compile_seconds"] / saved) if saved > 0 else None,
@@ -200,7 +214,7 @@ def train_geoan_compiled(bench: Bench) -> Result:
 
 def ddp(bench: Bench) -> Result:
     """One global batch of 64, on two ranks and on one."""
-    changes = {"train": {"batch_size": 64, "steps": 20, "compile": False}}
+    changes = {"train": {"batch_size": 64, "steps": 30, "compile": False}}
     one, two = (
         prepared(bench, CONFIGS / "cpu.yaml", "fuxi_da", **changes, compute={"ranks": n}) for n in (1, 2)
     )
@@ -208,13 +222,18 @@ def ddp(bench: Bench) -> Result:
 
 
 def train_gpu(bench: Bench) -> Result:
-    """The lower of the two networks' ratios."""
+    """The lower of the two networks' ratios. Each side runs once, since a GPU's times vary little."""
     if not torch.cuda.is_available():
         return {"reason": "there is no GPU"}
     rows = {}
     for name in ("fuxi_da", "geoan"):
-        rows[name] = row = _against_plain_loop(job := prepared(bench, CONFIGS / "gpu.yaml", name), None)
-        row["against_compiled_loop"] = _against_compiled_loop(job, None)
-        rate = np.median([run["samples_per_second"] for run in row["isopleth_runs"]])
-        row["teraflops"] = rate * paper_size.measure(name)["flops"] / 1e12
+        job = prepared(bench, CONFIGS / "gpu.yaml", name)
+        mine = _isopleth(job, None)
+        plain, compiled = (ours(plain_loop, job, skilled, cores=None) for skilled in (False, True))
+        for theirs in (plain, compiled):
+            _same_losses(mine, theirs)
+        rows[name] = summarise([mine], [plain]) | {
+            "against_compiled_loop": summarise([mine], [compiled]),
+            "teraflops": mine["samples_per_second"] * paper_size.measure(name)["flops"] / 1e12,
+        }
     return {"ratio": min(row["ratio"] for row in rows.values()), "gpu": torch.cuda.get_device_name(), **rows}

@@ -34,7 +34,14 @@ models:
     control: false
     network: {name: fuxi_da, width: 256, detail: 0}
     start: none
-    train: &short {steps: 60, batch_size: 4, tile: 128, learning_rate: 1.0e-4, validate_every: 1000, log_every: 10}
+    train: &short
+      steps: 60
+      batch_size: 4
+      tile: 128
+      learning_rate: 1.0e-4
+      validate_every: 1000
+      log_every: 10
+      compile: true
     compute: *gpu
   geoan:
     task: downscale

@@ -88,6 +88,15 @@ def claim(visible: Sequence[str], count: int, held: ExitStack, wait: Callable[[]
         time.sleep(1 + os.getpid() % 10 / 10)  # waiting jobs must not keep colliding
 
 
+def has_bf16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def room_for_data(device: torch.device) -> int:
+    """The bytes of data that may stay on a device. A step's activations take up to a third, and the weights more."""
+    return torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else 0
+
+
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """By default, a GPU rounds the inputs of fp32 convolutions to ten bits. The caller's settings come back.

@@ -99,6 +99,14 @@ class World:
             data = data.where((data.latitude > self.latitude[1]) | (data.longitude > self.longitude[2]))
         return data
 
+    def product(self, name):
+        """A satellite's retrieval in units of its own, under clouds, and perhaps on a coarser grid."""
+        field = self.dataset([name], error=0.2)[name]
+        echo = ((field - field.mean()) / field.std()).where(self.noise() < self.random.choice([-0.5, 1, 9]))
+        cells = int(self.random.choice([1, 2]))
+        echo = echo.coarsen(latitude=cells, longitude=cells, boundary="trim").mean()
+        return self.with_gaps(echo.assign_attrs(field.attrs, units="dB").to_dataset(name="echo"))
+
     def reports(self, names, count):
         """A table of stations in the grid's inner cells, of which some reports are missing."""
         tables = []
@@ -204,6 +212,11 @@ def assimilation(random, folder):
             "target": "truth",
             "network": {"name": str(random.choice(["fuxi_da", "covariance"])), "width": 4},
         }
+    if random.random() < 0.3 and not model.get("history"):
+        data["product"] = gridded_source(world.product(names[0]), folder / "product.nc", world)
+        model["observations"] = ["stations", "product"]
+        if "target" in model:
+            model["network"] = {"name": "fuxi_da", "width": 4}
     return world, data, model
 
 

@@ -13,6 +13,7 @@ from studies import build
 
 import isopleth
 from isopleth.config.load import load_config
+from isopleth.downscaling.baselines import linear_quantiles
 
 MANY = int(os.environ.get("ISOPLETH_STUDIES", "0"))
 USUAL = [1, 2, 3, 4, 7, 10]
@@ -33,10 +34,25 @@ def assert_possible(prediction, record):
             assert not (prediction[lower] > prediction[upper]).any()
 
 
+def applied(config, folder):
+    """The model's output for the study's own files, as a user would ask for it."""
+    model = config.models["model"]
+    path = config.layout.model("model")
+    anywhen = {"other_times": True, "extrapolate": True}
+    test = [config.splits.test.start, config.splits.test.end]
+    if model.task == "downscale":
+        return isopleth.downscale(path, folder / "coarse.nc", **anywhen)
+    if model.task == "forecast":
+        return isopleth.forecast(path, folder / "states.nc", 2, period=test, **anywhen)
+    observations = [*folder.glob("stations.csv"), *folder.glob("product.nc")]
+    return isopleth.assimilate(path, folder / "background.nc", observations, period=test, **anywhen)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(MANY) or USUAL)
 def test_a_drawn_study_predicts_possible_values(seed, tmp_path, monkeypatch):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(draw_config(seed, tmp_path)))
+    monkeypatch.setattr(linear_quantiles, "_STEPS", 20)
     if seed % 2:
         shrink_budgets(np.random.default_rng(seed), monkeypatch)
     try:
@@ -52,3 +68,4 @@ def test_a_drawn_study_predicts_possible_values(seed, tmp_path, monkeypatch):
     assert len(predictions) > 1
     for path in predictions:
         assert_possible(isopleth.open_store(path).load(), record)
+    assert_possible(applied(config, tmp_path), record)

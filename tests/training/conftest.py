@@ -1,3 +1,5 @@
+from functools import partial
+
 import processes
 import pytest
 from studies import build
@@ -41,3 +43,8 @@ def tiny_job(tiny_study, tmp_path):
         return job.training_file(run).rename(tmp_path / f"{folder}.job.json")
 
     return write
+
+
+@pytest.fixture(params=processes.NETWORKS)
+def job_for(request, tiny_job):
+    return partial(tiny_job, *processes.NETWORKS[request.param])

@@ -32,6 +32,13 @@ CONTEXT.set_forkserver_preload(
 HERE = str(Path(__file__).parent)
 TINY = Path(__file__).parents[1] / "tiny.yaml"
 STARTED = []
+NETWORKS = {
+    "unet": ("forecast", {"rollout_steps": 2, "train": {"tile": 12}}),
+    "fuxi_da": ("analysis", {"forecast_steps": 2}),
+    "covariance": ("analysis", {"network": {"name": "covariance"}, "observations": ["stations"]}),
+    "stencil": ("downscaler", {}),
+    "geoan": ("downscaler", {"network": {"name": "geoan", "width": 6}}),
+}
 
 
 def _main(job, env, output, plot, prepare):

@@ -3,36 +3,20 @@
 import os
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from processes import TINY, checkpoints, records, summary, train, weights
+from processes import NETWORKS, TINY, checkpoints, records, summary, train, weights
 
 from isopleth.assimilation.networks import patches
 from isopleth.config.run import TrainJob
 from isopleth.files import read_json
-from isopleth.model.fitting import open_data
-from isopleth.model.loaded import open_model
 from isopleth.model.tasks import TASKS
 from isopleth.training.batches import send
 from isopleth.training.launch import launch
 
 pytestmark = pytest.mark.slow
-
-NETWORKS = {
-    "unet": ("forecast", {"rollout_steps": 2, "train": {"tile": 12}}),
-    "fuxi_da": ("analysis", {"forecast_steps": 2}),
-    "covariance": ("analysis", {"network": {"name": "covariance"}, "observations": ["stations"]}),
-    "stencil": ("downscaler", {}),
-    "geoan": ("downscaler", {"network": {"name": "geoan", "width": 6}}),
-}
-
-
-@pytest.fixture(params=NETWORKS)
-def job_for(request, tiny_job):
-    return partial(tiny_job, *NETWORKS[request.param])
 
 
 def test_ranks_accumulation_and_recomputing_give_the_same_weights(job_for, tmp_path):
@@ -55,38 +39,6 @@ def test_a_resumed_run_is_bit_identical(job_for, tmp_path, precision):
     launch(job, 1)
     assert summary(model.parent)["resumed_from"] == [2] and model.read_bytes() == unbroken
     assert any(record["gradient_norm"] for record in records(model.parent, "step"))
-
-
-def agrees_with_the_cpu(job_for, tmp_path, device):
-    """Trained there, resumed there and applied there."""
-    settings = {"precision": "fp64", "deterministic": True}
-    launch(job_for("reference", **settings), 1)
-    job, folder = job_for("run", device, **settings), tmp_path / "run"
-    train(job, prepare=None)
-    unbroken = weights(folder)
-    checkpoints(folder)[-1].unlink()
-    train(job, prepare=None)
-    assert (summary(folder)["device"], summary(folder)["resumed_from"]) == (device, [2])
-    torch.testing.assert_close(weights(folder), unbroken, atol=0, rtol=0)
-    torch.testing.assert_close(unbroken, weights(tmp_path / "reference"), atol=1e-6, rtol=1e-6)
-
-    data = open_data(TrainJob.model_validate_json(job.read_text()).run)
-    inputs = data.feed.inputs(data.times("test")[:3])
-    found, wanted = (
-        open_model(tmp_path / name / "model.safetensors", device=where).predict(inputs).values
-        for name, where in [("run", device), ("reference", "cpu")]
-    )
-    np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-2)
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_trains_resumes_and_applies_as_a_cpu_does(job_for, tmp_path):
-    agrees_with_the_cpu(job_for, tmp_path, "cuda")
-
-
-def test_that_comparison_runs_without_a_gpu(tiny_job, tmp_path):
-    agrees_with_the_cpu(partial(tiny_job, *NETWORKS["stencil"]), tmp_path, "cpu")
 
 
 ONE_GRAPH = {

@@ -14,9 +14,9 @@ from isopleth.config.train import Compute, Train
 from isopleth.errors import IsoplethError
 from isopleth.model.batch import Batch
 from isopleth.model.losses import SPREAD, Loss, error_terms
+from isopleth.prefetch import Prefetcher
 from isopleth.training.optimizer import Optimizer, count_parameters
 from isopleth.training.precision import PRECISIONS
-from isopleth.training.prefetch import Prefetcher
 from isopleth.training.sampling import pieces, training_samples
 from isopleth.training.schedule import Schedule
 from isopleth.training.topology import Topology, find_topology

@@ -150,7 +150,8 @@ class TiledModel(AnalysisModel):
         background = evidence.backgrounds["background"]
         sums: list[np.ndarray] = []  # the analysis, and any spread
         for analyses, tile, arrays in self._batches(inputs, evidence):
-            prediction = physical.predict(TileBatch(self._ready(arrays)), NO_DRAWS).float().cpu().numpy()
+            with self.autocast():
+                prediction = physical.predict(TileBatch(self._ready(arrays)), NO_DRAWS).float().cpu().numpy()
             sums = sums or [0 * background for _ in range(prediction.shape[1])]
             for k, total in enumerate(sums):
                 tile.add(total[analyses], prediction[:, k])

@@ -301,11 +301,12 @@ class Compute(Section):
     threads: PositiveInt = Field(
         2, description="CPU threads on each node; `--cores` caps it on a workstation."
     )
-    loaders: int = Field(
-        1,
+    loaders: int | None = Field(
+        None,
         ge=1,
         le=256,
-        description="Threads of each rank that prepare batches. Raise it if `data_wait` is high.",
+        description="Threads of each rank that prepare batches. Default: beside a GPU, the rank's cores less one, "
+        "up to 8; on CPUs, one.",
     )
     shares: list[PositiveInt] = Field(
         [],

@@ -174,7 +174,7 @@ class Store:
         for tile, time, (row, column) in zip(
             tiles, self.index(times), np.asarray(origins).tolist(), strict=True
         ):
-            for in_tile, in_grid in self._column_runs(column, width):
+            for in_tile, in_grid in self.column_runs(column, width):
                 parts.append((tile[..., in_tile], (int(time), chosen, slice(row, row + height), in_grid)))
         if self._held is None:
             self.fields.read_into(parts)
@@ -183,7 +183,7 @@ class Store:
                 out[...] = self._held[key]
         return tiles
 
-    def _column_runs(self, column: int, width: int) -> Iterator[tuple[slice, slice]]:
+    def column_runs(self, column: int, width: int) -> Iterator[tuple[slice, slice]]:
         """A tile's columns and the grid's, in runs that end at the seam of a periodic grid."""
         if not self.grid.periodic:
             yield slice(0, width), slice(column, column + width)

@@ -25,7 +25,8 @@ from isopleth.model.apply import Application, AtSites, Data, in_memory
 from isopleth.model.loaded import ModelSource
 from isopleth.model.output_form import OutputForm, write_blocks
 from isopleth.model.period import BLOCK_CELLS
-from isopleth.model.predictor import Predictor
+from isopleth.model.predictor import Inputs, Predictor
+from isopleth.prefetch import beside_gpu
 from isopleth.progress import track
 
 log = logging.getLogger(__name__)
@@ -166,12 +167,17 @@ class _Output:
         for feed in feeds:
             feed.members = tuple(members) if self.is_drawn else None
             feed.seed = self.seed
-        for times in track(in_parts(self.times, feeds[0].size * len(feeds), BLOCK_CELLS), "Downscaling"):
+
+        def read(times: np.ndarray) -> tuple[np.ndarray, list[Inputs]]:
+            return times, [feed.inputs(times + lead) for feed, lead in zip(feeds, self.leads, strict=True)]
+
+        blocks = track(in_parts(self.times, feeds[0].size * len(feeds), BLOCK_CELLS), "Downscaling")
+        for times, inputs_by_lead in beside_gpu(map(read, blocks)):
             by_lead = []
-            for feed, lead in zip(feeds, self.leads, strict=True):
+            for feed, inputs in zip(feeds, inputs_by_lead, strict=True):
                 if not self.places:
                     self.model.reading(feed, self.series.new.scratch)
-                by_lead.append(self.predictor.predict(feed.inputs(times + lead)))
+                by_lead.append(self.predictor.predict(inputs))
             counts = {name: np.sum([part.counts[name] for part in by_lead], 0) for name in by_lead[0].counts}
             rows = np.searchsorted(self.times, times)
             for name, most in self.counts.items():
@@ -241,7 +247,7 @@ def write_downscaled(
             "coords": output.coords(),
             "attrs": output.attrs(),
         }
-        write_blocks(out, model, output.domain, output.axis, output.blocks(), form, **described)
+        write_blocks(out, model, output.domain, output.axis, beside_gpu(output.blocks()), form, **described)
         for path in notes:
             with atomic(path) as scratch:
                 scratch.write_text("\n".join(output.summary()) + "\n", "utf-8")

@@ -181,7 +181,8 @@ class Downscaler(DownscalingModel):
                 tiles = replace(
                     tiles, changed=replace(tiles, coarse=coarse, patterns=changed.get("patterns"))
                 )
-            return self(tiles, random).float().cpu().numpy()
+            with self.autocast():
+                return self(tiles, random).float().cpu().numpy()
 
         if isinstance(self.method, NoiseEnsemble):
             self.method.generator.period = period_of(lattice)

@@ -89,7 +89,8 @@ class LearnedForecast(SavedModel):
             for part, when, out in zip(
                 state.split(count), time.split(count), after.split(count), strict=True
             ):
-                stepped = self._step(part[:, :, rows][..., columns], when, origin.expand(len(part), 2))
+                with self.autocast():
+                    stepped = self._step(part[:, :, rows][..., columns], when, origin.expand(len(part), 2))
                 out[..., *window.target] = stepped[..., *window.core]
         return after
 

@@ -13,6 +13,7 @@ from isopleth.data.store import Store
 from isopleth.data.tiles import crop
 from isopleth.forecasting.data import offsets
 from isopleth.forecasting.forecaster import ForecastModel, positions
+from isopleth.forecasting.resident import ResidentStore
 from isopleth.model.losses import Term
 from isopleth.model.scaling import Scaling
 
@@ -51,6 +52,7 @@ class Rollout(nn.Module):
         self.terms = {f"step{step}": 1 / steps for step in range(1, steps + 1)}
         self.scaling = copy.deepcopy(scaling)
         self.channels = scaling.channels
+        self.resident = ResidentStore(truth, self.channels)
         self.usual = scaling.restore(0 * scaling.centre).numpy()  # stands in for what is missing
 
         # Both scalings are affine in the same values, so one converts to the other without leaving them.
@@ -66,26 +68,27 @@ class Rollout(nn.Module):
     def sample(self, times: np.ndarray, origins: np.ndarray) -> tuple[Tensors, Tensors, Tensors]:
         """What a `Batch` needs for rollouts that start at `times`: inputs, targets and weights.
 
-        The targets are most of a batch, so they stay in physical units until they are `on_device`.
+        The targets are most of a batch, so they stay in physical units until they are `on_device`. They are cut there
+        if their store fits.
         """
         valid = times[:, None] + self.reach
-        later = self.truth.read_tiles(
-            valid.T.ravel(), np.tile(origins, (len(self.reach), 1)), self.shape, self.channels
-        )
+        wanted = valid.T.ravel(), np.tile(origins, (len(self.reach), 1)), self.shape
+        later = self.resident.tiles(*wanted, self.gain.device)
+        if later is None:
+            later = torch.from_numpy(self.truth.read_tiles(*wanted, self.channels))
         rim = self._rim(origins)
         area = torch.from_numpy(crop(self.truth.grid.weights[None], origins, self.shape) * ~rim).float()
         inputs = {
             "rollout_time": torch.from_numpy(self.truth.calendar.features(valid - self.reach[0])),
             "rollout_origins": torch.tensor(origins),
         }
-        targets = {}
+        targets = dict(zip(self.terms, later.chunk(len(self.reach)), strict=True))
         weights = dict.fromkeys(self.terms, area)
-        for term, tiles in zip(self.terms, np.split(later, len(self.reach)), strict=True):
-            if np.isnan(tiles.max()):
-                missing = np.isnan(tiles)
+        for term, tiles in targets.items():
+            if tiles.is_cpu and np.isnan(tiles.numpy().max()):
+                missing = np.isnan(tiles.numpy())
                 weights[term] = area * torch.from_numpy(~missing)
-                np.copyto(tiles, self.usual, where=missing)
-            targets[term] = torch.from_numpy(tiles)
+                np.copyto(tiles.numpy(), self.usual, where=missing)
         if self.shape != self.truth.grid.shape:
             inputs["rollout_rim"] = torch.from_numpy(rim)
             inputs |= {f"rollout_boundary{k}": targets[f"step{k}"] for k in range(1, len(self.reach))}

@@ -63,7 +63,8 @@ class Forecasting:
         start = self.store.read_tiles(times, origins, self.tiles.shape, self.channels)
         inputs, targets, weights = self.rollout.sample(times, origins)
         inputs["state"] = self.scaling(torch.from_numpy(start)).nan_to_num()
-        targets["step1"] = self.scaling(targets["step1"])
+        first = targets["step1"]
+        targets["step1"] = (self.scaling if first.is_cpu else self.rollout.scaling)(first)
         return Batch(inputs, _scored(targets), _scored(weights), torch.from_numpy(origins))
 
     def outputs(self, batch: Batch) -> dict[str, Tensor]:

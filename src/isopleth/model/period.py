@@ -10,6 +10,7 @@ from isopleth.data.prediction_files import write_predictions
 from isopleth.data.series import in_parts
 from isopleth.data.time_axis import TimeAxis
 from isopleth.model.predictor import Feed, Predictor
+from isopleth.prefetch import beside_gpu
 from isopleth.progress import track
 
 BLOCK_CELLS = 2**16  # cells × times in one call, which bounds a network's activations
@@ -20,8 +21,8 @@ def blocks_of(feed: Feed, times: np.ndarray) -> list[np.ndarray]:
 
 
 def predict_blocks(predictor: Predictor, feed: Feed, times: np.ndarray, what: str) -> Iterator[Prediction]:
-    for part in track(blocks_of(feed, times), what):
-        yield predictor.predict(feed.inputs(part))
+    inputs = beside_gpu(map(feed.inputs, track(blocks_of(feed, times), what)))
+    return beside_gpu(map(predictor.predict, inputs))
 
 
 def write_period(

@@ -23,6 +23,7 @@ from isopleth.data.tensors import Damaged, read_tensors, write_tensors
 from isopleth.data.variables import Channel
 from isopleth.errors import IsoplethError
 from isopleth.files import sha256
+from isopleth.gpus import has_bf16
 from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.card import CARRIED, CLASSICAL, Card
 from isopleth.model.physical import make_possible
@@ -51,6 +52,12 @@ class SavedModel(nn.Module):
 
     def predict(self, inputs: Inputs) -> Prediction:
         raise NotImplementedError
+
+    def autocast(self) -> torch.autocast:
+        """On a GPU that has it, a network that was trained in bf16 runs in bf16."""
+        trained_so = self.card.provenance.get("precision") == "bf16"
+        device = next(self.buffers()).device
+        return torch.autocast(device.type, torch.bfloat16, enabled=trained_so and has_bf16(device))
 
     def height(self, inputs: Inputs) -> np.ndarray | None:
         """The terrain under the output, if the model knows it."""

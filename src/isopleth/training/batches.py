@@ -34,7 +34,12 @@ def stage(batch: Batch, dtype: torch.dtype, device: torch.device) -> Batch:
     if device.type != "cuda":
         return batch
     with torch.cuda.device(device):  # a new thread would otherwise open a context on GPU 0
-        return _each(batch, lambda tensor: torch.empty_like(tensor, pin_memory=True).copy_(tensor))
+        return _each(batch, _pinned)
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    """What was cut from a store on the device stays there."""
+    return torch.empty_like(tensor, pin_memory=True).copy_(tensor) if tensor.is_cpu else tensor
 
 
 def send(batch: Batch, device: torch.device) -> Batch:

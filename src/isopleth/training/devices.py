@@ -11,12 +11,12 @@ import torch
 from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
 from isopleth.gpus import claim, starts, visible_gpus, with_room
+from isopleth.training.ranks import Ranks
 from isopleth.training.signals import Stopped
 from isopleth.training.topology import Topology
 
-CHOSEN = (
-    "ISOPLETH_GPUS_CHOSEN"  # set once CUDA_VISIBLE_DEVICES lists the chosen GPUs, which have new numbers then
-)
+CHOSEN = "ISOPLETH_GPUS_CHOSEN"  # set once CUDA_VISIBLE_DEVICES lists the chosen GPUs, under new numbers
+MOST_LOADERS = 8  # more only contend for the interpreter
 
 
 def allowed_gpus(compute: Compute) -> list[str]:
@@ -92,3 +92,12 @@ def choose_device(compute: Compute, topology: Topology) -> torch.device:
         return torch.device("cpu")
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def usual_loaders(ranks: Ranks) -> int:
+    """Beside a GPU, a rank's cores but the one that drives it. On CPUs the step itself needs them."""
+    if ranks.device.type == "cpu":
+        return 1
+    ranks_here = ranks.hosts.count(ranks.hosts[ranks.rank])
+    cores = len(os.sched_getaffinity(0)) // ranks_here
+    return min(max(cores - 1, 1), MOST_LOADERS)

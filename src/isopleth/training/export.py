@@ -32,6 +32,7 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any], refit: Loop | None 
     progress = loop.progress
     provenance = {
         "seed": run.seed,
+        "precision": setup["precision"],
         "settings_hash": job.settings_hash,
         "data_hash": job.data_hash,
         "code_hash": job.code_hash,

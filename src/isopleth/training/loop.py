@@ -15,12 +15,13 @@ from torch import Tensor
 from isopleth.allocator import release_freed_memory
 from isopleth.config.run import TrainJob
 from isopleth.errors import IsoplethError
+from isopleth.prefetch import Prefetcher
 from isopleth.training import checkpoints
 from isopleth.training.checkpoints import Checkpoints, Identity, Progress
+from isopleth.training.devices import usual_loaders
 from isopleth.training.journal import Journal, strict
 from isopleth.training.meter import Meter
 from isopleth.training.notify import Notifier
-from isopleth.training.prefetch import Prefetcher
 from isopleth.training.schedule import Schedule
 from isopleth.training.signals import Stopped, StopRequest
 from isopleth.training.step import Trainer
@@ -55,7 +56,7 @@ class Loop:
         self.optimizer = trainer.optimizer
         self.schedule = Schedule.of(self.train, trainer.size)
         self.total = self.schedule.total if last_step is None else last_step
-        self.loaders = job.run.model.compute.loaders
+        self.loaders = job.run.model.compute.loaders or usual_loaders(self.ranks)
         self.progress = Progress()
         self.meter = Meter(trainer)
         self.waited = self.stepping = 0.0  # seconds of this attempt spent waiting for data, and in steps

@@ -9,7 +9,7 @@ import torch
 
 from isopleth.config.train import Train
 from isopleth.errors import IsoplethError
-from isopleth.gpus import without_tf32
+from isopleth.gpus import has_bf16, without_tf32
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ PRECISIONS = {
 
 def choose_precision(name: str, device: torch.device) -> Precision:
     """`auto` follows the device alone. It is fp32 on CPUs, where uncompiled casts cost what bf16 saves."""
-    native_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    native_bf16 = has_bf16(device)
     if name == "bf16" and device.type == "cuda" and not native_bf16:
         raise IsoplethError(
             f"train.precision is bf16, which {torch.cuda.get_device_name(device)} lacks. Use fp16 or fp32."

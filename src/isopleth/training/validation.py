@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from isopleth.model.batch import Batch
+from isopleth.prefetch import Prefetcher
 from isopleth.training.batches import send, stage
-from isopleth.training.prefetch import Prefetcher
 from isopleth.training.sampling import validation_seeds
 from isopleth.training.signals import StopRequest
 from isopleth.training.step import Trainer

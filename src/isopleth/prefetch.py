@@ -1,9 +1,11 @@
-"""Batches made in threads, ahead of the step that needs them."""
+"""Batches and blocks made in threads, ahead of the step that needs them."""
 
 import itertools
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 Key = TypeVar("Key")
@@ -35,3 +37,18 @@ class Prefetcher(Iterator[Item]):
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+
+def gpu_in_use() -> bool:
+    """Most classical methods never import torch, and are spared that here too."""
+    return "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized()
+
+
+def beside_gpu(items: Iterator[Item]) -> Iterator[Item]:
+    """The same items. Where a GPU computes, a thread makes them ahead, so that reading and writing do not idle it."""
+    if not gpu_in_use():
+        yield from items
+        return
+    with closing(Prefetcher(lambda _: list(itertools.islice(items, 1)), itertools.count())) as ahead:
+        for one_or_none in itertools.takewhile(len, ahead):
+            yield one_or_none[0]
