@@ -38,6 +38,16 @@ NETWORKS = {
     "covariance": ("analysis", {"network": {"name": "covariance"}, "observations": ["stations"]}),
     "stencil": ("downscaler", {}),
     "geoan": ("downscaler", {"network": {"name": "geoan", "width": 6}}),
+    "flow": (
+        "downscaler",
+        {
+            "method": "flow",
+            "network": {"name": "unet", "width": 4, "depth": 1},
+            "sampler_steps": 1,
+            "ensemble": True,
+            "members": 2,
+        },
+    ),
 }
 
 

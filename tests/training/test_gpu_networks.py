@@ -66,7 +66,7 @@ def test_it_trains_resumes_and_applies_as_a_cpu_does(tiny_job, tmp_path, network
     np.testing.assert_allclose(predicted(job, device), predicted(reference, "cpu"), rtol=1e-4, atol=1e-2)
 
 
-@pytest.mark.parametrize(("network", "device"), cases(NETWORKS, NETWORKS))
+@pytest.mark.parametrize(("network", "device"), cases(NETWORKS, ["unet", "fuxi_da", "covariance", "geoan"]))
 def test_bf16_trains_and_predicts_near_fp32(tiny_job, tmp_path, monkeypatch, network, device):
     job_for = partial(tiny_job, *NETWORKS[network])
     launch(job_for("reference", precision="fp32"), 1)

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from processes import weights
 from torch import nn
 
 from isopleth import IsoplethError
 from isopleth.config.load import load_config
 from isopleth.config.train import Train
 from isopleth.data.tensors import write_tensors
+from isopleth.training.launch import launch
 from isopleth.training.optimizer import Optimizer
 from isopleth.training.precision import PRECISIONS
 from isopleth.training.warm_start import warm_start
@@ -56,3 +58,14 @@ def test_another_studys_model_is_found_by_its_name_or_folder(tmp_path):
     assert file(warm_start={"study": str(tmp_path / "europe"), "model": "wide"}) == expected
     with pytest.raises(IsoplethError, match="needs a `warm_start`"):
         file(freeze="*")
+
+
+@pytest.mark.slow
+def test_a_training_from_another_study_leaves_its_frozen_weights(tiny_job, tiny_study, tmp_path):
+    start = {"study": str(tiny_study.layout.root), "model": "forecast"}
+    before = weights(tiny_study.layout.model_dir("forecast"))
+    first = next(name for name in before if name.startswith("network.") and name.endswith("weight"))
+    launch(tiny_job("forecast", {}, "run", warm_start=start, freeze=[first]), 1)
+    after = weights(tmp_path / "run")
+    changed = {name for name in before if not torch.equal(before[name], after[name])}
+    assert changed and first not in changed

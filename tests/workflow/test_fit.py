@@ -114,12 +114,43 @@ def test_an_own_method_and_flow_matching_get_verdicts(notebook, monkeypatch):
     flow = {"method": "flow", "network": {"name": "unet", "width": 4, "depth": 1}, "sampler_steps": 2}
     data = {"input": notebook["coarse"], "target": notebook["fine"], "name": "own", "members": 4}
     with in_this_process() as stages:
-        model = isopleth.fit(**data, method=GaussianErrors, train=TRAIN, variants={"flow": flow})
+        model = isopleth.fit(
+            **data, method=GaussianErrors, train=TRAIN, variants={"flow": flow}, seeds=[0, 1]
+        )
     assert [stage for stage in stages if stage.startswith("baselines/")] == ["baselines/downscaler"]
     verdict = model.scores.verdict
-    assert verdict.model.tolist() == ["downscaler", "downscaler.flow"]
+    assert {"downscaler", "downscaler.flow"} < set(verdict.model) and verdict.value.is_unique
     assert (verdict.metric == "crps").all() and (verdict.value < 2 * verdict.reference_value).all()
     assert isopleth.downscale(model, notebook["coarse"].isel(time=slice(4)), members=3).sizes["member"] == 3
+    assert any("ealistic in" in line for line in model.card["verdict"])
+
+    past = notebook["coarse"]
+    future = past.assign(t2m=past.t2m.copy(data=past.t2m.values + 3))
+    cold, warm = (isopleth.downscale(model, run, historical=past, members=2).t2m for run in (past, future))
+    assert float((warm - cold).mean()) == pytest.approx(3, rel=0.02)
+
+
+def test_an_analysis_is_fitted_from_a_dataset_and_a_dataframe(notebook):
+    truth = notebook["fine"][["t2m"]]
+    rng = np.random.default_rng(0)
+    background = truth.assign(
+        t2m=truth.t2m.copy(data=truth.t2m.values + rng.normal(0, 2, (len(truth.time), 1, 1)))
+    )
+    at = {axis: ("station", rng.choice(truth[axis].values, 20)) for axis in ("latitude", "longitude")}
+    reports = truth.sel(dict(xr.Dataset(at))).to_dataframe().reset_index().rename(columns={"t2m": "t2m (K)"})
+    with in_this_process():
+        model = isopleth.fit(background=background, observations=reports, name="stations", train=TRAIN)
+    assert model.scores.verdict.value.item() < 0.3
+    assert float(abs(isopleth.assimilate(model, background, reports).t2m - truth.t2m).mean()) < 0.3
+
+
+def test_our_own_counts_are_not_taken_for_fields_to_score(notebook, caplog):
+    past = notebook["coarse"]
+    output = isopleth.downscale(notebook["model"], past, historical=past)
+    assert "inputs_outside_training_range" in output
+    caplog.clear()
+    assert set(isopleth.score(output, notebook["fine"]).scores.variable) == {"t2m"}
+    assert "inputs_outside" not in caplog.text
 
 
 def test_objects_keep_their_values_in_files(tmp_path):

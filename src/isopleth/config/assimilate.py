@@ -68,6 +68,7 @@ class KrigingNetwork(Network):
         "weight_decay": 0.1,
         "schedule": "linear",
         "loss": "mse",
+        "export": "latest",  # its correction and its spread are then each weighed on their own
     }
 
     name: Literal["kriging"] = Field(description="Learned kriging.")

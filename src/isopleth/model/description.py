@@ -83,11 +83,11 @@ def _made(card: Card) -> Iterator[str]:
         yield f"{name} is from {choice}, which was best on validation data."
 
 
-def _scores(path: Path) -> list[str]:
-    """From the study that the file lies in, if they are of this very file."""
-    metrics_file = path.resolve().parents[min(2, len(path.resolve().parents) - 1)] / "metrics.json"
+def verdict(path: Path, checksum: str) -> list[str]:
+    """Lines from the study that a model file lies in, if they are of this very file."""
+    folders = path.resolve().parents
+    metrics_file = folders[min(2, len(folders) - 1)] / "metrics.json"
     metrics = read_metrics(metrics_file) if metrics_file.is_file() else {"models": {}}
-    checksum = sha256(path)
     names = [name for name, model in metrics["models"].items() if model.get("model_sha256") == checksum]
     if names:
         return [f"On the test split, by {metrics_file}:", *table_lines(metrics, names[:1])]
@@ -105,5 +105,5 @@ def describe(path: Path) -> str:
             lines += textwrap.wrap(
                 entry, 110, initial_indent=f"{title * (k == 0):8}", subsequent_indent=" " * 10
             )
-    first, *table = _scores(path)
+    first, *table = verdict(path, sha256(path))
     return "\n".join([*lines, f"{'Scores':8}{first}", *table])

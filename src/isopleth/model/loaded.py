@@ -25,8 +25,12 @@ class TrainedModel:
 
     @property
     def card(self) -> dict[str, Any]:
-        """What the model needs and gives, and how it was made."""
-        return self._model.card.to_json()
+        """What the model needs and gives, how it was made, and while it lies in its study, the `verdict` on it."""
+        from isopleth.model.description import verdict
+
+        model = self._model
+        assert model.path is not None
+        return model.card.to_json() | {"verdict": verdict(model.path, model.sha256)}
 
     @property
     def network(self) -> torch.nn.Module | None:

@@ -22,8 +22,8 @@ NEUTRAL = (
     # These start, stop, show or file the work.
     *("allocator", "cli", "custom", "errors", "files", "gpus", "interrupts", "outputs", "progress", "remote"),
     *("training.compiling", "training.curves", "training.devices", "training.journal", "training.launch"),
-    *("training.memory", "training.meter", "training.notify", "training.prefetch", "training.signals"),
-    *("training.topology", "training.tracking", "workflow"),
+    *("training.memory", "training.meter", "training.notify", "training.signals"),
+    *("training.topology", "training.tracking", "workflow", "prefetch", "model.description"),
     # These only give settings, paths and the names of other modules, all of which count for themselves.
     *("config.layout", "config.load", "config.messages", "config.private", "config.study"),
     *("assimilation.observations.table", "model.tasks"),
