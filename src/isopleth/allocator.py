@@ -1,4 +1,4 @@
-"""When glibc gives freed memory back. It holds for the whole process, so only jobs set it."""
+"""When glibc gives freed memory back. It holds for the whole process, so only jobs and commands set it."""
 
 import ctypes
 import platform

@@ -34,13 +34,14 @@ def trained(run):
 class Noisy:
     """The truth with errors of its own, as one answer or as a calibrated ensemble."""
 
-    def __init__(self, data, size, seed, spread=None):
+    def __init__(self, data, size, seed, spread=None, bias=0):
         self.data, self.size, self.random = data, size, np.random.default_rng(seed)
         self.spread = spread or size
+        self.bias = bias
 
     def predict(self, inputs):
         truth = self.data.read_truth(inputs.times)[:, None]
-        values = truth + self.size * self.random.normal(size=truth.shape)
+        values = truth + self.bias + self.size * self.random.normal(size=truth.shape)
         if inputs.members:
             values = values + self.spread * self.random.normal(
                 size=(len(truth), len(inputs.members), *truth.shape[2:])
@@ -67,9 +68,9 @@ def test_ensembles_are_chosen_by_their_crps(world):
 
 @pytest.mark.parametrize(("spread", "blended"), [(0.2, True), (1, False)])
 def test_ensembles_are_blended_only_if_that_leaves_their_spread_true(world, spread, blended):
-    """Half of each has an error of √½ and a spread of √(spread² + ½). Either way its CRPS is the lowest."""
+    """Half of each has an error of √(0.4² + ½), a spread of √(spread² + ½), and either way the lowest CRPS."""
     data = DownscalingData(world.run(variables=["t2m"], ensemble=True))
-    chosen = choose(data, Noisy(data, 1, 0, spread), {"twin": Noisy(data, 1, 1, spread)})["t2m"]
+    chosen = choose(data, Noisy(data, 1, 0, spread, 0.4), {"twin": Noisy(data, 1, 1, spread, 0.4)})["t2m"]
     assert (0 < chosen.network_weight < 1) == blended
 
 

@@ -55,9 +55,11 @@ Extrapolate = Annotated[bool, Option("--extrapolate", help="Accept values far ou
 
 def application(context: Context, **inputs: Any) -> "Application":
     """From a command's options, and its inputs by role."""
+    from isopleth.allocator import keep_freed_memory
     from isopleth.config.load import read_yaml
     from isopleth.model.apply import Application, period_of
 
+    keep_freed_memory()
     names = {field.name for field in fields(Application)}
     options = {name: value for name, value in context.params.items() if name in names}
     options["settings"] = read_yaml(Path(options["settings"])) if options["settings"] else {}

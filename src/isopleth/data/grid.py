@@ -173,6 +173,8 @@ class Grid:
         """Whether both grids have the same cells, to a fiftieth of a cell."""
         if not isinstance(other, Grid) or self.shape != other.shape:
             return False
+        if np.array_equal(self.latitude, other.latitude) and np.array_equal(self.longitude, other.longitude):
+            return True
         ours, theirs = (unit_vectors(grid.latitude, grid.longitude) for grid in (self, other))
         tolerance = 0.02 * np.sqrt(self.area.mean()) / EARTH_RADIUS
         return bool(np.linalg.norm(ours - theirs, axis=-1).max() <= tolerance)

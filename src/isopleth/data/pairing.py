@@ -137,6 +137,7 @@ def refuse_shifted(
     inputs: Sequence[Channel],
     targets: Sequence[Channel],
     key: str,
+    most_times: int = 600,
 ) -> None:
     """Refuse a target that agrees clearly better with the input of one step earlier or later.
 
@@ -146,9 +147,14 @@ def refuse_shifted(
     times = times[np.isin(later(times, -1), times) & np.isin(later(times, 1), times)]
     if len(times) < FEWEST_TIMES:
         return
-    times = some_of(times, int(np.clip(_VALUES // read(times[:1]).size, FEWEST_TIMES, 600)))
+    times = some_of(times, int(np.clip(_VALUES // read(times[:1]).size, FEWEST_TIMES, most_times)))
     names = [channel.name for channel in inputs]
-    shifted_inputs = {shift: _anomalies(read(later(times, shift))) for shift in (-1, 0, 1)}
+    shifted_times = {shift: later(times, shift) for shift in (-1, 0, 1)}
+    needed = np.unique(list(shifted_times.values()))
+    fields = read(needed)
+    shifted_inputs = {
+        shift: _anomalies(fields[np.searchsorted(needed, t)]) for shift, t in shifted_times.items()
+    }
     patterns = {}
     if len(times) >= 5 * _PATTERNS and any(channel.name not in names for channel in targets):
         patterns = {shift: _leading_components(fields) for shift, fields in shifted_inputs.items()}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -119,15 +119,19 @@ class _BlockWriter:
             name: np.zeros(len(times), np.float32) for name in first.counts
         }  # the most of any member
         self.fields_written = 0
+        field_bytes = (
+            4 * first.domain.weights.size * frame.sizes.get("lead_hours", 1) * frame.sizes.get("level", 1)
+        )
+        blocks_a_chunk = max(_CHUNK_BYTES // (field_bytes * len(first.times)), 1)
+        self.times_a_chunk = min(blocks_a_chunk * len(first.times), len(times))
         self.arrays = []
         for name, index in by_variable(first.channels)[1].items():
             levels = ["level"] if index.ndim else []
             dims = (*self.leading, *levels, *first.domain.dims)
             one_time = [1 if dim == "member" else frame.sizes[dim] for dim in dims[1:]]
-            times_a_chunk = int(np.clip(_CHUNK_BYTES // (4 * np.prod(one_time)), 1, len(times)))
             for output in self.outputs:
                 attrs = _attrs(first.channels[index.max()], output, "spread" in self.outputs, frame)
-                array = create(name + _SUFFIXES[output], dims, (times_a_chunk, *one_time), attrs)
+                array = create(name + _SUFFIXES[output], dims, (self.times_a_chunk, *one_time), attrs)
                 self.arrays.append((array, output, index))
 
     def write(self, block: Prediction) -> None:
@@ -158,6 +162,19 @@ class _BlockWriter:
         return names
 
 
+def _joined(blocks: Iterable[Prediction], times: int) -> Iterator[Prediction]:
+    """Blocks of about so many times. A chunk that is written in parts is read and compressed again for each."""
+    for _, of_members in groupby(blocks, lambda block: block.members):
+        waiting: list[Prediction] = []
+        for block in of_members:
+            waiting.append(block)
+            if sum(len(part.times) for part in waiting) >= times:
+                yield Prediction.join(waiting)
+                waiting = []
+        if waiting:
+            yield Prediction.join(waiting)
+
+
 def write_predictions(
     path: Path,
     axis: TimeAxis,
@@ -183,7 +200,7 @@ def write_predictions(
     with atomic(path) as scratch:
         with open_arrays(frame, scratch) as create:
             writer = _BlockWriter(create, frame, first, axis.times)
-            for block in chain([first], blocks):
+            for block in _joined(chain([first], blocks), writer.times_a_chunk):
                 writer.write(block)
             expected = len(axis.times) * (members or 1)
             if writer.fields_written != expected:

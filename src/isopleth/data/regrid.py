@@ -25,6 +25,8 @@ class Regridder:
         self.shape = shape
         self.weights.eliminate_zeros()
         self._totals = self.weights.sum(1)[:, None]
+        self._read = np.unique(self.weights.indices)  # for stations, a small part of the source
+        self._weights_of_read = self.weights[:, self._read]
 
     @property
     def covered(self) -> np.ndarray:
@@ -32,13 +34,13 @@ class Regridder:
         return self._totals.reshape(self.shape) > 0
 
     def __call__(self, fields: np.ndarray) -> np.ndarray:
-        columns = fields.reshape(-1, self.weights.shape[1]).T
+        columns = fields.reshape(-1, self.weights.shape[1]).T[self._read]
         known = np.isfinite(columns)
         totals = self._totals
         if not known.all():
             columns = np.where(known, columns, 0)
-            totals = self.weights @ known.astype(np.float32)
-        means = self.weights @ columns / np.where(totals > 0, totals, np.nan)
+            totals = self._weights_of_read @ known.astype(np.float32)
+        means = self._weights_of_read @ columns / np.where(totals > 0, totals, np.nan)
         return means.T.reshape(*fields.shape[:-2], *self.shape).astype(np.result_type(fields, np.float32))
 
     def commonest(self, codes: np.ndarray) -> np.ndarray:

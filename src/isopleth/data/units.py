@@ -92,7 +92,10 @@ def conversion(stated: str, wanted: str) -> tuple[float, float] | None:
         if not (source / target).is_dimensionless():
             return None
         offset = float(source.convert(0.0, target))
-        return float(f"{(source.convert(1e6, target) - offset) / 1e6:.14g}"), float(f"{offset:.14g}")
+        scale = (source.convert(1e6, target) - offset) / 1e6
+        if scale <= 0:  # a dash before the units is a slip, and must not turn the values over
+            return None
+        return float(f"{scale:.14g}"), float(f"{offset:.14g}")
     for first, second, factor in _EQUIVALENT:
         for near, far, scale in ((first, second, factor), (second, first, 1 / factor)):
             if source.is_convertible(near) and target.is_convertible(far):

@@ -32,7 +32,7 @@ _FEWEST_TIMES = 32
 _MEMBERS = 8
 _BLENDS = (0.75, 0.5, 0.25)  # the network's weights that are tried
 _WORTHWHILE = 0.99  # a blend must score below this fraction of the better of its two methods
-_SPREAD_TOLERANCE = 1.1  # the factor within which a blend's spread matches its error
+_NARROWEST = 0.9  # a blend's spread over its error
 _STRETCH = 32  # steps for which a member of a blend stays with one method
 
 
@@ -118,16 +118,18 @@ class _Sums:
             return max(_mixed(weight, *self.crps), 0.0) / self.weight
         return math.sqrt(max(_mixed(weight, *self.squares), 0.0) / self.weight)
 
-    def miscalibration(self, weight: float) -> float:
-        """The factor by which a blend's members are too wide or too narrow for the error of their mean."""
+    def spread_ratio(self, weight: float) -> float:
+        """A blend's spread over the error of its mean."""
         variance = _mixed(weight, *self.variances, -self.squares[2])
-        ratio = math.sqrt(max(variance, 1e-30) / max(_mixed(weight, *self.squares), 1e-30))
-        return max(ratio, 1 / ratio)
+        return math.sqrt(max(variance, 0) / max(_mixed(weight, *self.squares), 1e-30))
 
     def keeps_spread(self, weight: float) -> bool:
-        """Members of two methods lie further apart than those of either, which the CRPS hardly minds."""
-        better = min((1, 0), key=lambda alone: self.score(alone, ensemble=True))
-        return self.miscalibration(weight) <= max(_SPREAD_TOLERANCE, self.miscalibration(better))
+        """Members of two methods lie further apart than those of either, which the CRPS hardly minds.
+
+        There is no leeway upwards: the exported network learns from more data than this one, so its error is smaller.
+        """
+        alone = self.spread_ratio(min((1, 0), key=lambda end: self.score(end, ensemble=True)))
+        return min(_NARROWEST, alone) <= self.spread_ratio(weight) <= max(1, alone)
 
 
 def _best(sums: Mapping[str, _Sums], ensemble: bool) -> Choice:

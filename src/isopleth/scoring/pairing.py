@@ -30,6 +30,7 @@ from isopleth.scoring.reports import ReportSeries
 from isopleth.verify.aligned import AlignedPredictions
 from isopleth.verify.scorer import in_degrees
 
+COMPARED_TIMES = 64
 COMPARED_CELLS = 2**14  # in looking for a shift in time
 
 
@@ -286,7 +287,8 @@ def _refuse_shifted(method: MatchedSeries, truth: MatchedSeries) -> None:
         return truth.calendar.shift(times, step, count)
 
     try:
-        refuse_shifted(truth.times, later, reader(method), reader(truth), method.channels, truth.channels, "")
+        readers = reader(method), reader(truth)
+        refuse_shifted(truth.times, later, *readers, method.channels, truth.channels, "", COMPARED_TIMES)
     except ShiftedError as error:
         way = "later" if error.steps > 0 else "earlier"
         raise IsoplethError(

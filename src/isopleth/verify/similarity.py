@@ -5,9 +5,9 @@ Training imports this module, and no other of the package, to choose checkpoints
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.ndimage import uniform_filter
 
 WINDOW = 7
+CACHED_CELLS = 2**13  # that are worked on at once
 C1 = 0.01**2
 C2 = 0.03**2
 PERFECT_PSNR = 200.0  # dB; stands in for infinity, which JSON cannot hold
@@ -32,34 +32,61 @@ def ssim_sums(
     on a smaller field) that lies wholly inside the field, and sample covariances. A window that holds
     missing cells uses the others.
     """
-    offset = np.asarray(low, np.float64)[..., None, None]
-    width = span(low, high)[..., None, None]
-    y = (np.asarray(truth) - offset) / width
-    area = np.broadcast_to(np.asarray(weights, np.float64), y.shape)
-    valid = np.isfinite(y) & (area > 0)
-    x = np.where(valid, (np.asarray(prediction) - offset) / width, 0)
-    y = np.where(valid, y, 0)
+    truth = np.asarray(truth)
+    leading = truth.shape[:-2]
 
-    rows, columns = y.shape[-2:]
+    def by_field(values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+        return np.broadcast_to(values, (*leading, *shape)).reshape(-1, *shape)
+
+    fields = [by_field(values, truth.shape[-2:]) for values in (prediction, truth, weights)]
+    ranges = [by_field(np.asarray(x, np.float64)[..., None, None], (1, 1)) for x in (low, span(low, high))]
+    sums = np.zeros((2, len(fields[0])))
+    count = max(CACHED_CELLS // (truth.shape[-2] * truth.shape[-1]), 1)
+    for start in range(0, len(fields[0]), count):
+        part = slice(start, start + count)
+        sums[:, part] = _of_fields(*(values[part] for values in (*fields, *ranges)))
+    return sums[0].reshape(leading), sums[1].reshape(leading)
+
+
+def _window_sum(fields: np.ndarray, size: int) -> np.ndarray:
+    """Of (field, y, x), over each window that lies wholly inside."""
+    rows, columns = fields.shape[1:]
+    along_y = fields[:, : rows - size + 1].copy()
+    for shift in range(1, size):
+        along_y += fields[:, shift : rows - size + 1 + shift]
+    # Along a whole field at once, since its rows may be short. What straddles two rows is cut off.
+    running = along_y.reshape(-1)
+    total = running.copy()
+    for shift in range(1, size):
+        total[:-shift] += running[shift:]
+    return total.reshape(along_y.shape)[..., : columns - size + 1]
+
+
+def _of_fields(
+    prediction: np.ndarray, truth: np.ndarray, area: np.ndarray, offset: np.ndarray, width: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    x = (prediction - offset) / width
+    y = (truth - offset) / width
+    rows, columns = y.shape[1:]
     half = (min(WINDOW, rows, columns) - 1) // 2
     size = 2 * half + 1
-    inside = np.s_[..., half : rows - half, half : columns - half]
+    count: np.ndarray | int = size**2
+    valid = np.isfinite(y) & (area > 0)
+    if not valid.all():
+        x, y, area = (np.where(valid, values, 0) for values in (x, y, area))
+        count = np.maximum(_window_sum(valid.astype(float), size), 1)
 
-    def window_sum(field: NDArray[np.float64]) -> NDArray[np.float64]:
-        return uniform_filter(field, size, axes=(-2, -1))[inside] * size**2
-
-    count = np.float64(size**2) if valid.all() else np.maximum(np.rint(window_sum(valid.astype(float))), 1)
-    mean_x = window_sum(x) / count
-    mean_y = window_sum(y) / count
+    mean_x = _window_sum(x, size) / count
+    mean_y = _window_sum(y, size) / count
     squares = mean_x**2 + mean_y**2
     product = mean_x * mean_y
     freedom = np.maximum(count - 1, 1)
-    variances = (window_sum(x * x + y * y) - count * squares) / freedom
-    covariance = (window_sum(x * y) - count * product) / freedom
+    variances = (_window_sum(x * x + y * y, size) - count * squares) / freedom
+    covariance = (_window_sum(x * y, size) - count * product) / freedom
     local = (2 * product + C1) * (2 * covariance + C2) / ((squares + C1) * (variances + C2))
 
-    weight = np.where(valid, area, 0)[inside]
-    return (local * weight).sum((-2, -1)), weight.sum((-2, -1))
+    weight = area[:, half : rows - half, half : columns - half].astype(np.float64)
+    return np.einsum("fyx,fyx->f", local, weight), weight.sum((1, 2))
 
 
 def span(low: ArrayLike, high: ArrayLike) -> NDArray[np.float64]:

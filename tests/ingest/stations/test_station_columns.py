@@ -32,7 +32,7 @@ def assert_rain(reports):
     ("name", "text", "settings"),
     [
         ("precip.txt", RAIN, {}),
-        ("precip.txt.gz", gzip.compress(RAIN.encode()), {}),
+        ("precip.txt.gz", gzip.compress(RAIN.encode(), mtime=0), {}),
         ("Daily Rainfall 2000-2008.csv", RAIN.replace(",", ";").replace(".", ","), {}),
         ("rain_in_spain.csv", "Gauges, by date\n\n" + RAIN.replace(",", "\t"), {}),
         ("rr.csv", RAIN.replace(",", " "), {}),

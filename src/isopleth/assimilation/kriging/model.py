@@ -41,6 +41,7 @@ from isopleth.model.predictor import Inputs
 
 CLASSICAL = ("oi", "mos_oi")
 ROWS_AT_ONCE = 2**11  # places × times
+CACHED_PLACES = 96  # for which the network's activations stay in a CPU's cache
 
 
 class KrigingModel(AnalysisModel):
@@ -142,8 +143,10 @@ class KrigingModel(AnalysisModel):
     @torch.no_grad()
     def corrections(self, variable: int, read: Surroundings) -> np.ndarray:
         """The same as one array, (2, member, place), for what was read on the host."""
-        on_device = Surroundings(*(part.to(self.error) for part in read))
-        return torch.stack(self.correction(variable, on_device)).float().cpu().numpy()
+        at_once = CACHED_PLACES if self.error.is_cpu else ROWS_AT_ONCE
+        pieces = zip(*(part.to(self.error).split(at_once) for part in read), strict=True)
+        corrected = [torch.stack(self.correction(variable, Surroundings(*piece))) for piece in pieces]
+        return torch.cat(corrected, 2).float().cpu().numpy()
 
     def predict(self, inputs: Inputs) -> Prediction:
         """Analyses and their errors. With `lead_hours`, `extra["later"]` has the backgrounds of those times."""

@@ -53,8 +53,9 @@ class NeighbourNetwork(nn.Module):
     def forward(self, read: Surroundings) -> tuple[Tensor, Tensor]:
         """Each member's correction, from -1 to 1, and the log of its factor for the spread: (member, place)."""
         place = self.place(read.place[None])
-        pairs = silu(self.pair(silu(self.neighbour(read.neighbours[None]) + place[:, :, None])))
+        pairs = silu(self.neighbour(read.neighbours[None]).add_(place[:, :, None]), inplace=True)
+        pairs = silu(self.pair(pairs), inplace=True)
         correction = (self.weighing(pairs) * (read.values * read.attention[..., None])).sum((2, 3))
-        pooled = (pairs * read.attention[..., None]).sum(2)
+        pooled = (read.attention[:, None] @ pairs)[:, :, 0]
         log_factor = self.head(silu(self.summary(torch.cat([pooled, silu(place)], -1))))[..., 0]
         return correction.tanh(), log_factor.clamp(-4, 4)

@@ -14,7 +14,7 @@ def _convolutions(inputs: int, outputs: int) -> nn.Sequential:
     second = nn.Conv2d(outputs, outputs, 3, padding=1)
     for layer in (first, second):
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU())
+    return nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
 
 
 class UNet(nn.Module):
@@ -73,7 +73,8 @@ class UNet(nn.Module):
             weather = weather + self.patterns(patterns)[..., None, None]
         weather = weather.repeat_interleave(self.factor, 2).repeat_interleave(self.factor, 3)
         padding = (0, -columns % self.deepest_cell, 0, -rows % self.deepest_cell)
-        features = self.first(F.pad(torch.cat([weather, detail, terrain], 1), padding))
+        features = F.pad(torch.cat([weather, detail, terrain], 1), padding)
+        features = self.first(features.contiguous(memory_format=torch.channels_last))
         skipped = []
         for convolutions in self.contracting:
             skipped.append(features)

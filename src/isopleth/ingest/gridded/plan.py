@@ -5,6 +5,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -74,6 +75,17 @@ class StorePlan:
     def times(self) -> np.ndarray:
         return self.axis.times
 
+    @cached_property
+    def _combined(self) -> set[Channel]:
+        """The channels whose values are made of several records, or of a part of one."""
+
+        def is_copied(terms: np.ndarray) -> bool:
+            return np.array_equal(terms["row"], np.arange(len(self.times))) and (terms["weight"] == 1).all()
+
+        return {
+            channel for channel in self.layers if channel.over_interval and not is_copied(self.terms[channel])
+        }
+
     def signatures(self) -> np.ndarray:
         """A number for each time that changes whenever its values might, and not when other times are added."""
         total = scrambled(self.times.astype(np.uint64))
@@ -92,7 +104,7 @@ class StorePlan:
         totals = {
             k: np.full(out[:, k].shape, _REDUCTIONS[channel.method][1])
             for k, channel in enumerate(channels)
-            if channel.over_interval
+            if channel in self._combined
         }
         for k, terms, values in self._values_of_terms(rows):
             positions = np.searchsorted(rows, terms["row"])
@@ -101,9 +113,10 @@ class StorePlan:
             else:
                 out[positions, k] = values
         for k, total in totals.items():
-            if channels[k].rain:
-                self._check_rain(channels[k], total)
             out[:, k] = total
+        for k, channel in enumerate(channels):
+            if channel.rain and channel.over_interval:
+                self._check_rain(channel, out[:, k])
         for rotation in self.rotations:
             rotation.apply(out)
         self.inputs.release()
