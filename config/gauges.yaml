@@ -25,16 +25,7 @@ models:
     input: ncep
     target: gauges
     neighbours: [-1, 1]  # a gauge's day ends the next morning, and the ground remembers
-    ensemble: true
-    network: {name: stencil, width: 64, radius: 1, dropout: 0.2}
-    train:
-      steps: 1000
-      batch_size: 16
-      learning_rate: 0.002
-      betas: [0.9, 0.99]
-      weight_decay: 3
-      ema: 0.995
-      validate_every: 250
+    method: quantiles
     compute: {threads: 1}
 
 evaluation: {wet_threshold: 1}
