@@ -35,6 +35,7 @@ test-gpu: gpu
 
 bench: .venv/tools .venv-peers/ready
 	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.ways_in
 
 bench-gpu: gpu
 	PYTHONPATH=src $(PYTHON) -m benchmarks.run train_gpu
@@ -43,7 +44,8 @@ gpu:
 	$(PYTHON) -c "import sys, torch; sys.exit(not torch.cuda.is_available() and 'No GPU is visible.')"
 
 results: .venv/runtime
-	$(BIN)/python -m benchmarks.results
+	$(INSTALL) titanlib==0.4.0
+	$(BIN)/python -m benchmarks.real_studies
 
 reference: .venv/runtime
 	$(BIN)/python docs/reference.py

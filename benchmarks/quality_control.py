@@ -1,17 +1,14 @@
-"""python -m benchmarks.quality_control RESULTS: our checks and titanlib's, on faults that are planted in real reports.
+"""Our checks and titanlib's, on faults that are planted in the real reports of config/france.yaml.
 
-RESULTS is the folder that config/france.yaml made, and titanlib must be installed. Both sides read the same departures
-from the background. Each method's threshold is set for the same rate of false alarms in the validation period, and
-its other settings for the most hits there. Then all are scored in the test period, on other faults.
-The results go to stderr, since titanlib fills stdout.
+Both sides read the same departures from the background. Each method's threshold is set for the same rate of false
+alarms in the validation period, and its other settings for the most hits there. Then all are scored in the test
+period, on other faults.
 """
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -176,16 +173,16 @@ def methods(
 ) -> Iterator[tuple[str, Callable[..., np.ndarray], list[Any]]]:
     """Each one's name, its function of a threshold and settings, and the settings to try."""
     leniencies = [(weight,) for weight in (0, 0.1, 0.3, 0.6)]
-    yield "ours, tuned", partial(ours, trial, variable, stuck=True), leniencies
-    yield "ours, one time alone", partial(ours, trial, variable, stuck=False), leniencies
+    yield "Isopleth, tuned", partial(ours, trial, variable, stuck=True), leniencies
+    yield "Isopleth, tuned with `stuck: false`", partial(ours, trial, variable, stuck=False), leniencies
     yield (
-        "titanlib buddy_check",
+        "titanlib's `buddy_check`",
         by_time(buddy_check, rows),
         list(itertools.product((170, 250, 400), (0.2, 0.5, 1))),
     )
     scales = list(itertools.product((120, 250, 450), (0.05, 0.5)))
-    yield "titanlib sct", by_time(sct, rows), scales
-    yield "titanlib sct_resistant", by_time(sct_resistant, rows), scales
+    yield "titanlib's `sct`", by_time(sct, rows), scales
+    yield "titanlib's `sct_resistant`", by_time(sct_resistant, rows), scales
 
 
 def tune(method: Callable[..., np.ndarray], candidates: list[Any], sound: np.ndarray) -> tuple[float, ...]:
@@ -204,28 +201,18 @@ def tune(method: Callable[..., np.ndarray], candidates: list[Any], sound: np.nda
     return max(hits, key=lambda settings: hits[settings])
 
 
-def main(results: Path) -> None:
+def rejected_shares(layout: Layout) -> Iterator[dict[str, Any]]:
+    """For each variable and method, the share of values that it rejects, by their fault."""
     titanlib.set_omp_threads(1)
-    layout = Layout(root=results)
     tuning = Trial.of(layout, PERIODS["validation"], seed=0, most_times=TUNING_TIMES)
     test = Trial.of(layout, PERIODS["test"], seed=1)
     for variable in SIZES:
         tuning_rows = tuning.rows(variable, tuning.observer)
         rows = test.rows(variable, test.observer)
-        rejected = {"ours, as shipped": rows.rejected}
+        rejected = {"Isopleth, with its default limits": rows.rejected}
         sound = (tuning_rows.fault == "none").to_numpy()
         on_test = {name: method for name, method, _ in methods(test, variable, rows)}
         for name, method, candidates in methods(tuning, variable, tuning_rows):
-            settings = tune(method, candidates, sound)
-            print(variable, name, np.round(settings, 2), file=sys.stderr)
-            rejected[name] = on_test[name](*settings)
-        percent = 100 * pd.DataFrame(rejected).groupby(rows.fault).mean()
-        print(
-            f"{variable}: % of values rejected, by fault, of {rows.fault.value_counts().to_dict()}",
-            file=sys.stderr,
-        )
-        print(percent.T.round(2).to_string(), file=sys.stderr)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+            rejected[name] = on_test[name](*tune(method, candidates, sound))
+        for name, shares in pd.DataFrame(rejected).groupby(rows.fault).mean().items():
+            yield {"variable": variable, "method": name, **shares}

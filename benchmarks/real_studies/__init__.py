@@ -1,0 +1,1 @@
+"""The studies behind README.md and docs/results.md."""

@@ -1,0 +1,8 @@
+# The demo's analysis, trained by AdamW at several rates in place of Muon, and once for three times as long.
+models:
+  analysis:
+    variants:
+      adamw-2: {control: false, train: {optimizer: adamw, learning_rate: 0.002}}
+      adamw-6: {control: false, train: {optimizer: adamw, learning_rate: 0.006}}
+      adamw-20: {control: false, train: {optimizer: adamw, learning_rate: 0.02}}
+      adamw-long: {control: false, train: {optimizer: adamw, learning_rate: 0.006, steps: 1200}}
