@@ -48,7 +48,7 @@ results: .venv/runtime
 	$(BIN)/python -m benchmarks.real_studies
 
 reference: .venv/runtime
-	$(BIN)/python docs/reference.py
+	$(BIN)/python docs/reference/generate.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

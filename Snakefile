@@ -1,6 +1,6 @@
 # Isopleth's workflow. `Study` works out which stages are stale, and writes the plan that each job reads.
 # Each rule names what it reads. It waits for the receipts of the stages that make those things, and leaves its own as
-# `done`. See docs/workflow.md, and the table of rules in src/isopleth/workflow/stages.py.
+# `done`. See docs/reference/workflow.md, and the table of rules in src/isopleth/workflow/stages.py.
 
 from snakemake.utils import min_version
 

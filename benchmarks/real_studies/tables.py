@@ -175,28 +175,6 @@ def analyses() -> Rows:
     yield from _study_rows("cycling", "analysis.cycling")
 
 
-def sites() -> Rows:
-    yield [
-        "Study",
-        "Field",
-        "RMSE",
-        "That of `mos_oi`",
-        "CRPS",
-        "That of `mos_oi`",
-        "Within the 90% interval",
-    ]
-    for name, metrics in measured("sites").items():
-        rows = []
-        for variable in _variables(metrics):
-            row = [variable]
-            for metric in ("rmse", "crps"):
-                ours = _score(metrics, variable, metric)
-                rival = "" if name == "anywhere" else _score(metrics, variable, metric, "mos_oi")
-                row += [_amount(ours["value"], ours["units"]), rival and wording.number(rival["value"])]
-            rows.append([*row, f"{_score(metrics, variable, 'coverage_90')['value']:.0%}"])
-        yield from _titled(f"`{name}`", rows)
-
-
 def soil() -> Rows:
     metrics = STUDIES["soil"].metrics
     titles = {
@@ -269,7 +247,7 @@ def optimisers() -> Rows:
 TABLES: dict[str, Callable[[], Rows]] = {
     table.__name__: table
     for table in (
-        *(headlines, ensembles, realism, references, projection, unseen, block_means, analyses, sites, soil),
+        *(headlines, ensembles, realism, references, projection, unseen, block_means, analyses, soil),
         *(cycle_spread, quality_control, examples, simulator, optimisers),
     )
 }

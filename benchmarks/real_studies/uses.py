@@ -8,49 +8,10 @@ import numpy as np
 import xarray as xr
 
 import isopleth
-from benchmarks.real_studies.studies import DAYS, STUDIES, WORK
+from benchmarks.real_studies.studies import STUDIES, WORK
 from isopleth.files import read_json, write_json
 
 CYCLED = ("2023-01", "2023-03")
-
-
-def _analysed_sites(study: str, truth: list[Path], settings: dict[str, Any], **inputs: Any) -> dict[str, Any]:
-    layout = STUDIES[study].layout
-    files = layout.model("analysis"), layout.root / "fitted/analysis/mos_oi.safetensors"
-    model, baseline = (isopleth.assimilate(file, **inputs) for file in files)
-    names = [name for name in ("msl", "t2m") if name in model]
-    rivals = {"mos_oi": baseline}
-    return isopleth.score(model, truth, rivals, variables=names, settings=settings).metrics
-
-
-def sites(data: Path) -> dict[str, Any]:
-    """The metrics of three studies at stations that are in none of their files."""
-    ecad = data / "ecad"
-    france = data / "france"
-    daily = {"truth": DAYS}
-    anywhere = STUDIES["anywhere"].layout.model("downscaler")
-    predicted = isopleth.downscale(anywhere, ecad / "era5_daily.nc", at=ecad / "sites.csv")
-    return {
-        "anywhere": isopleth.score(predicted, ecad / "withheld.nc", settings=daily).metrics,
-        "ecad": _analysed_sites(
-            "ecad",
-            [ecad / "withheld.nc"],
-            daily,
-            background=ecad / "era5_daily.nc",
-            observations=ecad / "stations.nc",
-            at=ecad / "sites.csv",
-            period=("2022", "2022"),
-        ),
-        "france": _analysed_sites(
-            "france",
-            [france / "withheld_2023.csv.gz", france / "sites.csv"],
-            {},
-            background=data / "europe/background.nc",
-            observations=[france / "synop_2023.csv.gz", data / "synop/postesSynop.csv"],
-            at=france / "sites.csv",
-            period=("2023", "2023"),
-        ),
-    }
 
 
 def _climate(past: xr.DataArray, future: xr.DataArray, observed: xr.DataArray) -> dict[str, float]:
@@ -119,7 +80,7 @@ def quality_control(_: Path) -> list[dict[str, Any]]:
 
 
 USES: dict[str, Callable[[Path], Any]] = {
-    use.__name__: use for use in (sites, projection, cycle_spread, quality_control)
+    use.__name__: use for use in (projection, cycle_spread, quality_control)
 }
 
 

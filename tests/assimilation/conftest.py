@@ -34,9 +34,10 @@ def build_run(tmp_path_factory):
     """Makes a run on random fields whose background errors have a Gaussian correlation.
 
     Stations report t2m and msl. The satellite's two bands, in two frames, see t2m in the western columns.
+    With `carried`, that correlation links an error to the one two cells upwind, a step before.
     """
 
-    def make(shape=(12, 18), stations=40, spacing=2.0, control=False, days=45, **settings):
+    def make(shape=(12, 18), stations=40, spacing=2.0, control=False, days=45, carried=0, **settings):
         folder, rng = tmp_path_factory.mktemp("study"), np.random.default_rng(0)
         model = {"task": "assimilate", "target": "truth", "background": "first", "observations": "reports"}
         data = {
@@ -61,7 +62,10 @@ def build_run(tmp_path_factory):
 
         size = (len(times), 3, *shape)
         first = smooth_noise(rng, size, 3) * np.reshape([5, 800, 1], (3, 1, 1)) + [[[280]], [[1e5]], [[0]]]
-        truth = first + smooth_noise(rng, size, 2) * np.reshape([*ERROR, 0.3], (3, 1, 1))
+        errors = smooth_noise(rng, size, 2)
+        for k in range(1, len(times)):
+            errors[k] = carried * np.roll(errors[k - 1], 2, -1) + np.sqrt(1 - carried**2) * errors[k]
+        truth = first + errors * np.reshape([*ERROR, 0.3], (3, 1, 1))
         first[:, 2], truth[:, 2] = first[:, 2].clip(min=0), truth[:, 2].clip(min=0)
         write("truth", CHANNELS, truth, static={Channel.of("orog"): 300 + 100 * smooth_noise(rng, shape, 1)})
         write("first", CHANNELS, first)

@@ -67,6 +67,16 @@ def test_tuning_finds_the_true_length_and_every_method_ranks_as_it_should(build_
             ).all()
 
 
+@pytest.mark.parametrize(("carried", "least", "most"), [(0.95, 0, 0.93), (0, 0.98, 1.02)])
+def test_mos_oi_gains_from_earlier_reports_as_far_as_errors_last(build_run, carried, least, most):
+    errors = []
+    for history in ([1], []):
+        run = build_run(stations=10, carried=carried, history=history)
+        data = AnalysisData(run)
+        errors.append(rmse(baselines(run)["mos_oi"], data, data.times("test"))[:2])
+    assert least < (errors[0] / errors[1]).mean() < most
+
+
 def test_interpolation_on_real_data_is_as_good_as_the_reference(real_data, tmp_path, request):
     folders = {"data_dir": real_data, "results_dir": tmp_path}
     config = load_config(request.config.rootpath / "config/stations.yaml", folders)

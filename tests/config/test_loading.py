@@ -143,7 +143,7 @@ def test_each_shipped_config_fits_the_model_and_the_published_schema(path):
 
 
 def test_the_reference_is_current():
-    for path, text in runpy.run_path(str(ROOT / "docs/reference.py"))["generated"]().items():
+    for path, text in runpy.run_path(str(ROOT / "docs/reference/generate.py"))["generated"]().items():
         assert path.read_text(encoding="utf-8") == text, "run `make reference`"
 
 

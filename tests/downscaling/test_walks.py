@@ -77,8 +77,9 @@ class Walker:
         }
         return xr.Dataset(fields, axes)
 
-    def follow(self, page):
+    def follow(self, page, heading):
         text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("~/", f"{self.home}/")
+        text = text.split(f"\n## {heading}\n")[1].split("\n## ")[0]
         for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
             if language == "yaml":
                 self.config = merged(self.config, yaml.safe_load(block))
@@ -109,8 +110,8 @@ class Walker:
 @pytest.fixture(scope="module")
 def walked(tmp_path_factory):
     walker = Walker(tmp_path_factory.mktemp("home"))
-    walker.follow("walk-downscaling.md")
-    walker.follow("walk-projection.md")
+    walker.follow("downscaling.md", "A walk with a config of your own")
+    walker.follow("projections.md", "A walk to a downscaled climate")
     return walker
 
 
@@ -260,7 +261,7 @@ class CatchmentWalker(Walker):
 
 def test_gauges_and_a_climate_run_give_catchment_series(tmp_path):
     walker = CatchmentWalker(tmp_path)
-    walker.follow("walk-catchments.md")
+    walker.follow("projections.md", "A walk to catchment series")
     past, future = (pd.read_csv(walker.folder / f"{name}.csv") for name in ("past", "future"))
     assert future.columns.tolist() == ["date", "member", "Plain", "Hills"]
     assert len(future) == 5 * 60 * 10 and "2090-02-30" in set(future.date)

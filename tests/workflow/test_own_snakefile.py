@@ -1,4 +1,4 @@
-"""One real run of the Snakefile in docs/workflow.md, and then what Snakemake makes of it."""
+"""One real run of the Snakefile in docs/reference/workflow.md, and then what Snakemake makes of it."""
 
 import csv
 import re
@@ -39,7 +39,7 @@ def study(tmp_path_factory):
     (folder / "config.yaml").write_text(
         (folder / "config.yaml").read_text().replace("name: old", "name: study")
     )
-    page = (HERE.parents[1] / "docs/workflow.md").read_text()
+    page = (HERE.parents[1] / "docs/reference/workflow.md").read_text()
     (folder / "Snakefile").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     snakemake(folder)
     return folder

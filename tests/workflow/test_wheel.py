@@ -34,7 +34,8 @@ def test_the_wheel_runs_a_study(tmp_path):
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
 
-    walk = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/walk-cluster.md").read_text(), re.DOTALL))
+    section = (ROOT / "docs/slurm.md").read_text().split("\n## ")[1]
+    walk = "".join(re.findall(r"```sh\n(.*?)```", section, re.DOTALL))
     init, _, *commands = (line.removesuffix(" --profile slurm").split()[1:] for line in walk.splitlines())
     run(isopleth, *init, cwd=tmp_path)
     study = tmp_path / "study"
@@ -51,7 +52,7 @@ def test_the_wheel_runs_a_study(tmp_path):
     assert "It fits" in checked and "logs/train/analysis.log" in planned and "report.html" in ran
     assert "report/all" in status and "to do" not in status and "best baseline" in card
     assert (study / "results/demo/report.html").is_file()
-    page = (ROOT / "docs/workflow.md").read_text()
+    page = (ROOT / "docs/reference/workflow.md").read_text()
     (study / "Snakefile").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     assert "Nothing to be done" in run(python, "-m", "snakemake", "isopleth_all", "--dry-run", cwd=study)
     assert str(packages / "isopleth") in (study / "results/demo/workflow/hashes/plan.json").read_text()

@@ -39,7 +39,8 @@ def test_conversions(value, found, wanted, expected):
 
 
 @pytest.mark.parametrize(
-    ("found", "wanted"), [("K", "Pa"), ("s m-1", "m s-1"), ("", "K"), ("furlongs?", "m")]
+    ("found", "wanted"),
+    [("K", "Pa"), ("s m-1", "m s-1"), ("", "K"), ("furlongs?", "m"), ("-0.1 degC", "K"), ("-1 m", "m")],
 )
 def test_what_does_not_convert(found, wanted):
     assert conversion(found, wanted) is None
