@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from benchmarks.harness import ROOT
 from benchmarks.real_studies.studies import STUDIES
 from benchmarks.real_studies.tables import TABLES
+from isopleth.verify.table import table_lines
 
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
-MARKED = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MARKED = re.compile(r"(<!-- (?:table: )?(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 PICTURE = "downscaler.geoan"
 
 
@@ -21,8 +22,14 @@ def markdown(rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _filled(mark: re.Match[str]) -> str:
+    if mark[2] == "verdict":
+        lines = table_lines(STUDIES["europe-downscaling"].metrics, ["downscaler"])
+        return "\n".join([f"{mark[1]}```text", *lines, "```", mark[3]])
+    return mark[1] + markdown(TABLES[mark[2]]()) + mark[3]
+
+
 def write_pages() -> None:
     for page in PAGES:
-        filled = MARKED.sub(lambda mark: mark[1] + markdown(TABLES[mark[2]]()) + mark[3], page.read_text())
-        page.write_text(filled)
+        page.write_text(MARKED.sub(_filled, page.read_text()))
     shutil.copy(STUDIES["europe"].layout.figures / PICTURE, ROOT / "docs/geoan.png")

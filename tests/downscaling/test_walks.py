@@ -265,8 +265,8 @@ def test_gauges_and_a_climate_run_give_catchment_series(tmp_path):
     past, future = (pd.read_csv(walker.folder / f"{name}.csv") for name in ("past", "future"))
     assert future.columns.tolist() == ["date", "member", "Plain", "Hills"]
     assert len(future) == 5 * 60 * 10 and "2090-02-30" in set(future.date)
-    observed = walker.rain.mean().to_numpy().reshape(2, 3).mean(1)
+    observed = walker.rain.loc[:"2003"].mean().to_numpy().reshape(2, 3).mean(1)
     means = [table[["Plain", "Hills"]].mean() for table in (past, future)]
-    np.testing.assert_allclose(means[0], observed, rtol=0.15)
+    np.testing.assert_allclose(means[0], observed, rtol=0.1)
     np.testing.assert_allclose(means[1] / means[0], 1.2, atol=0.01)
     assert re.search(r"tp +\+20\.0% +\+20\.0%", (walker.folder / "future.change.txt").read_text())

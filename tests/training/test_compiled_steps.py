@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from processes import Attempt, checkpoints, records, summary, weights
 
 from isopleth.errors import IsoplethError
 from isopleth.training import compiling
-from isopleth.training.launch import launch
+from isopleth.training.launch import compiler_caches, launch
 
 pytestmark = pytest.mark.slow
 
@@ -68,3 +69,10 @@ def test_a_long_run_that_cannot_be_compiled_says_why_and_trains_as_ever(
     torch.testing.assert_close(weights(tmp_path / "auto"), weights(tmp_path / "never"), atol=0, rtol=0)
     with pytest.raises(IsoplethError, match=r"train\.compile: .*no C\+\+ compiler here"):
         launch(tiny_job(name, changes, "asked", compile=True), 1)
+
+
+@pytest.mark.parametrize(
+    ("study", "cache"), [("/results/a", "/results/a/.compiled"), ("/my results/a", None), ("/it's/a", None)]
+)
+def test_steps_are_cached_in_the_study_if_the_compiler_can_take_its_path(study, cache):
+    assert compiler_caches(Path(study)).get("TORCHINDUCTOR_CACHE_DIR") == cache

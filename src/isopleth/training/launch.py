@@ -6,6 +6,7 @@ imported late, after signals are in hand, and never by a process that only calls
 
 import logging
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -34,11 +35,7 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
     prepare = prepare or TASKS[job.run.model.task].training
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or each rank adds pages to a one-line refusal
     if job.run.model.train.compile is True or job.run.model.network.gains_from_compiling:
-        os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(job.run.layout.root.absolute() / ".compiled"))
-        # Triton would put its own cache inside that one, and its compilations race on a shared file system.
-        os.environ.setdefault(
-            "TRITON_CACHE_DIR", str(Path(tempfile.gettempdir(), f"isopleth-triton-{os.getuid()}"))
-        )
+        os.environ.update(compiler_caches(job.run.layout.root) | os.environ)
     topology = find_topology()
     if topology:
         _be_rank(job, topology, threads, prepare)
@@ -69,6 +66,16 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
 
     with own_gpus(compute, count):
         _torchrun(rank, count)
+
+
+def compiler_caches(study: Path) -> dict[str, str]:
+    """The environment variables that say where compiled steps are kept."""
+    # Triton would put its own cache inside torch's, and its compilations race on a shared file system.
+    caches = {"TRITON_CACHE_DIR": str(Path(tempfile.gettempdir(), f"isopleth-triton-{os.getuid()}"))}
+    shared = str(study.absolute() / ".compiled")
+    if shlex.quote(shared) == shared:  # torch hands the path to the C++ compiler unquoted
+        caches["TORCHINDUCTOR_CACHE_DIR"] = shared
+    return caches
 
 
 def _be_rank(job: TrainJob, topology: Topology, threads: int | None, prepare: str) -> None:
