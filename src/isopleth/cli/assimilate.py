@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Context, Option, Typer
 
 from isopleth.cli import apply
+from isopleth.cli.startup import import_quickly
 
 Observations = Annotated[list[str], Option(metavar="FILE...", help="Station tables or satellite data.")]
 Period = Annotated[
@@ -59,6 +60,7 @@ def assimilate(
     ] = False,
 ) -> None:
     """Make analyses from backgrounds and observations."""
+    import_quickly("isopleth.assimilation.apply", with_dask=True)  # for satpy
     from isopleth.assimilation.apply import write_analyses
 
     application = apply.application(
@@ -86,6 +88,7 @@ def forecast(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make forecasts from each of some states."""
+    import_quickly("isopleth.forecasting.apply", with_dask=network is not None)
     from isopleth.forecasting.apply import write_forecasts
 
     write_forecasts(apply.application(context, initial=initial, at=at), steps, out)
@@ -118,6 +121,7 @@ def cycle(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make analyses, each from a forecast of the one before, up to the last observation."""
+    import_quickly("isopleth.assimilation.cycle", with_dask=True)
     from isopleth.assimilation.cycle import ForecastChoice, write_cycle
 
     application = apply.application(context, background=background, observations=observations)

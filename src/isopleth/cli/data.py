@@ -1,17 +1,14 @@
 """Commands that look at data files and make stores of them."""
 
-import gc
-import importlib
-import sys
 from collections import defaultdict
 from collections.abc import Callable
-from importlib import metadata
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+from isopleth.cli.startup import import_quickly
 from isopleth.errors import IsoplethError
 
 if TYPE_CHECKING:
@@ -89,18 +86,6 @@ def _source(kind: type[Source], options: dict[str, Any]) -> Source:
     return checked(kind, given)
 
 
-def _import_quickly() -> None:
-    """Imports are most of a small ingest. Spare them the collector, and dask, which xarray loads if it can."""
-    if "xarray" not in sys.modules:
-        release = [int(part) for part in metadata.version("xarray").split(".")[:2]]
-        if release <= [2026, 9]:  # later ones load dask only for its arrays, and would trip over this
-            sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
-        gc.disable()
-        importlib.import_module("isopleth.ingest.gridded.stage")
-        gc.freeze()
-        gc.enable()
-
-
 def _holds_table(file: str) -> bool:
     from isopleth.ingest.formats import file_format
     from isopleth.ingest.netcdf_files import open_netcdf
@@ -118,7 +103,7 @@ def _holds_table(file: str) -> bool:
 
 def _sorted_out(names: list[str], out: Path | None = None) -> tuple[list[str], list[Path]]:
     """The gridded inputs, and the station tables. Files that the store `out` already has are not opened."""
-    _import_quickly()
+    import_quickly("isopleth.ingest.gridded.stage")
     from isopleth.config.inputs import expand
     from isopleth.ingest.gridded.ledger import known_inputs
 

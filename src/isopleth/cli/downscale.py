@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from isopleth.cli import apply
+from isopleth.cli.startup import import_quickly
 
 
 def downscale(
@@ -55,6 +56,7 @@ def downscale(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make fine fields from coarse ones."""
+    import_quickly("isopleth.downscaling.apply", with_dask=network is not None)
     from isopleth.downscaling.apply import write_downscaled
     from isopleth.model.output_form import OutputForm
 

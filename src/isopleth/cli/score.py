@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from isopleth.cli import apply
+from isopleth.cli.startup import import_quickly
 
 Files = list[str] | None
 
@@ -55,6 +56,7 @@ def score(
     overwrite: apply.Overwrite = False,
 ) -> None:
     """Score predictions from any source, and write a report."""
+    import_quickly("isopleth.scoring.command", "isopleth.report.page", with_dask=settings is not None)
     from isopleth.config.load import read_yaml
     from isopleth.scoring import command
 

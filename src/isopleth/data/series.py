@@ -59,7 +59,8 @@ class StationSeries:
             self.stamp = reports.stamp
             self.domain = reports.stations
         else:
-            last = len(reports) - 1 - np.unique(reports.station[::-1], return_index=True)[1]
+            last = np.flatnonzero(~pd.Index(reports.station, object).duplicated("last"))
+            last = last[np.argsort(reports.station[last])]
             self.times = np.unique(reports.time)
             self.domain = Points(
                 reports.station[last], reports.latitude[last], reports.longitude[last], reports.height[last]
