@@ -29,7 +29,7 @@ def _minus(text: str) -> str:
 
 
 def _amount(value: float, units: str) -> str:
-    return f"{wording.number(value)} {units}".replace("m3 m-3", "m³/m³")
+    return f"{wording.number(value)} {units}".removesuffix(" 1")
 
 
 def _change(record: Record) -> str:

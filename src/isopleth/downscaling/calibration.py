@@ -1,4 +1,4 @@
-"""Last touches to a trained correction: how far it holds on new data, or an ensemble's spread and roughness."""
+"""Last touches to a trained downscaler: how far it holds on new data, or an ensemble's spread and roughness."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -18,8 +18,10 @@ _VALIDATION_WEIGHT = 1.5  # against training, whose errors are not those of new 
 _INFLATIONS = torch.tensor(
     [(1, 0), (1.15, 0), (1, 0.3), (0.9, 0), (1, 0.45), (1, 0.6), (0.8, 0), (1, 0.8), (1, 1.1)]
 )
+_TEMPERATURES = torch.tensor([1, 0.85, 1.15, 1.3])
 _WET = 0.15  # of the standard deviation: about 1 mm of daily rain
 _MOST_LIFT = 0.1
+_LEVEL = 1.01  # a CRPS within this factor of another is as good
 _WORTH = 1.002  # what each further step from no change must gain
 
 
@@ -116,16 +118,33 @@ def _roughness(predict: Predict, trials: Iterable[tuple[int, Batch]]) -> Tensor:
     return variances
 
 
-def set_inflation(generator: Generator, predict: Predict, batches: Iterable[Batch]) -> None:
-    """The spread with the least CRPS. That is flat near its least, so a spread unlike the error counts too."""
-    sums = torch.zeros(3, len(_INFLATIONS), generator.inflation.shape[1], dtype=torch.float64)
-    for number, batch in _trying(batches, generator.inflation, [*_INFLATIONS[..., None, None, None]]):
+def _spread_scores(predict: Predict, batches: Iterable[Batch], buffer: Tensor, values: Tensor) -> Tensor:
+    """The CRPS, the members' variance and their mean's squared error, each (value in the buffer, channel)."""
+    sums = [torch.tensor(1e-30, dtype=torch.float64)] * len(values)
+    for number, batch in _trying(batches, buffer, [*values]):
         members = predict(batch)
         truth = batch.targets["mean"]
         variance = members.var(1) * (1 + 1 / members.shape[1])
         scores = torch.stack([almost_fair_crps(members, truth), variance, (members.mean(1) - truth) ** 2])
-        sums[:, number] += (scores * batch.weights["mean"]).sum((1, 3, 4))
-    crps, variance, squared_error = sums + 1e-30
+        sums[number] = sums[number] + (scores * batch.weights["mean"]).sum((1, 3, 4)).double()
+    return torch.stack(sums, 1)
+
+
+def set_inflation(generator: Generator, predict: Predict, batches: Iterable[Batch]) -> None:
+    """The spread with the least CRPS. That is flat near its least, so a spread unlike the error counts too."""
+    tried = _INFLATIONS[..., None, None, None]
+    crps, variance, squared_error = _spread_scores(predict, batches, generator.inflation, tried)
     costs = crps * (1 + 0.025 * (variance / squared_error).log() ** 2)
     best = (costs * _WORTH ** (torch.arange(len(costs))[:, None] / 2)).argmin(0)
     generator.inflation.copy_(_INFLATIONS[best].T[..., None, None])
+
+
+def set_temperature(temperature: Tensor, predict: Predict, batches: Iterable[Batch]) -> None:
+    """Of the temperatures that are level with the best in CRPS, that whose spread is nearest to the error.
+
+    A flow learns the errors of the times that it was trained on, which are smaller than those of new ones.
+    """
+    crps, variance, squared_error = _spread_scores(predict, batches, temperature, _TEMPERATURES)
+    misfit = (variance / squared_error).log().abs()
+    misfit[crps > _LEVEL * crps.amin(0)] = torch.inf
+    temperature.copy_(_TEMPERATURES[misfit.argmin(0), None, None])

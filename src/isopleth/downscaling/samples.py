@@ -13,11 +13,18 @@ from isopleth.data.draws import member_keys
 from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling import crps
 from isopleth.downscaling.baselines.ridge import Ridge
-from isopleth.downscaling.calibration import set_inflation, set_lift, set_roughness, set_shrinkage
+from isopleth.downscaling.calibration import (
+    set_inflation,
+    set_lift,
+    set_roughness,
+    set_shrinkage,
+    set_temperature,
+)
 from isopleth.downscaling.data import VALUES_AT_ONCE, DownscalingData
 from isopleth.downscaling.lattice import Tile
 from isopleth.downscaling.methods.conditioned import Conditioned
 from isopleth.downscaling.methods.correction import Correction, NoiseEnsemble
+from isopleth.downscaling.methods.flow import FlowMatching
 from isopleth.downscaling.model import UNKNOWN, Downscaler
 from isopleth.downscaling.networks.members import Generator
 from isopleth.downscaling.sizes import linear, set_sizes, set_terrain
@@ -33,6 +40,7 @@ _MEASURED_VALUES = 2**22  # at least 64 times with about so many values give the
 _CAST_WEIGHTS = 2**24
 _LARGE_SAMPLE = 2**19
 _CALIBRATED_VALUES = 2**20  # of each split
+_FLOW_MEMBERS = 4  # by which its spread is calibrated
 _WHOLE_DOMAIN = np.zeros((1, 2), np.int64)  # the origins of samples that are no tiles
 
 
@@ -265,10 +273,16 @@ class Downscaling:
         tiles = [lattice.cut(cells, origin, self.tile, fine=True) for origin in batch.origins.tolist()]
         return self.times[split][indices], np.stack(tiles)
 
-    def _some_batches(self, split: TrainingSplit, values: int = _CALIBRATED_VALUES) -> Iterator[Batch]:
+    def _some_batches(
+        self, split: TrainingSplit, values: int = _CALIBRATED_VALUES, members: int | None = None
+    ) -> Iterator[Batch]:
         chosen = some_of(np.arange(self.size(split)), max(4, values // self.values))
         for indices in in_parts(chosen, self.values + self.data.feed.size, VALUES_AT_ONCE // 2):
-            yield self.batch(split, indices, indices)
+            batch = self.batch(split, indices, indices)
+            if members:
+                keys = torch.from_numpy(member_keys(0, range(members), indices[:, None]))
+                batch = replace(batch, inputs={**batch.inputs, "keys": keys})
+            yield batch
 
     def _predict(self, batch: Batch) -> Tensor:
         """The members, or the one field, in the units of the loss."""
@@ -284,24 +298,26 @@ class Downscaling:
         """The state to export. The model is left as it was."""
         model = self.model
         method = model.method
-        if not isinstance(method, Correction):
-            return model.resumable(state)
-        shrinks = method.local and self.data.config.train.export != "latest"
-        if not (model.draws or shrinks):
+        shrinks = (
+            isinstance(method, Correction) and method.local and self.data.config.train.export != "latest"
+        )
+        if not (shrinks or isinstance(method, NoiseEnsemble) or isinstance(model.network, FlowMatching)):
             return model.resumable(state)
         # The regression's weights are large, and the same in every state.
         current = {name: x if "regression" in name else x.clone() for name, x in model.state_dict().items()}
         model.load_state_dict(state)
         if isinstance(method, NoiseEnsemble):
             self._calibrate_members(method.generator)
-        else:
-            set_shrinkage(
-                method.trust, self._predict, self._some_batches("validation", 8 * _CALIBRATED_VALUES)
-            )
+        elif isinstance(method, Correction):
+            batches = self._some_batches("validation", 8 * _CALIBRATED_VALUES)
+            set_shrinkage(method.trust, self._predict, batches)
+        elif isinstance(model.network, FlowMatching):
+            batches = self._some_batches("validation", _CALIBRATED_VALUES // 4, _FLOW_MEMBERS)
+            set_temperature(model.network.temperature, self._predict, batches)
         calibrated = {
             name: x.to("cpu", copy=True)
             for name, x in model.state_dict().items()
-            if name.startswith(("method.generator.", "method.trust"))
+            if name.startswith(("method.generator.", "method.trust", "method.network.temperature"))
         }
         model.load_state_dict(current)
         return model.resumable(state) | calibrated

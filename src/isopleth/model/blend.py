@@ -120,7 +120,8 @@ class _Sums:
 
     def spread_ratio(self, weight: float) -> float:
         """A blend's spread over the error of its mean."""
-        variance = _mixed(weight, *self.variances, -self.squares[2])
+        network, baseline = self.variances
+        variance = _mixed(weight, network, baseline, -self.squares[2])
         return math.sqrt(max(variance, 0) / max(_mixed(weight, *self.squares), 1e-30))
 
     def keeps_spread(self, weight: float) -> bool:

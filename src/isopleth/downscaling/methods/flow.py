@@ -26,6 +26,9 @@ class FlowMatching(Method[Conditions]):
 
     draws = True
     body: Any  # with a `stride` and a `halo`
+    temperature: (
+        Tensor  # (outputs, 1, 1): the size of the noise that members start from, calibrated at export
+    )
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class FlowMatching(Method[Conditions]):
             nn.ReLU(),
             last,
         )
+        self.register_buffer("temperature", torch.ones(outputs, 1, 1))
         self.stride = self.body.stride
         self.halo = 2 * self.body.halo  # each step reaches further, but ever more weakly
 
@@ -95,7 +99,8 @@ class FlowMatching(Method[Conditions]):
         return ((velocity - (residual - noise)) * _size(progress)).square()
 
     def predict(self, features: Conditions, random: RandomGenerator) -> Tensor:
-        residuals = [self._carry(features, noise) for noise in features.noise(random).unbind(1)]
+        starts = self.temperature * features.noise(random)
+        residuals = [self._carry(features, start) for start in starts.unbind(1)]
         return features.fields(torch.stack(residuals, 1))
 
     def _carry(self, conditions: Conditions, state: Tensor) -> Tensor:
