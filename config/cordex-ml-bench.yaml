@@ -2,7 +2,7 @@
 # from its own coarse fields aloft. This is the experiment ESD_pseudo_reality, for any one of the three domains:
 #   isopleth run config/cordex-ml-bench.yaml --data-dir Bench-data/NZ/NZ_domain --config name=NZ
 # examples/cordex_submission.py then writes the predictions for the benchmark's test files.
-# It has run only on small made-up files of that layout. If the real ones state no units, the run asks for them.
+# It has run only on made-up files of that layout and grid size. If the real ones state no units, the run asks for them.
 name: cordex-ml-bench
 
 splits:  # within the benchmark's training period

@@ -12,13 +12,13 @@ from studies import build
 from isopleth.config.load import load_config
 
 ROOT = Path(__file__).parents[2]
-SIDE = 24  # of the target; the benchmark's is 128
+SIDE = 128  # of the target
 USUAL = {"t": (270, 4, "K"), "u": (5, 5, "m s-1"), "v": (0, 5, "m s-1"), "q": (0.003, 0.0003, "kg kg-1")}
 HEIGHTS = {850: 1500, 700: 3000, 500: 5600}
 
 
 def made_up(start, days):
-    """Predictors, and a target whose rows run southwards and get warmer by 0.5 K each."""
+    """Predictors, and a target whose rows run southwards and get warmer by 0.1 K each."""
     rng = np.random.default_rng(days)
     time = pd.date_range(f"{start}T12:00", periods=days)
     weather = rng.normal(size=(days, 1, 1))
@@ -31,7 +31,7 @@ def made_up(start, days):
         fields, {"time": time, "lat": np.arange(-40, -9, 2.0), "lon": np.arange(11, 42, 2.0)}
     )
     noise = rng.normal(size=(days, SIDE, SIDE))
-    tasmax = 285 + 4 * weather + 0.5 * np.arange(SIDE)[:, None] + 0.2 * noise
+    tasmax = 285 + 4 * weather + 0.1 * np.arange(SIDE)[:, None] + 0.2 * noise
     target = xr.Dataset(
         {
             "pr": (("time", "lat", "lon"), 4 * (weather + noise).clip(min=0), {"units": "mm/day"}),
