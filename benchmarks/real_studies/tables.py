@@ -121,7 +121,7 @@ def references() -> Rows:
         "downscaler.deepesd": "DeepESD, correcting the ridge",
         "downscaler.deepesd_alone": "DeepESD with its published layers, and no ridge",
     }
-    yield ["Network", *JUDGED]
+    yield ["Network", "Field", "Best classical", "The network", JUDGED[-1]]
     for network, title in titles.items():
         best = next(row["family"] for row in metrics["rankings"] if row["family"].split("-")[0] == network)
         yield from _titled(title, map(_judged, _fields(metrics, best)))

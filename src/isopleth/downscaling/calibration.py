@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.polynomial.polynomial import polyfit, polyval
 from torch import Tensor
 
 from isopleth.downscaling.crps import almost_fair_crps, differences
@@ -18,7 +20,7 @@ _VALIDATION_WEIGHT = 1.5  # against training, whose errors are not those of new 
 _INFLATIONS = torch.tensor(
     [(1, 0), (1.15, 0), (1, 0.3), (0.9, 0), (1, 0.45), (1, 0.6), (0.8, 0), (1, 0.8), (1, 1.1)]
 )
-_TEMPERATURES = torch.tensor([1, 0.85, 1.15, 1.3])
+_TEMPERATURES = torch.linspace(0.85, 1.3, 4)
 _WET = 0.15  # of the standard deviation: about 1 mm of daily rain
 _MOST_LIFT = 0.1
 _LEVEL = 1.01  # a CRPS within this factor of another is as good
@@ -145,6 +147,12 @@ def set_temperature(temperature: Tensor, predict: Predict, batches: Iterable[Bat
     A flow learns the errors of the times that it was trained on, which are smaller than those of new ones.
     """
     crps, variance, squared_error = _spread_scores(predict, batches, temperature, _TEMPERATURES)
-    misfit = (variance / squared_error).log().abs()
-    misfit[crps > _LEVEL * crps.amin(0)] = torch.inf
-    temperature.copy_(_TEMPERATURES[misfit.argmin(0), None, None])
+    between = torch.linspace(_TEMPERATURES[0], _TEMPERATURES[-1], 46)
+
+    def parabola(tried: Tensor) -> np.ndarray:
+        return polyval(between.numpy(), polyfit(_TEMPERATURES.numpy(), tried.numpy(), 2))
+
+    costs = parabola(crps)
+    misfit = abs(parabola((variance / squared_error).log())) + 1e-6 * abs(between.numpy() - 1)
+    misfit[costs > _LEVEL * costs.min(1, keepdims=True)] = np.inf
+    temperature.copy_(between[misfit.argmin(1), None, None])
