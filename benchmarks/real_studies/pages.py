@@ -1,8 +1,9 @@
 """Writing the tables into the pages, between the marks `<!-- table: NAME -->` and `<!-- end -->`."""
 
 import re
-import shutil
 from collections.abc import Iterable, Sequence
+
+from PIL import Image
 
 from benchmarks.harness import ROOT
 from benchmarks.real_studies.studies import STUDIES
@@ -11,7 +12,7 @@ from isopleth.verify.table import table_lines
 
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
 MARKED = re.compile(r"(<!-- (?:table: )?(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-PICTURE = "downscaler.geoan"
+PICTURE = "downscaler.geoan.maps.png"
 
 
 def markdown(rows: Iterable[Sequence[str]]) -> str:
@@ -32,4 +33,6 @@ def _filled(mark: re.Match[str]) -> str:
 def write_pages() -> None:
     for page in PAGES:
         page.write_text(MARKED.sub(_filled, page.read_text()))
-    shutil.copy(STUDIES["europe"].layout.figures / PICTURE, ROOT / "docs/geoan.png")
+    with Image.open(STUDIES["europe"].layout.figures / PICTURE) as maps:
+        first_row = maps.crop((0, 0, maps.width, maps.height // 4))
+        first_row.convert("RGB").quantize().save(ROOT / "docs/geoan.png", optimize=True)

@@ -105,11 +105,14 @@ def realism() -> Rows:
     yield ["Study", *ratios, "Not realistic in"]
     for name in ENSEMBLES:
         metrics = STUDIES[name].metrics
-        records = [_score(metrics, "tp", metric, model="downscaler") for metric in ratios.values()]
+        ours = (r for r in metrics["scores"] if (r["model"], r["method"]) == ("downscaler", "model"))
+        of_rain = {
+            r["metric"]: f"{r['value'] / (r.get('truth') or 1):.2f}" for r in ours if r["variable"] == "tp"
+        }
         checks = [check for check in metrics["realism"] if check["model"] == "downscaler"]
         faults = dict.fromkeys(f"{c['aspect']} of {c['variable']}" for c in checks if not c["realistic"])
-        cells = [f"{record['value'] / record.get('truth', 1):.2f}" for record in records]
-        yield [f"`{name}`", *cells, ", ".join(faults)]
+        cells = [of_rain.get(metric, "") for metric in ratios.values()]
+        yield [f"`{name}`", *cells, ", ".join(faults) or "nothing"]
 
 
 def references() -> Rows:
