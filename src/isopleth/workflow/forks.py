@@ -23,10 +23,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json, scratch_beside
+from isopleth.workflow.watcher import become_watcher
 
 ADDRESS = "ISOPLETH_FORK_SERVER"  # the variable that holds the path of the server's socket
 
@@ -155,7 +156,7 @@ def _fork_worker(descriptor: int) -> Request:
     listener.close()
     worker = os.fork()
     if worker:
-        _watch(worker, connection)
+        become_watcher(worker, connection)
     for variable in server_variables:
         os.environ.pop(variable, None)
     _take_over(request, streams)
@@ -196,25 +197,6 @@ def _import_for(request: Request) -> None:
     gc.enable()
     if threading.active_count() > 1:
         os._exit(1)
-
-
-def _watch(worker: int, connection: socket.socket) -> NoReturn:
-    """Pass signals from the job's own process to the worker, and the worker's exit status back, as a shell gives it."""
-
-    def pass_on_signals() -> None:
-        with suppress(OSError):
-            while number := connection.recv(1):
-                os.kill(worker, number[0])
-        with suppress(OSError):
-            os.kill(worker, signal.SIGKILL)  # the job's own process has died
-
-    threading.Thread(target=pass_on_signals, daemon=True).start()
-    status = os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
-    if status < 0:
-        status = 128 - status
-    with suppress(OSError):
-        connection.sendall(bytes([status]))
-    os._exit(0)
 
 
 def _take_over(request: Request, streams: list[int]) -> None:
