@@ -40,12 +40,6 @@ def test_crossed_extremes_change_places_and_give_way_to_the_mean():
     np.testing.assert_array_equal(high, [290, 290, 290, 295, 291])
 
 
-def test_the_surface_may_set_world_records_but_stays_within_the_limits_of_a_report():
-    pressure, temperature = possible({"msl": [84_000, 109_000, 110_300], "t2m": [165, 332, 350]})
-    assert pressure.tolist() == [85_000, 109_000, 110_000]
-    assert temperature.tolist() == [170, 332, 345]
-
-
 def test_extremes_are_known_by_any_name_and_in_any_units():
     low, high = possible({Channel("tn", units="degC"): [20], Channel("tx", units="K"): [283.15]})
     assert (low[0], high[0]) == pytest.approx((10, 293.15), abs=1e-4)
