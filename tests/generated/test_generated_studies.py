@@ -26,7 +26,7 @@ def assert_possible(prediction, record):
         assert not np.isinf(values).any()
         assert np.isfinite(values).mean() > 0.5, f"{name} is mostly missing"
         low, high = {"msl": (9e4, 1.1e5), "r2": (0, 100), "si10": (0, 60), "tp": (0, 20 * record)}.get(
-            name, (170, 345)
+            name, (200, 330)
         )
         assert low <= np.nanmin(values) and np.nanmax(values) <= high, name
     for lower, upper in (("tasmin", "t2m"), ("t2m", "tasmax"), ("tasmin", "tasmax"), ("d2m", "t2m")):
