@@ -28,8 +28,12 @@ def _minus(text: str) -> str:
     return text.replace("-", "−")
 
 
+def _with_units(number: str, units: str) -> str:
+    return f"{number} {units}".removesuffix(" 1")
+
+
 def _amount(value: float, units: str) -> str:
-    return f"{wording.number(value)} {units}".removesuffix(" 1")
+    return _with_units(wording.number(value), units)
 
 
 def _change(record: Record) -> str:
@@ -39,10 +43,15 @@ def _change(record: Record) -> str:
     return _minus(wording.percent(record["change"]) + interval) + f", {record['outcome']}"
 
 
+def _sides(field: Record) -> tuple[str, str]:
+    """The rival's score with its units, and the model's."""
+    ours, theirs = wording.judged_values(field)
+    return _with_units(theirs, field["units"]), ours
+
+
 def _judged(field: Record) -> list[str]:
-    metric = field["metric"]
-    rival = _amount(field[f"reference_{metric}"], field["units"])
-    return [field["field"], f"{rival}, `{field['reference']}`", wording.number(field[metric]), _change(field)]
+    rival, ours = _sides(field)
+    return [field["field"], f"{rival}, `{field['reference']}`", ours, _change(field)]
 
 
 def _fields(metrics: Record, model: str) -> list[Record]:
@@ -79,12 +88,7 @@ def headlines() -> Rows:
     yield ["Task", "Score", "Best classical", "Isopleth", "Verdict"]
     for title, name, model in HEADLINES:
         rows = (
-            [
-                f"{field['metric'].upper()} of {field['field']}",
-                _amount(field[f"reference_{field['metric']}"], field["units"]),
-                wording.number(field[field["metric"]]),
-                field["outcome"],
-            ]
+            [f"{field['metric'].upper()} of {field['field']}", *_sides(field), field["outcome"]]
             for field in _fields(STUDIES[name].metrics, model)
         )
         yield from _titled(title, rows)

@@ -11,7 +11,8 @@ from processes import summary
 from toy import write_job
 
 from isopleth import gpus
-from isopleth.config.train import Compute, Train
+from isopleth.config.compute import Compute
+from isopleth.config.train import Train
 from isopleth.errors import IsoplethError
 from isopleth.training import devices
 from isopleth.training.launch import launch

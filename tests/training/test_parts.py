@@ -10,7 +10,8 @@ import torch
 from pydantic import ValidationError
 from toy import CHANNELS, Model
 
-from isopleth.config.train import Compute, Train
+from isopleth.config.compute import Compute
+from isopleth.config.train import Train
 from isopleth.errors import IsoplethError
 from isopleth.model.batch import Batch
 from isopleth.model.losses import SPREAD, Loss, error_terms

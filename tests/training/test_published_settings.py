@@ -9,9 +9,10 @@ import torch
 import torch.distributed as dist
 from toy import Toy, write_job
 
+from isopleth.config.compute import Compute
 from isopleth.config.load import load_config
 from isopleth.config.run import TrainJob
-from isopleth.config.train import Compute, Train
+from isopleth.config.train import Train
 from isopleth.errors import IsoplethError
 from isopleth.training import checkpoints
 from isopleth.training.checkpoints import Checkpoints, Identity, Progress

@@ -14,9 +14,8 @@ def import_quickly(*modules: str, with_dask: bool = False) -> None:
     if "xarray" in sys.modules:
         return
     release = [int(part) for part in metadata.version("xarray").split(".")[:2]]
-    if (
-        release <= [2026, 9] and not with_dask
-    ):  # later ones load it only for its arrays, and would trip over this
+    # Later releases load dask only for its arrays, and would trip over this.
+    if release <= [2026, 9] and not with_dask:
         sys.modules.setdefault("dask", None)  # type: ignore[arg-type]
     gc.disable()
     for module in modules:

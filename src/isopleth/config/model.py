@@ -7,8 +7,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, NonNegativeInt
 
 from isopleth.config.base import Name, Section
+from isopleth.config.compute import Compute
 from isopleth.config.custom import Own
-from isopleth.config.train import Compute, Train
+from isopleth.config.train import Train
 
 
 class Network(Section):

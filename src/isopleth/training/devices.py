@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import torch
 
-from isopleth.config.train import Compute
+from isopleth.config.compute import Compute
 from isopleth.errors import IsoplethError
 from isopleth.gpus import claim, starts, visible_gpus, with_room
 from isopleth.training.ranks import Ranks

@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
+from isopleth.config.compute import Compute
 from isopleth.config.run import TrainJob
-from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
 from isopleth.model.tasks import TASKS
 from isopleth.training.signals import LAUNCHER_PID, STOP_FILE, StopRequest, follow_launcher, on_stop_signal
@@ -35,7 +35,8 @@ def launch(job_file: Path, threads: int | None = None, prepare: str | None = Non
     prepare = prepare or TASKS[job.run.model.task].training
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # or each rank adds pages to a one-line refusal
     if job.run.model.train.compile is True or job.run.model.network.gains_from_compiling:
-        os.environ.update(compiler_caches(job.run.layout.root) | os.environ)
+        for variable, folder in compiler_caches(job.run.layout.root).items():
+            os.environ.setdefault(variable, folder)
     topology = find_topology()
     if topology:
         _be_rank(job, topology, threads, prepare)

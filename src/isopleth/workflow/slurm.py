@@ -2,7 +2,7 @@
 
 import math
 
-from isopleth.config.train import Compute
+from isopleth.config.compute import Compute
 
 Request = dict[str, int | str | None]
 

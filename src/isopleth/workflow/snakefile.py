@@ -13,12 +13,12 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from isopleth.config.compute import Compute
 from isopleth.config.layout import Layout
 from isopleth.config.load import load_config
 from isopleth.config.private import PRIVATE
 from isopleth.config.run import Run
 from isopleth.config.study import Config, merged
-from isopleth.config.train import Compute
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
 from isopleth.remote import scrub

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from isopleth.config.downscale import MLPNetwork
+from isopleth.config.downscale_networks import MLPNetwork
 from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling.baselines.base import ClassicalMethod
 from isopleth.downscaling.card import DownscalingCard

@@ -6,7 +6,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from isopleth.config.downscale import DownscaleNetwork
+from isopleth.config.downscale_networks import DownscaleNetwork
 from isopleth.config.train import Train
 from isopleth.data.variables import Channel
 from isopleth.downscaling import crps

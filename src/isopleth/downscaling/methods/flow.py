@@ -9,7 +9,7 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from isopleth.config.downscale import DownscaleNetwork
+from isopleth.config.downscale_networks import DownscaleNetwork
 from isopleth.downscaling.methods.conditioned import Conditions
 from isopleth.model.method import Method, RandomGenerator
 from isopleth.model.saved import build_network
@@ -26,9 +26,7 @@ class FlowMatching(Method[Conditions]):
 
     draws = True
     body: Any  # with a `stride` and a `halo`
-    temperature: (
-        Tensor  # (outputs, 1, 1): the size of the noise that members start from, calibrated at export
-    )
+    temperature: Tensor  # (outputs, 1, 1): the size of the starting noise, calibrated at export
 
     def __init__(
         self,

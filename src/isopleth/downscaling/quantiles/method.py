@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
-from isopleth.config.downscale import GeoANNetwork, MLPNetwork
+from isopleth.config.downscale_networks import GeoANNetwork, MLPNetwork
 from isopleth.downscaling.networks.geoan import GeoANEncoder
 from isopleth.downscaling.networks.place_mlp import PlaceMLP
 from isopleth.downscaling.quantiles.copula import Copula

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from isopleth.config.downscale import GeoANNetwork, MLPNetwork
+from isopleth.config.downscale_networks import GeoANNetwork, MLPNetwork
 from isopleth.config.run import Run
 from isopleth.data.draws import member_keys
 from isopleth.data.series import some_of
