@@ -10,7 +10,7 @@ from isopleth.data.calendar import DAY, Calendar
 from isopleth.data.domain import Points
 from isopleth.data.prediction import Prediction
 from isopleth.data.variables import Channel
-from isopleth.model.physical import beyond_record, make_possible
+from isopleth.model.physical import beyond_record, make_possible, runs_away
 from isopleth.model.saved import load_model
 
 HUSS = Channel("huss", units="kg kg-1")
@@ -38,6 +38,26 @@ def test_crossed_extremes_change_places_and_give_way_to_the_mean():
     np.testing.assert_array_equal(low, [280, 280, 285, 280, np.nan])
     np.testing.assert_array_equal(mean, [285, 285, 285, 295, 291])
     np.testing.assert_array_equal(high, [290, 290, 290, 295, 291])
+
+
+def test_the_surface_may_set_world_records_but_stays_within_the_limits_of_a_report():
+    pressure, temperature = possible({"msl": [84_000, 109_000, 110_300], "t2m": [165, 332, 350]})
+    assert pressure.tolist() == [85_000, 109_000, 110_000]
+    assert temperature.tolist() == [170, 332, 345]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "away"),
+    [
+        ("msl", 109_900, False),
+        ("msl", 110_000, True),
+        ("t2m", 170, True),
+        ("si10", 0, False),
+        ("r2", 100, False),
+    ],
+)
+def test_a_state_runs_away_at_a_limit_that_no_weather_reaches(name, value, away):
+    assert runs_away(np.float32([[[np.nan, value]]]), [Channel.of(name)]) == away
 
 
 def test_extremes_are_known_by_any_name_and_in_any_units():

@@ -8,11 +8,12 @@ import numpy as np
 from isopleth.assimilation.data import AnalysisFeed
 from isopleth.data.prediction import Prediction
 from isopleth.errors import IsoplethError
+from isopleth.model.physical import runs_away
 from isopleth.model.predictor import Inputs, Predictor
 
 
 class DivergedError(IsoplethError):
-    """A cycle's state has stopped being finite."""
+    """A cycle's state has stopped being finite, or has passed all world records."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Cycler:
             earlier = np.stack([past[lag - 1] for lag in lags], 1)
             past = [background, *past[:-1]]
             analysis = method.predict(feed.with_backgrounds(times, background, earlier))
-            if not (np.isfinite(analysis.mean()) | masked).all():
+            is_finite = (np.isfinite(analysis.mean()) | masked).all()
+            if not is_finite or runs_away(background, feed.channels):
                 raise DivergedError(
                     f"The cycle diverged at {feed.calendar.text(times[0])}. Train the forecast model with more "
                     "`rollout_steps`, or the analysis on a longer `background_lead`."

@@ -13,6 +13,7 @@ from isopleth.data import humidity
 from isopleth.data.prediction import Prediction
 from isopleth.data.units import conversion
 from isopleth.data.variables import Channel
+from isopleth.data.vocabulary import UNBOUNDED, VARIABLES, Range
 
 # The minimum, the mean or instant, and the maximum of a quantity, by `Channel.meaning` in lower case.
 ORDERED = [
@@ -39,6 +40,24 @@ def rain_ceiling(channel: Channel) -> float:
     if channel.record is None:
         return np.inf
     return RAIN_CEILING * max(channel.record, _LEAST_RECORD)
+
+
+def _beyond_world_records(channel: Channel) -> Range:
+    """The limits of a station's report, for a known variable at the surface."""
+    known = VARIABLES.get(channel.variable)
+    is_plain = channel.level is None and not channel.component and channel.method != "sum"
+    return known.reported if known and is_plain and known.units == channel.units else UNBOUNDED
+
+
+def runs_away(fields: np.ndarray, channels: Sequence[Channel]) -> bool:
+    """Whether states (time, channel, ...) reach a limit that no weather does. Calm and saturation are not such."""
+    for k, channel in enumerate(channels):
+        low, high = _beyond_world_records(channel)
+        too_low = low > channel.range[0] and (fields[:, k] <= low).any()
+        too_high = high < channel.range[1] and (fields[:, k] >= high).any()
+        if too_low or too_high:
+            return True
+    return False
 
 
 def beyond_record(fields: np.ndarray, channels: Sequence[Channel]) -> np.ndarray:
@@ -87,6 +106,8 @@ class _Fields:
             np.clip(field, *channel.range, out=field)
             if channel.rain:
                 np.minimum(field, rain_ceiling(channel) * wetter, out=field, casting="unsafe")
+            else:
+                np.clip(field, *_beyond_world_records(channel), out=field)
 
     def converts(self, k: int, units: str) -> bool:
         return conversion(self.channels[k].units, units) is not None

@@ -144,8 +144,9 @@ def test_a_cycle_sees_only_its_own_past_and_no_later_report(data):
     np.testing.assert_array_equal(images(last), data.feed.observations["satellite"].images(last.times))
 
 
-def test_a_cycle_that_diverges_is_refused_with_its_time(data):
-    cycler = Cycler(data.feed, Adds(data.channels, np.inf), data.step)
+@pytest.mark.parametrize("growth", [np.nan, np.inf, 1e4])
+def test_a_cycle_that_diverges_is_refused_with_its_time(data, growth):
+    cycler = Cycler(data.feed, Adds(data.channels, growth), data.step)
     with pytest.raises(IsoplethError, match="diverged at 2020-03-27 06:00"):
         list(cycler.run(Adds(data.feed.channels, 0), data.times("test")[:1], 3))
 
