@@ -15,7 +15,7 @@ from isopleth.data.calendar import HOUR, Calendar
 from isopleth.data.grid import Grid
 from isopleth.data.variables import Channel
 from isopleth.downscaling.baselines.bias_correction import CellSeries, LapseRate, mean_errors, quantile_map
-from isopleth.downscaling.baselines.ridge_problems import least_squares_problems
+from isopleth.downscaling.baselines.ridge_problems import least_squares_problems, penalties_of, tune
 from isopleth.downscaling.data import DownscalingData
 
 CONFIGS = Path(__file__).parents[2] / "config"
@@ -143,3 +143,14 @@ def test_twenty_days_are_enough_to_match_the_ridge(real_data, tmp_path):
         found, wanted = xr.align(open_store(path).t2m, truth)
         assert found.shape == (144, 32, 48)
         assert np.sqrt(((found - wanted) ** 2).weighted(np.cos(np.deg2rad(found.latitude))).mean()) < 0.31
+
+
+def test_a_target_that_nothing_explains_gets_no_more_than_its_mean():
+    """With more features than times, the error is level at weak penalties, and a search from there finds no way out."""
+    random = np.random.default_rng(0)
+    features = np.concatenate([random.normal(size=(6, 36, 60)), np.ones((6, 36, 1))], 2)
+    truth = torch.from_numpy(random.normal(size=(6, 36, 1, 4)))
+    [(_, problems)] = least_squares_problems(np.arange(6), torch.from_numpy(features), truth, [28, 36])
+    traits = np.eye(1, 10).repeat(60, 0)
+    weights = problems.solve(penalties_of(traits, tune([problems], traits, torch.ones(6).double())))
+    assert weights[:, :-1].square().sum(1).mean() < 0.01

@@ -10,8 +10,16 @@ import torch
 from torch import Tensor
 
 # The log10 of a feature's penalty is a weighted sum of its traits (see `penalty_traits`). The search starts at the best
-# of these weights: for noisy targets, for nearly exact ones, and for those that other variables explain.
-_STARTS = np.pad([[-2.5, 3, 0.5, 1, 0.5, 0.5], [-5, 2, 0, 4, 0, 0.5], [-4, 2, -3, 2, 2, 1]], [(0, 0), (0, 4)])
+# of these weights.
+_STARTS = np.pad(
+    [
+        [-2.5, 3, 0.5, 1, 0.5, 0.5],  # for noisy targets
+        [-5, 2, 0, 4, 0, 0.5],  # nearly exact ones
+        [-4, 2, -3, 2, 2, 1],  # those that other variables explain
+        [1, 3, 0.5, 1, 0.5, 0.5],  # and those that nothing explains, from so few times
+    ],
+    [(0, 0), (0, 4)],
+)
 _SEARCH_STEPS = 12
 _LARGEST_EXPONENT = 7
 
@@ -157,9 +165,8 @@ def tune(problems: list[Problems], traits: np.ndarray, stands_for: Tensor) -> np
         if not last.signs.any():
             break
         latest = trial(last.weights - steps * last.signs)
-        agreement = (1 + last.signs * latest.signs).astype(
-            int
-        )  # 0 if a sign has turned, and 2 if it has held
+        # 0 if a sign has turned, and 2 if it has held.
+        agreement = (1 + last.signs * latest.signs).astype(int)
         steps = np.minimum(steps * np.array([0.5, 1, 1.3])[agreement], 1.5)
         last = latest
         if latest.error < best.error:
