@@ -116,9 +116,8 @@ class _ErrorStructure:
         )
         for channel in range(len(generator.amount)):
             wanted = np.array([float(of_view[channel]) for of_view in measured]).clip(1e-3)
-            equations = np.vstack(
-                [by_scale / wanted[:, None], np.full(len(fields), 3)]
-            )  # the last adds them to one
+            # The last adds them to one.
+            equations = np.vstack([by_scale / wanted[:, None], np.full(len(fields), 3)])
             fractions, _ = nnls(equations, [*np.ones(len(by_scale)), 3])
             generator.texture[:, channel, 0, 0] = torch.from_numpy(np.log(fractions + 0.02 * wanted.min()))
 

@@ -74,9 +74,8 @@ def trained_model(run: Run, kept: str = "model") -> SavedModel:
 def flushed_denormals() -> Iterator[None]:
     """Covariance kernels underflow, and denormals are very slow on CPUs. The caller's arithmetic comes back."""
     before = sys.float_info.min / 2 == 0
-    torch.zeros(2**20).add_(
-        1
-    )  # threads that torch starts from here on would inherit the setting, and keep it
+    # Threads that torch starts from here on would inherit the setting, and keep it.
+    torch.zeros(2**20).add_(1)
     torch.set_flush_denormal(True)
     try:
         yield

@@ -32,9 +32,8 @@ class Inputs:
     sites: Points | None = None
     members: tuple[int, ...] | None = None  # those wanted of a predictor that draws them, and their seed
     seed: int = 0
-    counts: Mapping[str, np.ndarray] = field(
-        default_factory=dict
-    )  # (time,): what the output tells of its input
+    # (time,): what the output tells of its input.
+    counts: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def prediction(
         self,

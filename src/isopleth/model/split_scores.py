@@ -28,9 +28,8 @@ def tally_methods(
     share: PeriodShare,
 ) -> None:
     sets = computed(data, methods, split)
-    widest = sorted(
-        methods, key=lambda name: -len(sets[0][name].channels)
-    )  # the first must have every channel
+    # The first must have every channel.
+    widest = sorted(methods, key=lambda name: -len(sets[0][name].channels))
     tally(
         entry,
         [{name: by_method[name] for name in widest if name in by_method} for by_method in sets],

@@ -45,9 +45,8 @@ def write_report(layout: Layout, entries: Sequence[ScoredModel], *, experiments:
         families.setdefault(entry.family, []).append(entry)
     subjects = []
     for first, *seeds in families.values():
-        is_trained = (
-            first.name not in experiments
-        )  # an experiment trains nothing, and does not keep its inputs
+        # An experiment trains nothing, and does not keep its inputs.
+        is_trained = first.name not in experiments
         folders = {}
         if is_trained and not first.folds:
             folders = {"model": first.model_dir} | {f"seed {entry.seed}": entry.model_dir for entry in seeds}

@@ -70,9 +70,8 @@ class ReportSeries(StationSeries):
             self.travels[station[distance > TRAVEL_KM]] = True
             track = np.column_stack([station, reports.latitude[rows], reports.longitude[rows]])
             tracks.append(np.unique(track[lifted[rows] | (distance > SAME_PLACE_KM)], axis=0))
-        self._tracks = np.concatenate(
-            tracks
-        )  # (station's number, latitude, longitude), away from its last place
+        # (station's number, latitude, longitude), away from its last place.
+        self._tracks = np.concatenate(tracks)
 
     @property
     def moves(self) -> bool:

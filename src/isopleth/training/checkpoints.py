@@ -48,9 +48,8 @@ class Progress:
     validated: int = -1  # the step of the last validation
     finite: bool = True  # whether its loss was a number
     best: dict[str, dict[str, Any]] = field(default_factory=dict)  # by score: its step and value
-    pieces: list[int] = field(
-        default_factory=list
-    )  # for each rank, as many as running out of memory has forced
+    # For each rank, as many as running out of memory has forced.
+    pieces: list[int] = field(default_factory=list)
     resumed_from: list[int] = field(default_factory=list)
     code_changes: list[dict[str, Any]] = field(default_factory=list)
     warm_start: dict[str, list[str]] | None = None

@@ -59,9 +59,8 @@ class ScoreSums:
     metrics: dict[str, dict[str, Metric]] = field(default_factory=dict)  # that each method has
     members: dict[str, int] = field(default_factory=dict)  # of the methods that are ensembles
     pooled: Pooled = field(default_factory=Pooled)  # not in the file
-    station_sums: SumsByMethod = field(
-        default_factory=dict
-    )  # (station, channel), where the truth is at stations
+    # (station, channel), where the truth is at stations.
+    station_sums: SumsByMethod = field(default_factory=dict)
     interval: int = 0  # as `dated_interval` gives it
     areas: "ScoreSums | None" = None  # of the means over `evaluation.areas`; not in the file
 

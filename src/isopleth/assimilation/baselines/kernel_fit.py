@@ -95,9 +95,8 @@ def fit_kernels(
             mean = (fit.log_noise * counted).sum((0, 2), True) / counted.sum((0, 2), True).clamp(min=1)
             loss = torch.linalg.slogdet(covariance)[1].sum() + (torch.linalg.inv(covariance) * moments).sum()
             loss = (loss + 4 * ALIKE * ((fit.log_noise - mean) * counted).square().sum()) / usable.sum()
-            loss = (
-                loss + 1e-4 * (fit.log_length - first).square().sum()
-            )  # keeps an idle kernel's length finite
+            # Keeps an idle kernel's length finite.
+            loss = loss + 1e-4 * (fit.log_length - first).square().sum()
             loss.backward()
             return loss
 

@@ -79,9 +79,8 @@ def fit_stations(samples: AnalysisSamples) -> Observer:
     weights = torch.from_numpy(cross_validated(folds, PENALTIES, KEPT).T)
     method.regression[: len(weights)] = weights.float()
 
-    left = torch.full(
-        (int(sample.max()) + 1, count, len(known.station) + 1), torch.nan
-    )  # the last is padding
+    # The last is padding.
+    left = torch.full((int(sample.max()) + 1, count, len(known.station) + 1), torch.nan)
     for rows in torch.arange(len(sample)).split(2**14):
         design = method.design(*method.features(sampled[rows], height[rows]))
         left[sample[rows], :, number[rows]] = departure[rows] - design @ method.regression

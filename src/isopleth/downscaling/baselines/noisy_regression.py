@@ -54,9 +54,8 @@ def _glm(
         information = (x * (used * curvature)[..., None]).mT @ x + penalty * np.eye(len(prior))
         gradient = x.mT @ (used * slope)[..., None] - penalty * (weights - prior)[..., None]
         step = np.linalg.solve(information, gradient)
-        weights += (
-            step[..., 0] / np.abs(x @ step).max(1).clip(min=2) * 2
-        )  # no prediction moves by more than 2
+        # No prediction moves by more than 2.
+        weights += step[..., 0] / np.abs(x @ step).max(1).clip(min=2) * 2
     return weights
 
 

@@ -27,9 +27,8 @@ class Scores:
     """Where the truth lay in predictions that were made without it."""
 
     values: np.ndarray  # (time, place, channel): standard normal, or NaN
-    censored: (
-        np.ndarray
-    )  # the same shape: true where the score is only known to be at most its value, as when dry
+    # The same shape: true where the score is only known to be at most its value, as when dry.
+    censored: np.ndarray
     follows: np.ndarray  # (time,): whether each is one step after the one before
     positions: np.ndarray  # (place, 3) in km
 

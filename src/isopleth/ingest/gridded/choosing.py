@@ -59,9 +59,8 @@ def _asked_for(entry: str, names: ShortNames, every: str | None, files: str) -> 
             f"In `variables`, {name}=NAME_IN_FILE gives a field this name."
         )
     if in_file:
-        aloft = (
-            name in UPPER_AIR or name not in VARIABLES
-        )  # `z` may be in the files both with levels and without
+        # `z` may be in the files both with levels and without.
+        aloft = name in UPPER_AIR or name not in VARIABLES
         fitting = [variable for variable in matches if bool(variable.levels) == aloft]
         return [(variable, name) for variable in fitting or matches]
     one_layer = name in matches[0].aliases[1:] and len({variable.name for variable in matches}) == 1
