@@ -138,11 +138,21 @@ class AnalysisSamples:
             wanted = target.new_full((len(target), len(self.error), *target.shape[2:]), torch.nan)
             wanted[:, self.analyser.observed] = target
             return wanted.nan_to_num(), wanted.isfinite().float()
-        shape = inputs["cell"].shape[1], inputs["cell"].shape[2]
-        truth = torch.from_numpy(self.data.target.read_tiles(now, origins, shape, self.feed.channels))
-        wanted = (self.scaling(truth) - self.scaling(inputs["background"])) / self.error
+        truth, weight = self.truth(inputs, now, origins)
+        wanted = truth - self.scaling(inputs["background"]) / self.error
+        return wanted.where(weight > 0, 0), weight
+
+    def truth(self, inputs: dict[str, Tensor], now: np.ndarray, origins: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The standardised target in background errors, and its weights. Both are zero without a background too."""
+        background = inputs["background"]
+        shape = background.shape[2], background.shape[3]
+        tiles = self.data.target.read_tiles(now, origins, shape, self.feed.channels)
+        truth = self.scaling(torch.from_numpy(tiles)).div_(self.error)
         area = torch.from_numpy(self.context.cut(self.data.grid.weights[None], origins, shape)).float()
-        return wanted.nan_to_num(), area * wanted.isfinite()
+        if np.isfinite(tiles.max() + background.numpy().max()):
+            return truth, area.expand_as(truth)
+        known = (truth + background).isfinite()
+        return truth.where(known, 0), area * known
 
     def some(
         self,

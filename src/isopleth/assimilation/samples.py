@@ -113,9 +113,8 @@ class Assimilation:
                 changes = [change.without_losses() for change in changes]
         hidden = None if self.config.target else self._hidden(split, changes)
         inputs = as_tensors(self.source.arrays(split, now, origins, self.tiles.shape, changes, hidden))
-        target, weight = self.source.wanted(inputs, now, origins)
-        if self.config.target:
-            target += self.scaling(inputs["background"]).nan_to_num() / self.error
+        wanted = self.source.truth if self.config.target else self.source.wanted
+        target, weight = wanted(inputs, now, origins)
         targets = {"mean": target}
         weights = {"mean": weight}
         if self.rollout is not None:

@@ -43,11 +43,10 @@ class Scaling(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """NaN stays NaN."""
-        if self.has_rain:
-            values = values.clone()
-            for k in (k for k, channel in enumerate(self.channels) if channel.rain):
-                values.select(-3, k).clamp_(min=0).log1p_()
-        return (values - self.centre) / self.scale
+        anomalies = values - self.centre
+        for k in (k for k, channel in enumerate(self.channels) if channel.rain):
+            anomalies[..., k, :, :] = values[..., k, :, :].clamp(min=0).log1p() - self.centre[k]
+        return anomalies.div_(self.scale)
 
     def restore(self, standard: Tensor) -> Tensor:
         """The inverse. Rain is never negative."""
