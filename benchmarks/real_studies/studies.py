@@ -74,9 +74,9 @@ class Study:
         for word in self.arguments.split():
             words += sorted(data.glob(word)) if "/" in word else [word]
         (self.folder / "given.yaml").write_text(yaml.safe_dump(self.settings))
-        (self.folder / "config.yaml").unlink(missing_ok=True)
-        self.isopleth("init", ".", *words, "--settings", "given.yaml")
-        return self.folder / "config.yaml"
+        remove(self.folder / "draft")
+        self.isopleth("init", "draft", *words, "--settings", "given.yaml")
+        return self.folder / "draft/config.yaml"
 
 
 def _cpu_seconds() -> float:
