@@ -11,9 +11,8 @@ from isopleth.config.sources import STATION_KINDS, Source
 from isopleth.config.splits import MergedSplits, Splits
 from isopleth.config.tasks import AnyModel
 
-HOLDOUT = (
-    "holdout"  # with `refit`, the model and the folder of fits that have not learnt from validation data
-)
+# With `refit`, the model and the folder of fits that have not learnt from validation data.
+HOLDOUT = "holdout"
 NETWORK = "network"  # with `blend`, the model without a classical method
 
 

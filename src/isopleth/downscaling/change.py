@@ -20,9 +20,8 @@ from isopleth.errors import IsoplethError
 from isopleth.model.period import predict_blocks
 from isopleth.model.physical import make_possible
 
-FIELDS_FOR_A_MEAN = (
-    40_000  # times × members, which bring the noise of the draws to a few thousandths of the rain
-)
+# Times × members, which bring the noise of the draws to a few thousandths of the rain.
+FIELDS_FOR_A_MEAN = 40_000
 
 
 class Change:

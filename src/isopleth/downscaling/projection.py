@@ -29,9 +29,8 @@ from isopleth.model.predictor import Inputs
 
 OUTSIDE = "inputs_outside_training_range"
 FEWEST_VALUES = 10  # of each month in the historical run
-FARTHEST_YEARS = (
-    20  # of a historical run from the middle of training, where a model knows no more of its years
-)
+# Of a historical run from the middle of training, where a model knows no more of its years.
+FARTHEST_YEARS = 20
 _LEEWAY = 0.1  # of a cell's range in training, which any record of that length would pass now and then
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples fill the range from 0 to 1 evenly
 

@@ -16,9 +16,8 @@ def _as_channels(entries: Any) -> tuple[Channel, ...]:
 
 Channels = Annotated[tuple[Channel, ...], PlainValidator(_as_channels), PlainSerializer(channels_to_json)]
 Json = dict[str, Any]
-CLASSICAL = (
-    "classical"  # under which a model file has a blend's baselines: in its header, and among its arrays
-)
+# Under this a model file has a blend's baselines: in its header, and among its arrays.
+CLASSICAL = "classical"
 CARRIED = "carried"  # likewise, the fits that a model needs beside its network
 
 

@@ -26,9 +26,8 @@ from isopleth.verify.pooled import TRUTH, Pooled, sampled_cells
 from isopleth.verify.score_sums import ScoreSums, SumsByMethod, time_label
 from isopleth.verify.spectra import Rings, spacing_km
 
-POOLED_VALUES = (
-    2**22
-)  # of one field at one time, beyond which spectra, quantiles and indices take fewer members
+# Of one field at one time. Beyond this, spectra, quantiles and indices take fewer members.
+POOLED_VALUES = 2**22
 
 
 class MissingPredictionError(IsoplethError):

@@ -11,9 +11,8 @@ from isopleth.digests import digest, files_under
 from isopleth.files import read_json, write_json
 from isopleth.workflow.inputs import Content
 
-SUMS_FORMAT = (
-    1  # of what stages leave in workflow/sums/. Sums of another format are made again, never migrated.
-)
+# Of what stages leave in workflow/sums/. Sums of another format are made again, never migrated.
+SUMS_FORMAT = 1
 
 
 class Receipt(BaseModel):

@@ -58,9 +58,8 @@ class Study:
         # Rules find `isopleth` even when its environment was not activated.
         os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
         self.snakemake = Snakemake(workflow, checkpoints)
-        root_variable = (
-            f"ISOPLETH_RESULTS_{self.snakemake.rule_count}"  # a Snakefile may hold several studies
-        )
+        # A Snakefile may hold several studies.
+        root_variable = f"ISOPLETH_RESULTS_{self.snakemake.rule_count}"
         if self.snakemake.is_main_process:
             with _refusing():
                 self._load(config)

@@ -12,9 +12,8 @@ from isopleth.data.grid import cartesian_km
 from isopleth.data.reports import station_key
 
 SAME_PLACE_KM = 5.0  # a station that has moved further is a new one
-FAR_KM = (
-    10.0  # beyond which a fixed station's position is wrong; rounding to a tenth of a degree stays within it
-)
+# Beyond this a fixed station's position is wrong. Rounding to a tenth of a degree stays within it.
+FAR_KM = 10.0
 MOST_STATIONS = 100_000  # a source with more is one of ships or flights, which do not come back
 UNKNOWN = -1
 MISPLACED = -2

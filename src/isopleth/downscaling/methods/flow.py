@@ -15,9 +15,8 @@ from isopleth.model.method import Method, RandomGenerator
 from isopleth.model.saved import build_network
 
 _HARMONICS = 4  # of the progress, which the network reads
-_LAYERS = (
-    4  # that the body gives for each channel: a shift, a gain, and two that only the cell's network reads
-)
+# The body gives these for each channel: a shift, a gain, and two that only the cell's network reads.
+_LAYERS = 4
 _CELL_WIDTH = 32
 
 

@@ -30,9 +30,8 @@ INVARIANT = ("orog", "lsm", "slt", "cvl", "cvh", "tvl", "tvh", "cl", "dl", *_SUB
 PRECIPITATION = ("tp", "cp", "lsp", "sf", "acpcp", "ncpcp", "prc", "prsn")
 ECMWF_TOTALS = ("e", "pev", "ro", "sro", "ssro", "smlt", "es", "ewss", "nsss")
 RADIATION = ("ssrd", "strd", "ssr", "str", "tisr", "tsr", "ttr", "fdir", "sshf", "slhf")
-STATES = (
-    r"content|column|precipitable|equivalent|depth|moisture|snow.amount|tcw|swe"  # in the units of a total
-)
+# Names of what is a state, though it has the units of a total.
+STATES = r"content|column|precipitable|equivalent|depth|moisture|snow.amount|tcw|swe"
 RUNNING = r"since (the )?(start|begin|init|forecast|simulation|model)|cumulative|running total|^rainn?c\b"
 ANGLES = {
     "sea_surface_wave_from_direction": r"wave.*dir|dir.*(wave|swell)",
