@@ -90,6 +90,18 @@ def test_flow_matching_learns_two_modes_and_how_often_it_rains(world):
     assert rain.mean() == pytest.approx(1.6, rel=0.2)
 
 
+def test_a_new_flow_spreads_heavy_rain_more_even_as_a_root(world):
+    def showers(fine, coarse):
+        shape = fine["tp"].shape
+        root = np.resize([1.0, 4.0], shape[0])[:, None, None]
+        coarse["tp"] = root**2 + 0 * coarse["tp"]
+        fine["tp"] = (root + 0.1 * np.random.default_rng(1).normal(size=shape)) ** 2
+
+    task = world.task(edit=showers, variables=["tp"], start="interpolation", **FLOW)
+    light, heavy = sorted(np.sqrt(members_of(task, members=tuple(range(8)), times=2)).std((1, 2, 3, 4)))
+    assert heavy / light == pytest.approx(np.sqrt((0.4 + 0.6 * 4 / 2.5) / (0.4 + 0.6 / 2.5)), rel=0.05)
+
+
 @pytest.mark.parametrize("network", [UNET, {"name": "geoan", "width": 18, "windows": [2]}])
 def test_flow_matching_learns_how_neighbours_correlate(world, network):
     def smooth(fine, coarse):

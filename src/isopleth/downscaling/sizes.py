@@ -10,6 +10,7 @@ from torch import Tensor
 from isopleth.data.draws import member_keys
 from isopleth.downscaling.crps import differences
 from isopleth.downscaling.lattice import Lattice, fill_gaps
+from isopleth.downscaling.methods.conditioned import Conditioned
 from isopleth.downscaling.methods.correction import AroundStart, NoiseEnsemble
 from isopleth.downscaling.methods.tiles import Tiles
 from isopleth.downscaling.model import Downscaler
@@ -149,6 +150,7 @@ def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], n
         structure = _ErrorStructure(method.generator, model.lattice)
     interpolation_errors = _CellSums()
     errors = _CellSums()
+    starts = _CellSums()
     details = _CellSums()
     contrasts = _CellSums()
     for sample, follows in samples:
@@ -168,10 +170,13 @@ def set_sizes(model: Downscaler, samples: Iterable[tuple[Mapping[str, Tensor], n
             inputs = structure.generator.read(coarse, guess.source(coarse))
             contrasts.add(contrast_of(inputs.flatten(0, -4))[None])
         errors.add(error)
+        starts.add(start + 0 * error)
         details.add(detail)
 
     model.error.copy_(interpolation_errors.size(centred=True))
     _set_scales(method, errors, details, model.lattice.factor)
+    if isinstance(method, Conditioned):
+        method.usual_start.copy_(starts.overall(starts.mean))
     if structure:
         structure.generator.contrast.copy_(contrasts.mean_square.sqrt())
         structure.set_generator(errors.size())

@@ -12,7 +12,7 @@ from isopleth.custom import blaming_own, load_own
 from isopleth.data.variables import Channel
 from isopleth.downscaling.methods.correction import AroundStart
 from isopleth.downscaling.methods.tiles import Problem, Tiles
-from isopleth.downscaling.networks.cells import side_by_side, trim
+from isopleth.downscaling.networks.cells import CellIndex, side_by_side, trim
 from isopleth.downscaling.networks.noise import GridNoise, mix, period_of
 from isopleth.errors import IsoplethError
 from isopleth.model.losses import Term
@@ -23,6 +23,7 @@ FLOW = "isopleth.downscaling.methods.flow:FlowMatching"
 _DRY = -0.2  # where no rain lies among the roots: apart from the lightest, so that a near miss is dry too
 _TRACE = 0.05  # of rain's standard deviation. Below it, a change of the climate fades out
 _SMALLEST_SCALE = 1e-4
+_DRY_VARIANCE = 0.4  # of rain's error where the start is dry, over the mean
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Conditioned(AroundStart):
     """Holds a `Method[Conditions]` as its `network`, checks what that gives, and adds any change of the climate."""
 
     amount: Tensor  # (channel, 1, 1): the unit of rain, in mm
+    usual_start: Tensor  # likewise: the mean of the start, among the roots
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -96,7 +98,8 @@ class Conditioned(AroundStart):
         self.training_members = self.network.training_members
         self.scores_predictions = self.network.scores_predictions
         self.noise = GridNoise()
-        self.register_buffer("amount", torch.ones(len(card.channels), 1, 1))
+        for name in ("amount", "usual_start"):
+            self.register_buffer(name, torch.ones(len(card.channels), 1, 1))
 
     @property
     def rain(self) -> Tensor:
@@ -121,6 +124,12 @@ class Conditioned(AroundStart):
         with without_autocast(tiles.guess):
             return self.problem.guess.target.restore(tiles.guess)
 
+    def _error_size(self, start: Tensor, place: CellIndex) -> Tensor:
+        """Rain's error grows with the start even as a root. So heavy rain is no outlier among the residuals."""
+        heaviness = start.clamp(min=0) / self.usual_start.clamp(min=_SMALLEST_SCALE)
+        growth = torch.where(self.rain, (_DRY_VARIANCE + (1 - _DRY_VARIANCE) * heaviness).sqrt(), 1)
+        return (self.on_tiles(self.error_scale, place) * growth).clamp(min=_SMALLEST_SCALE)
+
     def conditions(self, tiles: Tiles) -> Conditions:
         assert tiles.known is not None
         place = self.place(tiles)
@@ -139,7 +148,7 @@ class Conditioned(AroundStart):
             patterns=tiles.patterns,
             _owner=self,
             _start=start,
-            _scale=self.on_tiles(self.error_scale, place).clamp(min=_SMALLEST_SCALE),
+            _scale=self._error_size(start, place),
             _corners=corners,
         )
 
