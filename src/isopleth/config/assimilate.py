@@ -76,7 +76,7 @@ class KrigingNetwork(Network):
         32, ge=1, le=1024, description="Features of the network that weighs the nearest reports."
     )
     stations_per_solve: int = Field(
-        24, ge=16, le=1024, description="The nearest reports that each place reads."
+        48, ge=16, le=1024, description="The nearest reports that each place reads."
     )
 
     def bulk(self, cells: int, values: int) -> tuple[float, float]:

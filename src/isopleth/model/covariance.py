@@ -1,8 +1,9 @@
 """The covariance of departures between places: its form, its fit, and the kriging weights that follow from it.
 
-It has three scales. The local one is exponential, and also falls with differences in height, exposure and coast. The
-regional one is smooth (Matérn 5/2), and has an error of the lapse rate and a contrast of land and sea of its own. The
-widest is exponential. The size of them all follows the terrain. Departures are in units of the background's error.
+It has four parts. Two are exponential, and also fall with differences in height, exposure and coast: a local one, and a
+broad one, by which a valley learns from other valleys. The regional one is smooth (Matérn 5/2), and has slopes with
+height and a contrast of land and sea of its own. The widest is exponential in distance alone. The size of them all
+follows the terrain. Departures are in units of the background's error.
 """
 
 from typing import NamedTuple
@@ -16,19 +17,27 @@ from isopleth.data.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN, dis
 
 # The parameters are the logarithms of these, and then a slope of the log of the size for each of `SIZED_BY`.
 USUAL = {
-    "local_variance": 0.3,
-    "local_km": 150.0,
-    "height_km": 1.5,
-    "exposure_km": 1.5,
-    "coast": 2.0,
+    "local_variance": 0.15,
+    "local_km": 50.0,
+    "local_height_km": 0.5,
+    "local_exposure_km": 1.0,
+    "local_coast": 2.0,
+    "broad_variance": 0.2,
+    "broad_km": 400.0,
+    "broad_height_km": 2.0,
+    "broad_exposure_km": 1.5,
+    "broad_coast": 2.0,
     "regional_variance": 0.3,
     "regional_km": 200.0,
     "lapse_per_km": 0.5,
+    "rise_per_km": 0.5,
     "sea_contrast": 0.3,
     "wide_variance": 0.1,
     "wide_km": 1000.0,
     "report_error": 0.3,
 }
+UNLIKE_BY = {"height_km": HEIGHT, "exposure_km": EXPOSURE, "coast": COAST}
+SLOPES = {"lapse_per_km": ABOVE_GRID, "rise_per_km": HEIGHT, "sea_contrast": OCEAN}
 SIZED_BY = [HEIGHT, EXPOSURE, COAST, OCEAN]
 USUAL_PARAMETERS = np.array([*np.log(list(USUAL.values())), *[0] * len(SIZED_BY)], np.float32)
 
@@ -61,14 +70,20 @@ def covariance(parameters: Tensor, places: Tensor) -> Tensor:
         return values[:, None] * values
 
     km = apart(0).square_().add_(apart(1).square_()).add_(apart(2).square_()).sqrt_()
-    unlike = km * (-1 / value["local_km"])
-    for column, scale in ((HEIGHT, "height_km"), (EXPOSURE, "exposure_km"), (COAST, "coast")):
-        unlike = unlike.addcmul(apart(column).abs_(), -1 / value[scale])
-    total = value["local_variance"] * unlike.clamp(min=-30).exp()
+    differences = {scale: apart(column).abs_() for scale, column in UNLIKE_BY.items()}
 
+    def among_like_places(part: str) -> Tensor:
+        exponent = torch.addcmul(value[f"{part}_variance"].log(), km, -1 / value[f"{part}_km"])
+        for scale, difference in differences.items():
+            exponent = exponent.addcmul(difference, -1 / value[f"{part}_{scale}"])
+        return exponent.clamp(min=-30).exp()
+
+    total = among_like_places("local") + among_like_places("broad")
     x = (km / value["regional_km"]).clamp(max=30)
-    patterns = product(columns[ABOVE_GRID] * value["lapse_per_km"])
-    patterns = patterns + product(columns[OCEAN] * value["sea_contrast"]) + 1
+    patterns = torch.ones_like(km)
+    for name, column in SLOPES.items():
+        sloped = columns[column] * value[name]
+        patterns = patterns.addcmul(sloped[:, None], sloped)
     total = total.addcmul((x / 3 + 1).mul(x).add(1) * x.neg().exp(), patterns * value["regional_variance"])
     total = total.addcmul((km * (-1 / value["wide_km"])).clamp(min=-30).exp(), value["wide_variance"])
 

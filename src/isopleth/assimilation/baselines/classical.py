@@ -86,7 +86,7 @@ def _kriging_lengths(model: KrigingModel) -> list[dict[str, Any]]:
     rows = []
     for variable, channel in enumerate(model.observed):
         covariance = named(model.fitted(variable).fit.covariance)
-        km = sorted(round(covariance[name], 1) for name in ("local_km", "regional_km", "wide_km"))
+        km = sorted(round(covariance[name], 1) for name in ("local_km", "broad_km", "regional_km", "wide_km"))
         rows.append({"variable": model.channels[channel].name, "length_km": km})
     return rows
 

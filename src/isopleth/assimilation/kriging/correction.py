@@ -10,9 +10,8 @@ from isopleth.data.places import POSITION
 from isopleth.model.neighbours import Neighbours
 
 NEAREST = 16  # of the neighbours
-LARGEST_CORRECTION = (
-    0.7  # background errors. A place with a wide spread is unlike those that taught the network
-)
+# In background errors. A place with a wide spread is unlike those that taught the network.
+LARGEST_CORRECTION = 0.7
 BLURRED = TERRAIN_FEATURES  # and the distance: the features that training blurs, by one draw each
 NEIGHBOUR_FEATURES = 6 + 2 * TERRAIN_FEATURES
 
@@ -35,7 +34,8 @@ def surroundings(
     `blur` (place, 1 + NEAREST, BLURRED + 1) is noise for the features that still tell one place from another.
     """
     row = neighbours.row[:, :NEAREST]
-    offset = search_space(residuals.place[neighbours.row]) - search_space(predictors.place)[:, None]
+    their_places = residuals.place[neighbours.row[:, : NEAREST + 1]]
+    offset = search_space(their_places) - search_space(predictors.place)[:, None]
     km = np.linalg.norm(offset, axis=-1)
     taper = neighbours.taper[:, :NEAREST]
     if neighbours.row.shape[1] > NEAREST:  # these too fade out before they change

@@ -16,9 +16,9 @@ from isopleth.data.places import HEIGHT, POSITION, SEA, distinct_rows
 from isopleth.model.covariance import Kriging, krige, noise_variance
 from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
-NEIGHBOURS = 24
-LASTING_NEIGHBOURS = 56  # these are solved only once for a place
-HEIGHT_STRETCH = 400
+NEIGHBOURS = 48
+LASTING_NEIGHBOURS = 96  # these are solved only once for a place
+HEIGHT_STRETCH = 1000
 REACH_KM = 800.0  # from the nearest station, where the regression counts half
 DECAY_HOURS = np.array([0.5, 2, 6, 24, 96])
 

@@ -10,7 +10,6 @@ from scipy import optimize, sparse
 
 from isopleth.assimilation.kriging.estimate import (
     DECAY_HOURS,
-    NEIGHBOURS,
     Fit,
     Observed,
     RegressionKriging,
@@ -27,8 +26,9 @@ from isopleth.data.places import SEA
 from isopleth.model.covariance import USUAL_PARAMETERS, fit_covariance, noise_variance
 from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
-REGRESSION_ROWS = 2**16
+REGRESSION_ROWS = 2**18
 NEIGHBOURHOODS = 400  # to which a covariance is fitted
+FITTED_NEIGHBOURS = 24  # in each. More cost time, and give no better fit
 LASTING_NEIGHBOURHOODS = 1200  # and that of the lasting parts, of which a station has only one
 DRAWS = 12  # times at which a neighbourhood is read
 TRIED_TIMES = 96  # among which those are sought
@@ -94,7 +94,7 @@ class Fitting:
         slots = slots[counts.cumsum() - counts < REGRESSION_ROWS]
         self.sample = self.rows[np.isin(observed.slot[self.rows], slots)]
         position = search_space(observed.predictors.place)
-        search = NeighbourSearch(observed.slot, position, self.sample, NEIGHBOURS)
+        search = NeighbourSearch(observed.slot, position, self.sample, FITTED_NEIGHBOURS)
         self.neighbours = search(observed.slot[self.sample], position[self.sample], but=self.sample)
         covering = len(self.sample) // search.count + 1  # so many neighbourhoods hold all reports
         self.centres = self.rng.permutation(len(self.sample))[: min(NEIGHBOURHOODS, covering)]
@@ -251,7 +251,7 @@ class Fitting:
         places = self.method.stations
         at_once = np.zeros(len(places), int)
         centres = self.rng.permutation(fitted)[:LASTING_NEIGHBOURHOODS]
-        search = NeighbourSearch(at_once, search_space(places), fitted, NEIGHBOURS)
+        search = NeighbourSearch(at_once, search_space(places), fitted, FITTED_NEIGHBOURS)
         neighbours = search(at_once[centres], search_space(places[centres]), but=centres)
         values = with_neighbours(lasting[centres], lasting, neighbours) / np.sqrt(mean_square)
         covariance = fit_covariance(

@@ -27,7 +27,7 @@ from isopleth.assimilation.kriging.fit import blank_fit
 from isopleth.assimilation.kriging.predictors import TERRAIN_FEATURES, WEATHER, Predictors, companion
 from isopleth.assimilation.kriging.reading import Reader, latest_rows
 from isopleth.assimilation.model import AnalysisModel
-from isopleth.assimilation.networks.neighbours import NeighbourNetwork, Surroundings
+from isopleth.assimilation.networks.neighbours import ALL, NeighbourNetwork, Surroundings
 from isopleth.config.assimilate import KrigingNetwork
 from isopleth.data.calendar import HOUR
 from isopleth.data.domain import Points
@@ -41,7 +41,7 @@ from isopleth.model.predictor import Inputs
 
 CLASSICAL = ("oi", "mos_oi")
 ROWS_AT_ONCE = 2**11  # places × times
-CACHED_PLACES = 96  # for which the network's activations stay in a CPU's cache
+CACHED_PLACES = 480  # × members, for which the network's activations stay in a CPU's cache
 
 
 class KrigingModel(AnalysisModel):
@@ -134,8 +134,12 @@ class KrigingModel(AnalysisModel):
             self.fits.get_buffer(name)[classical, fold, variable] = torch.tensor(np.nan_to_num(part))
 
     def correction(self, variable: int, read: Surroundings) -> tuple[Tensor, Tensor]:
-        """Each member's change to the increment, and its factor for the spread: (member, place)."""
-        correction, log_factor = self.network[variable](read)
+        """Each member's change to the increment, and its factor for the spread: (member, place).
+
+        Without a fold, the model has that fold's member alone.
+        """
+        members = ALL if self.fold is None else slice(self.fold, self.fold + 1)
+        correction, log_factor = self.network[variable](read, members)
         log_factor = (log_factor + self.calibration[variable].log()) * self.spread_weight[variable]
         change = correction * read.unit * self.network_weight[variable]
         return change * read.gate, (log_factor * read.gate).exp()
@@ -143,7 +147,8 @@ class KrigingModel(AnalysisModel):
     @torch.no_grad()
     def corrections(self, variable: int, read: Surroundings) -> np.ndarray:
         """The same as one array, (2, member, place), for what was read on the host."""
-        at_once = CACHED_PLACES if self.error.is_cpu else ROWS_AT_ONCE
+        members = self.folds if self.fold is None else 1
+        at_once = CACHED_PLACES // members if self.error.is_cpu else ROWS_AT_ONCE
         pieces = zip(*(part.to(self.error).split(at_once) for part in read), strict=True)
         corrected = [torch.stack(self.correction(variable, Surroundings(*piece))) for piece in pieces]
         return torch.cat(corrected, 2).float().cpu().numpy()
@@ -252,8 +257,7 @@ class KrigingModel(AnalysisModel):
             spread[part] = estimate.spread
             if self.card.network is not None:
                 read = surroundings(method, here, estimate, residuals, neighbours, lead)
-                members = self.corrections(method.variable, read)
-                change, factor = members.mean(1) if self.fold is None else members[:, self.fold]
+                change, factor = self.corrections(method.variable, read).mean(1)
                 increment[part] += change
                 spread[part] *= factor
         return faded(increment, spread, local)

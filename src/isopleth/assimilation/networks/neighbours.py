@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+ALL = slice(None)  # of the members
+
 
 class Surroundings(NamedTuple):
     """What the network reads of some places. Values are in units of the classical analysis's spread there."""
@@ -29,10 +31,11 @@ class _Layer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members * outputs))
         self.members = members
 
-    def forward(self, x: Tensor) -> Tensor:
-        rows = x.flatten(1, -2).expand(self.members, -1, -1)
-        weight = self.weight.unflatten(0, (self.members, -1))
-        return torch.baddbmm(self.bias.view(self.members, 1, -1), rows, weight).unflatten(1, x.shape[1:-1])
+    def forward(self, x: Tensor, members: slice) -> Tensor:
+        weight = self.weight.unflatten(0, (self.members, -1))[members]
+        bias = self.bias.view(self.members, 1, -1)[members]
+        rows = x.flatten(1, -2).expand(len(weight), -1, -1)
+        return torch.baddbmm(bias, rows, weight).unflatten(1, x.shape[1:-1])
 
 
 class NeighbourNetwork(nn.Module):
@@ -50,12 +53,13 @@ class NeighbourNetwork(nn.Module):
         self.summary = _Layer(members, 2 * width, width)
         self.head = _Layer(members, width, 1, gain=0)
 
-    def forward(self, read: Surroundings) -> tuple[Tensor, Tensor]:
+    def forward(self, read: Surroundings, members: slice = ALL) -> tuple[Tensor, Tensor]:
         """Each member's correction, from -1 to 1, and the log of its factor for the spread: (member, place)."""
-        place = self.place(read.place[None])
-        pairs = silu(self.neighbour(read.neighbours[None]).add_(place[:, :, None]), inplace=True)
-        pairs = silu(self.pair(pairs), inplace=True)
-        correction = (self.weighing(pairs) * (read.values * read.attention[..., None])).sum((2, 3))
+        place = self.place(read.place[None], members)
+        pairs = silu(self.neighbour(read.neighbours[None], members).add_(place[:, :, None]), inplace=True)
+        pairs = silu(self.pair(pairs, members), inplace=True)
+        correction = (self.weighing(pairs, members) * (read.values * read.attention[..., None])).sum((2, 3))
         pooled = (read.attention[:, None] @ pairs)[:, :, 0]
-        log_factor = self.head(silu(self.summary(torch.cat([pooled, silu(place)], -1))))[..., 0]
+        summary = silu(self.summary(torch.cat([pooled, silu(place)], -1), members))
+        log_factor = self.head(summary, members)[..., 0]
         return correction.tanh(), log_factor.clamp(-4, 4)
