@@ -1,6 +1,6 @@
 # Made the archives beside it, one for each format, with every built-in network. They are never made again.
-# Format 1 has no `ensemble`, `sites` or `kriging`, and only format 3 has `quantiles`. Its folder `applied` holds what
-# `isopleth.assimilate` gave for `kriging`, whose scored predictions are by folds.
+# Format 1 has no `ensemble`, `sites` or `kriging`, and only format 3 has `quantiles` and `flow`. Its folder `applied` holds
+# what `isopleth.assimilate` gave for `kriging`, whose scored predictions are by folds.
 name: study
 results_dir: .
 splits:
@@ -40,6 +40,7 @@ models:
     variants:
       geoan: {network: {name: geoan, width: 3, windows: [2]}}
       ensemble: {ensemble: true}
+      flow: {method: flow, sampler_steps: 2, members: 3, network: {name: unet, width: 4, depth: 1}}
   sites:
     task: downscale
     input: state

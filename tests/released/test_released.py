@@ -57,9 +57,10 @@ def test_members_and_stations_are_what_they_were(old, name):
 
 
 @since_format3
-def test_quantiles_draw_the_members_that_they_did(old):
-    now = isopleth.downscale(old.model("quantiles"), old.store("state"), members=3)
-    assert_predicted(now, isopleth.open_store(old.prediction("quantiles")))
+@pytest.mark.parametrize("name", ["quantiles", "downscaler.flow"])
+def test_a_method_draws_the_members_that_it_did(old, name):
+    now = isopleth.downscale(old.model(name), old.store("state"), members=3)
+    assert_predicted(now, isopleth.open_store(old.prediction(name)))
 
 
 @since_format3
