@@ -378,6 +378,14 @@ def test_the_spread_of_a_cycle_follows_its_departures_and_grows_without_reports(
     assert (outage[:5] == usual[:5]).all() and outage[5] > single and outage[-1] > 2 * single
 
 
+def test_a_long_outage_brings_the_spread_of_a_cycle_to_that_of_the_climate(study, model):
+    first = BACKGROUND.sel(time=["2021-01-01"])
+    reports = during(GOOD, "2021", "2021-01-02")
+    cycled = isopleth.cycle(model, study.model("forecast"), first, reports, period=("2021", "2021-01-31"))
+    for name in ("t2m", "msl"):
+        assert cycled[f"{name}_spread"][-1].mean() == pytest.approx(float(BACKGROUND[name].std()), rel=0.2)
+
+
 def test_a_cycle_is_locked_before_its_output_is_read(command, tmp_path, monkeypatch):
     command(f"{CYCLE} --observations good.csv --out c.nc --period 2021 2021-02-08")
     read = Restart.of

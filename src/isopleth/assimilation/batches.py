@@ -39,6 +39,7 @@ def plain_card(data: AnalysisData, errors: BackgroundErrors, start: dict[str, An
         channels=data.channels,
         grid=data.grid.to_json(),
         static={name: _standard(field) for name, field in data.feed.static.items()},
+        climate_std=errors.climate_std,
         daily=cycles.daily,
         seasons=cycles.seasonal,
         history=[],

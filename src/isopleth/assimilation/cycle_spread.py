@@ -2,7 +2,8 @@
 
 The background's variance exceeds training's by two terms. The cycle's own departures measure the first, at the
 stations. They cannot see the second: where the last analysis was worse than at the stations, its forecast is too, and
-so errors pile up where nothing is observed. An analysis leaves the same fraction of that excess as of the usual error.
+so errors pile up where nothing is observed, until they are the climate's. An analysis leaves the same fraction of that
+excess as of the usual error.
 """
 
 from dataclasses import replace
@@ -20,7 +21,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import interpolate
 from isopleth.model.predictor import Inputs, Predictor
 
-CARRIED = 0.9  # the fraction of an analysis's error variance that is left in the next background
+USUAL_CLIMATE_STD = 3  # in background errors, for a model that does not hold it
 RATE = 0.15  # the weight of the newest time in a running mean
 OUTLYING = 6  # times the median departure, at which a departure is cut off
 BEST_FRACTION = 0.1  # of the cells, which stand in for the stations of a model that reads none
@@ -45,6 +46,7 @@ class CycleSpread:
         self.unwidened: Prediction | None = None  # the last analysis
         self.climate = model.scaling.scale.cpu().numpy()
         self.error = model.error.cpu().numpy() * self.climate
+        self.climate_std = np.array(model.card.climate_std or USUAL_CLIMATE_STD * self.error.ravel())
 
     def predict(self, inputs: Inputs) -> Prediction:
         analysis = self.unwidened = self.method.predict(inputs)
@@ -58,8 +60,8 @@ class CycleSpread:
         departures = self._departures(inputs)
         excess = _running_mean(state.excess, self._excess(departures))
 
-        piled_up = CARRIED * (state.variance - state.at_stations[:, None, None])
-        worse_by = excess.clip(min=0)[:, None, None] * self.error**2 + np.nan_to_num(piled_up)
+        measured = excess.clip(min=0)[:, None, None] * self.error**2
+        worse_by = measured + self._piled_up(state, self.error**2 + measured)
         unobserved: Any = self.model.predict(replace(inputs, observations={})).spread
         left = (variance / (unobserved[0, 0, 0] ** 2).clip(min=1e-30)).clip(max=1)
         # Two unrelated states differ by twice the climate's variance. Rain's spread is relative, and stays.
@@ -76,6 +78,16 @@ class CycleSpread:
 
     def notes(self) -> dict[str, Any]:
         return self.method.notes()
+
+    def _piled_up(self, state: SpreadState, usual: np.ndarray) -> np.ndarray:
+        """The background's variance beyond the `usual` one, which follows an analysis as good as at the stations.
+
+        One that knew no more than the climate is followed by the climate's variance. Between the two it is linear.
+        """
+        climate = self.climate_std[:, None, None] ** 2
+        at_stations = state.at_stations[:, None, None]
+        carried = ((climate - usual) / (climate - at_stations).clip(min=1e-30)).clip(0, 1)
+        return np.nan_to_num(carried * (state.variance - at_stations)).astype(np.float32)
 
     def _departures(self, inputs: Inputs) -> Departures | None:
         if not self.model.reporting or "stations" not in inputs.observations:

@@ -17,6 +17,7 @@ from isopleth.assimilation.observations.observer import Comparison, Observer
 from isopleth.assimilation.observations.quality_control import USED
 from isopleth.config.assimilate import Quality
 from isopleth.config.splits import SplitName
+from isopleth.data.calendar import DAY
 from isopleth.data.fitted import Fitted
 from isopleth.data.grid import cartesian_km
 from isopleth.data.regrid import interpolate, spacing
@@ -29,6 +30,9 @@ MOST_REPORTS = 2**17
 MOST_PAIRS = 2**14
 SHIFTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # cells between the pairs whose correlation is fitted
 PRIOR_TIMES = 2  # a cell's variance is drawn towards the domain's, as if by so many times
+UNRELATED_DAYS = 10  # after which the weather is another
+UNRELATED_STEPS = 20  # likewise, for a state that is slow enough to have long steps
+UNRELATED_PAIRS = 32
 
 
 class BackgroundErrors(Fitted):
@@ -41,6 +45,7 @@ class BackgroundErrors(Fitted):
     length_km: np.ndarray  # (channel,)
     masked: np.ndarray  # (channel, y, x): where a background had a gap, and was not missing altogether
     operators: dict[str, Operator]  # by type of observation
+    climate_std: list[float] | None = None  # by channel: the error of knowing nothing of the weather
 
     @classmethod
     def fit(cls, data: AnalysisData) -> Self:
@@ -58,8 +63,32 @@ class BackgroundErrors(Fitted):
             masked |= (gaps & ~gaps.all((2, 3), keepdims=True)).any(0)
         growth = np.where(later > 0, later / scale, 1)
         return cls(
-            bias=bias, std=std, scale=scale, growth=growth, length_km=km, masked=masked, operators=operators
+            bias=bias,
+            std=std,
+            scale=scale,
+            growth=growth,
+            length_km=km,
+            masked=masked,
+            operators=operators,
+            climate_std=_climate_std(data),
         )
+
+
+def _climate_std(data: AnalysisData) -> list[float] | None:
+    """From pairs of backgrounds that share the hour and the season, but not the weather. None if there are none."""
+    times = data.times("train")
+    apart = min(max(UNRELATED_DAYS * DAY, UNRELATED_STEPS * data.step), (times[-1] - times[0]) // 2)
+    cycle = max(DAY, data.step)
+    apart -= apart % cycle
+    firsts = some_of(times[np.isin(times + apart, times)], UNRELATED_PAIRS)
+    if not apart or not len(firsts):
+        return None
+    squares, weights = np.zeros((2, len(data.channels)))
+    for time in firsts:
+        earlier, later = data.feed.store.read(np.array([time, time + apart]), data.channels)
+        squares += np.nansum(data.grid.weights * (later - earlier) ** 2 / 2, (1, 2))
+        weights += (data.grid.weights * np.isfinite(later - earlier)).sum((1, 2))
+    return np.sqrt(squares / weights.clip(min=1e-9)).tolist()
 
 
 def _sample(data: AnalysisData, split: SplitName) -> np.ndarray:
