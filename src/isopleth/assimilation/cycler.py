@@ -21,6 +21,7 @@ class Cycler:
     feed: AnalysisFeed
     forecast: Predictor  # one step ahead
     step: int  # seconds
+    stops_at_limits: bool = True  # those that no weather reaches
 
     @property
     def depth(self) -> int:
@@ -47,7 +48,7 @@ class Cycler:
             past = [background, *past[:-1]]
             analysis = method.predict(feed.with_backgrounds(times, background, earlier))
             is_finite = (np.isfinite(analysis.mean()) | masked).all()
-            if not is_finite or runs_away(background, feed.channels):
+            if not is_finite or (self.stops_at_limits and runs_away(background, feed.channels)):
                 raise DivergedError(
                     f"The cycle diverged at {feed.calendar.text(times[0])}. Train the forecast model with more "
                     "`rollout_steps`, or the analysis on a longer `background_lead`."

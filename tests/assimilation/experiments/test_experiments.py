@@ -151,6 +151,11 @@ def test_a_cycle_that_diverges_is_refused_with_its_time(data, growth):
         list(cycler.run(Adds(data.feed.channels, 0), data.times("test")[:1], 3))
 
 
+def test_a_cycle_that_is_only_scored_goes_on_from_the_limits(data):
+    cycler = Cycler(data.feed, Adds(data.channels, 1e4), data.step, stops_at_limits=False)
+    assert len(list(cycler.run(Adds(data.feed.channels, 0), data.times("test")[:1], 3))) == 3
+
+
 @pytest.mark.parametrize(("name", "method"), [("model", "model"), ("free_run", "background")])
 def test_each_written_analysis_starts_from_the_forecast_of_the_one_before(run, data, methods, name, method):
     written = PredictionStore(run.layout.experiment("analysis", "cycling") / f"{name}.zarr")

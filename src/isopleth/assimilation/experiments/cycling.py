@@ -43,7 +43,8 @@ CURVE_POINTS = 52
 def cycle(run: Run, out: Path, evaluation: Evaluation) -> None:
     data = AnalysisData(run)
     assert data.config.cycling is not None
-    cycler = Cycler(data.feed, open_forecaster(run, 1), data.step)
+    # A rival that touches a limit in one cell may still be the best. Its scores show what that cost.
+    cycler = Cycler(data.feed, open_forecaster(run, 1), data.step, stops_at_limits=False)
     trial = Trial.of(data, cycler, data.config.cycling.validation_times)
     methods = open_methods(data)
     methods["free_run"] = methods.pop("background")  # cycled, the background is a forecast never corrected
