@@ -180,7 +180,7 @@ def forecast() -> xr.Dataset:
 
 
 def assimilate() -> xr.Dataset:
-    """gridpp's optimal interpolation, with as many stations in a solve as ours, and no quality control."""
+    """gridpp's optimal interpolation, with half as many stations in a solve as ours, and no quality control."""
     import gridpp
 
     background = xr.open_dataset("guess.nc").t2m.sel(time="2020-12").load()

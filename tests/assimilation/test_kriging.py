@@ -11,7 +11,8 @@ from studies import build
 import isopleth
 from isopleth.config.study import Config
 from isopleth.files import read_json
-from isopleth.model.covariance import USUAL_PARAMETERS, covariance, krige
+from isopleth.model.covariance import USUAL_PARAMETERS, covariance
+from isopleth.model.kriging import krige
 from isopleth.model.neighbours import NeighbourSearch
 
 pytestmark = pytest.mark.slow
@@ -21,15 +22,18 @@ AXES = {"latitude": 45 + np.arange(8) / 2, "longitude": np.arange(12) / 2}
 LAND = np.tile(AXES["longitude"] >= 2, (8, 1))
 
 
-def test_the_weights_are_those_of_a_plain_solve_and_an_old_report_counts_less():
+@pytest.mark.parametrize("shared", [0, 4], ids=["apart", "from a table"])
+def test_the_weights_are_those_of_a_plain_solve_and_an_old_report_counts_less(shared):
     places = np.random.default_rng(0).random((3, 6, 10), np.float32)
     places[..., :3] *= 200
+    places[1, 1 : 1 + shared] = places[0, shared:0:-1]
     places[2] = places[0]
-    among = covariance(torch.tensor(USUAL_PARAMETERS), torch.tensor(places)).double().numpy()
+    among = covariance(*map(torch.tensor, (USUAL_PARAMETERS, places, places))).double().numpy()
     weights = np.linalg.solve(among[:, 1:, 1:] + np.eye(5) / 4, among[:, 0, 1:, None])[..., 0]
     ages = np.zeros((3, 6), np.int16)
     ages[2, 1:] = 1
-    solved = krige(USUAL_PARAMETERS, places, np.full((3, 5), 4.0), ages, np.float32([1, 0.6]))
+    reports = places[:, 1:].reshape(15, 10), np.arange(15).reshape(3, 5)
+    solved = krige(USUAL_PARAMETERS, places[:, 0], *reports, np.full((3, 5), 4.0), ages, np.float32([1, 0.6]))
     np.testing.assert_allclose(solved.weights, weights * [[1], [1], [0.6]], atol=1e-5)
     assert solved.variance[0] == pytest.approx(among[0, 0, 0] - weights[0] @ among[0, 0, 1:], abs=1e-5)
 

@@ -1,4 +1,4 @@
-"""The covariance of departures between places: its form, its fit, and the kriging weights that follow from it.
+"""The covariance of departures between places: its form and its fit.
 
 It has four parts. Two are exponential, and also fall with differences in height, exposure and coast: a local one, and a
 broad one, by which a valley learns from other valleys. The regional one is smooth (Matérn 5/2), and has slopes with
@@ -6,14 +6,14 @@ height and a contrast of land and sea of its own. The widest is exponential in d
 follows the terrain. Departures are in units of the background's error.
 """
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from isopleth.data.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN, distinct_rows
+from isopleth.data.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN
 
 # The parameters are the logarithms of these, and then a slope of the log of the size for each of `SIZED_BY`.
 USUAL = {
@@ -42,7 +42,6 @@ SIZED_BY = [HEIGHT, EXPOSURE, COAST, OCEAN]
 USUAL_PARAMETERS = np.array([*np.log(list(USUAL.values())), *[0] * len(SIZED_BY)], np.float32)
 
 LEAST_NOISE = 1e-4  # a variance, which keeps the systems positive in single precision
-VALUES_AT_ONCE = 2**17  # of the covariance, so that they stay in the cache
 ITERATIONS = 25
 FURTHEST = 6.0  # that a parameter moves from its usual value
 JUDGED = 13  # the innermost members of a neighbourhood, which have others on all sides
@@ -57,17 +56,20 @@ def named(parameters: np.ndarray) -> dict[str, float]:
     return dict(zip(USUAL, np.exp(parameters).tolist(), strict=False))
 
 
-def covariance(parameters: Tensor, places: Tensor) -> Tensor:
-    """(group, place, place), among the places (group, place, column) of each group."""
+def _decay(exponent: Tensor) -> Tensor:
+    """`exp`, by way of `exp2`, which some processors do four times as quickly. It stops short of subnormal numbers."""
+    return (exponent.clamp(min=-30) * math.log2(math.e)).exp2()
+
+
+def covariance(parameters: Tensor, places: Tensor, others: Tensor) -> Tensor:
+    """(group, place, other), between the places (group, place, column) of each group and its others."""
     value = dict(zip(USUAL, parameters.exp(), strict=False))
     # With groups along the last axis, every operation runs over long rows.
-    columns = places.permute(2, 1, 0).contiguous()
+    here = places.permute(2, 1, 0).contiguous()[:, :, None]
+    there = others.permute(2, 1, 0).contiguous()[:, None]
 
     def apart(column: int) -> Tensor:
-        return columns[column, :, None] - columns[column]
-
-    def product(values: Tensor) -> Tensor:
-        return values[:, None] * values
+        return here[column] - there[column]
 
     km = apart(0).square_().add_(apart(1).square_()).add_(apart(2).square_()).sqrt_()
     differences = {scale: apart(column).abs_() for scale, column in UNLIKE_BY.items()}
@@ -76,73 +78,19 @@ def covariance(parameters: Tensor, places: Tensor) -> Tensor:
         exponent = torch.addcmul(value[f"{part}_variance"].log(), km, -1 / value[f"{part}_km"])
         for scale, difference in differences.items():
             exponent = exponent.addcmul(difference, -1 / value[f"{part}_{scale}"])
-        return exponent.clamp(min=-30).exp()
+        return _decay(exponent)
+
+    def size(columns: Tensor) -> Tensor:
+        return (columns[SIZED_BY] * parameters[len(USUAL) :, None, None, None]).sum(0).clamp(-1.5, 1.5).exp()
 
     total = among_like_places("local") + among_like_places("broad")
     x = (km / value["regional_km"]).clamp(max=30)
     patterns = torch.ones_like(km)
     for name, column in SLOPES.items():
-        sloped = columns[column] * value[name]
-        patterns = patterns.addcmul(sloped[:, None], sloped)
-    total = total.addcmul((x / 3 + 1).mul(x).add(1) * x.neg().exp(), patterns * value["regional_variance"])
-    total = total.addcmul((km * (-1 / value["wide_km"])).clamp(min=-30).exp(), value["wide_variance"])
-
-    log_size = (columns[SIZED_BY] * parameters[len(USUAL) :, None, None]).sum(0)
-    return (total * product(log_size.clamp(-1.5, 1.5).exp())).permute(2, 0, 1)
-
-
-class Kriging(NamedTuple):
-    """What reports say of each place. The variances hold no error of a report there."""
-
-    weights: np.ndarray  # (place, neighbour)
-    variance: np.ndarray  # (place,): of the estimate's error
-    prior_variance: np.ndarray  # (place,): and without the reports
-
-
-def krige(
-    parameters: np.ndarray,
-    places: np.ndarray,
-    precision: np.ndarray,
-    ages: np.ndarray | None = None,
-    persistence: np.ndarray | None = None,
-) -> Kriging:
-    """For `places` (place, 1 + neighbour, column), each followed by its neighbours.
-
-    `precision` (place, neighbour) is one over each report's error variance, and zero for no report. `ages` are like
-    `places`, in steps, and `persistence` is the correlation of departures that are so many steps apart.
-    """
-    ages = np.zeros(places.shape[:2], np.int16) if ages is None else ages
-    # A place mostly has the same neighbours from one time to the next, so each neighbourhood is solved once.
-    first, inverse = distinct_rows(places, precision, ages)
-    solved = _solve(parameters, places[first], precision[first], ages[first], persistence)
-    return Kriging(*(column[inverse] for column in solved))
-
-
-@torch.no_grad()
-def _solve(
-    parameters: np.ndarray,
-    places: np.ndarray,
-    precision: np.ndarray,
-    ages: np.ndarray,
-    persistence: np.ndarray | None,
-) -> Kriging:
-    size = max(1, VALUES_AT_ONCE // places.shape[1] ** 2)
-    identity = torch.eye(precision.shape[1])
-    parts = []
-    for start in range(0, max(len(places), 1), size):
-        part = slice(start, start + size)
-        among = covariance(torch.from_numpy(parameters), torch.from_numpy(places[part])).contiguous()
-        if persistence is not None:
-            aged = np.flatnonzero(ages[part].any(1))
-            steps = ages[part][aged]
-            among[aged] *= torch.from_numpy(persistence[np.abs(steps[:, :, None] - steps[:, None])])
-        root = torch.from_numpy(precision[part]).float().sqrt()
-        system = torch.addcmul(identity, among[:, 1:, 1:] * root[:, None], root[:, :, None])
-        weights = root * torch.linalg.solve_ex(system, root * among[:, 0, 1:]).result
-        prior = among[:, 0, 0]
-        variance = (prior - (weights * among[:, 0, 1:]).sum(1)).clamp(min=LEAST_NOISE)
-        parts.append((weights, variance, prior.clamp(min=LEAST_NOISE)))
-    return Kriging(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
+        patterns = patterns.addcmul(here[column] * value[name], there[column] * value[name])
+    total = total.addcmul((x / 3 + 1).mul(x).add(1) * _decay(-x), patterns * value["regional_variance"])
+    total = total.addcmul(_decay(km * (-1 / value["wide_km"])), value["wide_variance"])
+    return (total * (size(here) * size(there))).permute(2, 0, 1)
 
 
 def noise_variance(parameters: np.ndarray, relative_error: np.ndarray | float = 1.0) -> np.ndarray:
@@ -166,6 +114,7 @@ def fit_covariance(
     if not present.any():
         return USUAL_PARAMETERS
     departures = torch.from_numpy(np.nan_to_num(values)).float()
+    members = torch.from_numpy(places)
     both_present = present[:, :, None] * present[:, None]
     judged = present * (torch.arange(present.shape[1]) < JUDGED)
     judged /= judged.sum()
@@ -179,7 +128,7 @@ def fit_covariance(
     def misfit() -> Tensor:
         optimiser.zero_grad()
         parameters = usual + change.clamp(-FURTHEST, FURTHEST)
-        among = covariance(parameters, torch.from_numpy(places)) * both_present
+        among = covariance(parameters, members, members) * both_present
         noise = (parameters[len(USUAL) - 1].exp() * torch.from_numpy(relative_error).float()).square()
         noise = noise + LEAST_NOISE * (1 + among.diagonal(0, 1, 2).detach())
         system = among + torch.diag_embed(torch.where(present > 0, noise, 1))

@@ -13,7 +13,8 @@ import numpy as np
 from isopleth.assimilation.kriging.predictors import Predictors
 from isopleth.data.calendar import DAY, HOUR
 from isopleth.data.places import HEIGHT, POSITION, SEA, distinct_rows
-from isopleth.model.covariance import Kriging, krige, noise_variance
+from isopleth.model.covariance import noise_variance
+from isopleth.model.kriging import Kriging, krige
 from isopleth.model.neighbours import Neighbours, NeighbourSearch
 
 NEIGHBOURS = 48
@@ -153,12 +154,13 @@ class RegressionKriging:
         """`but` is, for each place, a station that it must not read."""
         fit = self.fit
         neighbours = self._fitted_stations(np.zeros(len(place), int), search_space(place), but)
-        places = with_neighbours(place, self.stations, neighbours)
         noise = noise_variance(fit.lasting_covariance)
-        kriging = krige(fit.lasting_covariance, places, neighbours.taper / noise)
+        kriging = krige(
+            fit.lasting_covariance, place, self.stations, neighbours.row, neighbours.taper / noise
+        )
         lasting = np.einsum("pn,pnw->pw", kriging.weights, np.nan_to_num(fit.lasting)[neighbours.row])
 
-        km = np.linalg.norm(places[:, 1:, POSITION] - place[:, None, POSITION], axis=-1)
+        km = np.linalg.norm(self.stations[neighbours.row, POSITION] - place[:, None, POSITION], axis=-1)
         km = np.where(neighbours.row < 0, np.inf, km).min(1)
         nearness = np.where(neighbours.row[:, 0] < 0, 1, 1 / (1 + (km / REACH_KM) ** 4))
         least_sea, most_sea = fit.sea_range
@@ -199,11 +201,12 @@ class RegressionKriging:
         self, place: np.ndarray, residuals: Residuals, neighbours: Neighbours, lead: int = 0
     ) -> Kriging:
         """Of the residual `lead` steps after the analysis time."""
-        places = with_neighbours(place, residuals.place, neighbours)
         precision = neighbours.taper / residuals.noise[neighbours.row]
         ages = with_neighbours(np.full(len(place), -lead, np.int16), residuals.age, neighbours)
         persistence = self.persistence(int(ages.max(initial=0)) + lead)
-        return krige(self.fit.covariance, places, precision, ages, persistence)
+        return krige(
+            self.fit.covariance, place, residuals.place, neighbours.row, precision, ages, persistence
+        )
 
     def estimate(
         self,

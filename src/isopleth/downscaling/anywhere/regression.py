@@ -16,7 +16,8 @@ from isopleth.data.fitted import Fitted
 from isopleth.data.places import EXPOSURE, POSITION, TERRAIN
 from isopleth.data.series import in_parts, some_of
 from isopleth.downscaling.anywhere.reading import LOCAL_START
-from isopleth.model.covariance import fit_covariance, krige, noise_variance
+from isopleth.model.covariance import fit_covariance, noise_variance
+from isopleth.model.kriging import krige
 from isopleth.model.neighbours import NeighbourSearch
 
 FOLDS = 4  # of stations, and of times. As the number of a fold, it leaves nothing out
@@ -75,14 +76,15 @@ class Stations(Fitted):
             np.zeros(len(self.counts), int), self.described[:, POSITION], sources, NEIGHBOURS
         )
         near = search(np.zeros(len(described), int), described[:, POSITION], but)
-        groups = np.concatenate([described[:, None], self.described[near.row]], 1)
         trust = near.taper * (near.row >= 0) / (1 + 2 * _PRIOR_TIMES / self.counts[near.row])
         starts = near.row.shape[1] * np.arange(len(described) + 1)
         matrices = []
         variances = []
         for parameters in self.covariances:
             noise = noise_variance(parameters)
-            kriging = krige(parameters, groups, (trust / noise).astype(np.float32))
+            kriging = krige(
+                parameters, described, self.described, near.row, (trust / noise).astype(np.float32)
+            )
             entries = (kriging.weights.ravel(), near.row.clip(min=0).ravel(), starts)
             matrices.append(sparse.csr_array(entries, (len(described), len(self.counts))))
             variances.append(np.log(kriging.variance + noise))
