@@ -28,9 +28,7 @@ class AnalysisCard(Card):
     step: int = 0
 
     static: dict[str, list[float]]  # each static field's mean and standard deviation
-    climate_std: list[float] | None = (
-        None  # each channel's, about the usual state of a place, hour and season
-    )
+    climate_std: list[list[float]] | None = None  # (month, channel), about a place's usual state
     daily: bool = True  # whether it reads the time of day
     seasons: bool  # and the time of year
     history: list[int] = []  # seconds back to each earlier background

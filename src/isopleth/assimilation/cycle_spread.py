@@ -46,7 +46,7 @@ class CycleSpread:
         self.unwidened: Prediction | None = None  # the last analysis
         self.climate = model.scaling.scale.cpu().numpy()
         self.error = model.error.cpu().numpy() * self.climate
-        self.climate_std = np.array(model.card.climate_std or USUAL_CLIMATE_STD * self.error.ravel())
+        self.climate_std = np.array(model.card.climate_std or [USUAL_CLIMATE_STD * self.error.ravel()] * 12)
 
     def predict(self, inputs: Inputs) -> Prediction:
         analysis = self.unwidened = self.method.predict(inputs)
@@ -61,7 +61,8 @@ class CycleSpread:
         excess = _running_mean(state.excess, self._excess(departures))
 
         measured = excess.clip(min=0)[:, None, None] * self.error**2
-        worse_by = measured + self._piled_up(state, self.error**2 + measured)
+        month = inputs.calendar.months(inputs.times)[0] % 12
+        worse_by = measured + self._piled_up(state, self.error**2 + measured, month)
         unobserved: Any = self.model.predict(replace(inputs, observations={})).spread
         left = (variance / (unobserved[0, 0, 0] ** 2).clip(min=1e-30)).clip(max=1)
         # Two unrelated states differ by twice the climate's variance. Rain's spread is relative, and stays.
@@ -79,12 +80,12 @@ class CycleSpread:
     def notes(self) -> dict[str, Any]:
         return self.method.notes()
 
-    def _piled_up(self, state: SpreadState, usual: np.ndarray) -> np.ndarray:
+    def _piled_up(self, state: SpreadState, usual: np.ndarray, month: int) -> np.ndarray:
         """The background's variance beyond the `usual` one, which follows an analysis as good as at the stations.
 
         One that knew no more than the climate is followed by the climate's variance. Between the two it is linear.
         """
-        climate = self.climate_std[:, None, None] ** 2
+        climate = self.climate_std[month, :, None, None] ** 2
         at_stations = state.at_stations[:, None, None]
         carried = ((climate - usual) / (climate - at_stations).clip(min=1e-30)).clip(0, 1)
         return np.nan_to_num(carried * (state.variance - at_stations)).astype(np.float32)

@@ -32,7 +32,8 @@ SHIFTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # cells between the pairs whose cor
 PRIOR_TIMES = 2  # a cell's variance is drawn towards the domain's, as if by so many times
 UNRELATED_DAYS = 10  # after which the weather is another
 UNRELATED_STEPS = 20  # likewise, for a state that is slow enough to have long steps
-UNRELATED_PAIRS = 32
+UNRELATED_PAIRS = 96
+SEASON_SHARPNESS = 4  # of the weights in a month's climate: a pair that is five weeks away counts half
 
 
 class BackgroundErrors(Fitted):
@@ -45,7 +46,9 @@ class BackgroundErrors(Fitted):
     length_km: np.ndarray  # (channel,)
     masked: np.ndarray  # (channel, y, x): where a background had a gap, and was not missing altogether
     operators: dict[str, Operator]  # by type of observation
-    climate_std: list[float] | None = None  # by channel: the error of knowing nothing of the weather
+    climate_std: list[list[float]] | None = (
+        None  # (month, channel): the error of knowing nothing of the weather
+    )
 
     @classmethod
     def fit(cls, data: AnalysisData) -> Self:
@@ -74,7 +77,7 @@ class BackgroundErrors(Fitted):
         )
 
 
-def _climate_std(data: AnalysisData) -> list[float] | None:
+def _climate_std(data: AnalysisData) -> list[list[float]] | None:
     """From pairs of backgrounds that share the hour and the season, but not the weather. None if there are none."""
     times = data.times("train")
     apart = min(max(UNRELATED_DAYS * DAY, UNRELATED_STEPS * data.step), (times[-1] - times[0]) // 2)
@@ -83,12 +86,14 @@ def _climate_std(data: AnalysisData) -> list[float] | None:
     firsts = some_of(times[np.isin(times + apart, times)], UNRELATED_PAIRS)
     if not apart or not len(firsts):
         return None
-    squares, weights = np.zeros((2, len(data.channels)))
-    for time in firsts:
+    squares, weights = np.zeros((2, len(firsts), len(data.channels)))
+    for k, time in enumerate(firsts):
         earlier, later = data.feed.store.read(np.array([time, time + apart]), data.channels)
-        squares += np.nansum(data.grid.weights * (later - earlier) ** 2 / 2, (1, 2))
-        weights += (data.grid.weights * np.isfinite(later - earlier)).sum((1, 2))
-    return np.sqrt(squares / weights.clip(min=1e-9)).tolist()
+        squares[k] = np.nansum(data.grid.weights * (later - earlier) ** 2 / 2, (1, 2))
+        weights[k] = (data.grid.weights * np.isfinite(later - earlier)).sum((1, 2))
+    years_away = (np.arange(12)[:, None] + 0.5) / 12 - data.calendar.phases(firsts + apart // 2)[:, 1]
+    nearness = np.exp(SEASON_SHARPNESS * np.cos(2 * np.pi * years_away))
+    return np.sqrt(nearness @ squares / (nearness @ weights).clip(min=1e-9)).tolist()
 
 
 def _sample(data: AnalysisData, split: SplitName) -> np.ndarray:
