@@ -11,7 +11,7 @@ from studies import build
 import isopleth
 from isopleth.config.study import Config
 from isopleth.files import read_json
-from isopleth.model.covariance import USUAL_PARAMETERS, covariance
+from isopleth.model.covariance import USUAL, USUAL_PARAMETERS, covariance
 from isopleth.model.kriging import krige
 from isopleth.model.neighbours import NeighbourSearch
 
@@ -36,6 +36,15 @@ def test_the_weights_are_those_of_a_plain_solve_and_an_old_report_counts_less(sh
     solved = krige(USUAL_PARAMETERS, places[:, 0], *reports, np.full((3, 5), 4.0), ages, np.float32([1, 0.6]))
     np.testing.assert_allclose(solved.weights, weights * [[1], [1], [0.6]], atol=1e-5)
     assert solved.variance[0] == pytest.approx(among[0, 0, 0] - weights[0] @ among[0, 0, 1:], abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [48, 1024])
+def test_precise_reports_at_almost_one_place_still_give_their_mean(count):
+    reports = 1e-3 * np.random.default_rng(0).random((count, 10), np.float32)
+    reports[:, 0] += 6371
+    parameters = USUAL_PARAMETERS + np.float32([6 * name.endswith("variance") for name in USUAL] + [0] * 4)
+    solved = krige(parameters, reports[:1], reports, np.arange(count)[None], np.full((1, count), 4e4))
+    assert solved.weights.sum() == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.parametrize("count", [3, 4, 5])

@@ -72,7 +72,7 @@ def test_each_fine_cell_is_regressed_on_the_times_at_which_it_is_known():
         one.system()
         for _, one in least_squares_problems(np.arange(1), features[None], residuals[None], [40, 60])
     ]
-    solved = sum(torch.linalg.solve(gram + 0.1 * torch.eye(5), cross)[0] for gram, cross in systems)
+    solved = sum((gram + 0.1 * torch.eye(5))[0].inverse() @ cross[0] for gram, cross in systems)
     assert not solved[:, 3].any()
     for column, weights in enumerate(solved.T[:3]):
         known = residuals[:40, 0, column].isfinite()

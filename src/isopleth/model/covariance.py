@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from isopleth.data.places import ABOVE_GRID, COAST, EXPOSURE, HEIGHT, OCEAN
+from isopleth.model.positive import invert_positive
 
 # The parameters are the logarithms of these, and then a slope of the log of the size for each of `SIZED_BY`.
 USUAL = {
@@ -133,17 +134,14 @@ def fit_covariance(
         noise = noise + LEAST_NOISE * (1 + among.diagonal(0, 1, 2).detach())
         system = among + torch.diag_embed(torch.where(present > 0, noise, 1))
         # One inverse gives every member's error from the others: (K⁻¹d)ᵢ / (K⁻¹)ᵢᵢ, of variance 1 / (K⁻¹)ᵢᵢ.
-        inverse = torch.linalg.inv_ex(system).inverse
+        inverse, log_determinant = invert_positive(system)
         precision = inverse.diagonal(0, 1, 2).clamp(min=1e-12)
         weights = inverse @ departures
         errors = weights / precision[..., None]
         huber = huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=outlying).mean(-1)
         surprise = weights * errors / (DEGREES_OF_FREEDOM - 2)
         left_out = (DEGREES_OF_FREEDOM + 1) * surprise.log1p().mean(-1) - precision.log()
-        # This has the gradient of the log-determinant, and with the next line its value too.
-        volume = (inverse.detach() * system).sum()
-        volume = volume - volume.detach() + torch.linalg.slogdet(system.detach()).logabsdet.sum()
-        joint = (volume + (weights * departures).mean(-1).sum()) / present.sum()
+        joint = (log_determinant.sum() + (weights * departures).mean(-1).sum()) / present.sum()
         likelihood = (left_out * judged).sum() + JOINT_WEIGHT * joint
         loss = ((huber * judged).sum() + 1e-12).log() + LIKELIHOOD_WEIGHT * likelihood
         loss = loss + caution * change.square().sum()

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from isopleth.data.places import distinct_rows
 from isopleth.model.covariance import LEAST_NOISE, covariance
+from isopleth.model.positive import solve_positive
 
 VALUES_AT_ONCE = 2**19  # of the covariance, so that they stay in the cache
 MOST_TABULATED = 2**11  # stations
+ROUNDING = 1e-5  # of the diagonal, which keeps a system of precise reports positive in single precision
 
 
 class Kriging(NamedTuple):
@@ -94,7 +96,7 @@ def _solve(among: Tensor, with_place: Tensor, precision: Tensor) -> tuple[Tensor
     with_reports = with_place[:, 1:]
     root = precision.sqrt()
     system = among.mul_(root[:, None]).mul_(root[:, :, None])
-    system.diagonal(0, 1, 2).add_(1)
-    weights = root * torch.linalg.solve_ex(system.mT, root * with_reports).result  # in LAPACK's order
+    system.diagonal(0, 1, 2).mul_(1 + ROUNDING).add_(1)
+    weights = root * solve_positive(system, (root * with_reports)[..., None])[..., 0]
     variance = prior - (weights * with_reports).sum(1)
     return weights, variance.clamp(min=LEAST_NOISE), prior.clamp(min=LEAST_NOISE)

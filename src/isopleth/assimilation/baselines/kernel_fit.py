@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from isopleth.model.positive import invert_positive
+
 ROUNDS = 3  # of expectation and maximisation, since values are missing
 ITERATIONS = 40
 ALIKE = 0.02  # how strongly the points' noises are drawn together
@@ -68,7 +70,7 @@ def fit_kernels(
         for covariance, cluster, known in zip(model(), values, seen, strict=True):
             masks, pattern, counts = known.unique(dim=0, return_inverse=True, return_counts=True)
             both = masks[:, :, None] & masks[:, None]
-            inverse = torch.linalg.inv(torch.where(both, covariance, eye)) * both
+            inverse = invert_positive(torch.where(both, covariance, eye))[0] * both
             weights = torch.cat(
                 [
                     (inverse[k] @ x[..., None])[..., 0]
@@ -91,9 +93,9 @@ def fit_kernels(
 
         def misfit(moments: Tensor = moments, optimiser: torch.optim.LBFGS = optimiser) -> Tensor:
             optimiser.zero_grad()
-            covariance = model()
+            inverse, log_determinant = invert_positive(model())
             mean = (fit.log_noise * counted).sum((0, 2), True) / counted.sum((0, 2), True).clamp(min=1)
-            loss = torch.linalg.slogdet(covariance)[1].sum() + (torch.linalg.inv(covariance) * moments).sum()
+            loss = log_determinant.sum() + (inverse * moments).sum()
             loss = (loss + 4 * ALIKE * ((fit.log_noise - mean) * counted).square().sum()) / usable.sum()
             # Keeps an idle kernel's length finite.
             loss = loss + 1e-4 * (fit.log_length - first).square().sum()

@@ -12,6 +12,7 @@ from isopleth.assimilation.methods.features import blurred
 from isopleth.assimilation.observations.encoder import Encoder, Scene, Tiles
 from isopleth.assimilation.observations.products import Products, frame_counts
 from isopleth.data.variables import Channel
+from isopleth.model.positive import solve_positive
 from isopleth.model.scaling import without_autocast
 
 SMOOTHING = (1, 2, 4)  # cells
@@ -104,7 +105,7 @@ class ProductEncoder(Encoder):
         """(sample, product, product): the least-squares estimate of each departure from those that are `present`."""
         with_present = self.correlation * present[:, None]
         among_present = with_present * present[:, :, None] + torch.diag_embed(~present)
-        return torch.linalg.solve_ex(among_present, with_present, left=False)[0]
+        return solve_positive(among_present, with_present.mT).mT
 
     def forward(self, inputs: Mapping[str, Tensor], backgrounds: Tensor, error: Tensor) -> Tensor:
         departure, equivalent = self._departures(inputs)

@@ -15,6 +15,7 @@ from isopleth.downscaling.quantiles.method import MOST_PLACE_VECTORS, QuantileMe
 from isopleth.downscaling.quantiles.model import CASES_AT_ONCE
 from isopleth.downscaling.quantiles.places import PlaceInputs, block_relief
 from isopleth.downscaling.quantiles.record import Record, some_runs
+from isopleth.model.positive import solve_positive
 
 _VALUES_AT_ONCE = 2**20
 _FITTED_VALUES = 2**23  # of the rings that the components and the ridges are fitted on
@@ -178,7 +179,7 @@ def _ridges(features: Tensor, targets: Tensor, held_out: Tensor) -> tuple[Tensor
         count = max(len(used), 1)
         systems = used.T @ used / count + _PENALTIES[:, None, None] * penalised
         moments = used.T @ targets[masks[channels[0]]][:, channels] / count
-        weights[..., channels] = torch.linalg.solve(systems, moments.expand(len(systems), -1, -1))
+        weights[..., channels] = solve_positive(systems, moments)
     return weights, (features[held_out] @ weights - targets[held_out]).square().nansum(1)
 
 
