@@ -4,5 +4,5 @@ models:
     variants:
       adamw-2: {control: false, train: {optimizer: adamw, learning_rate: 0.002}}
       adamw-6: {control: false, train: {optimizer: adamw, learning_rate: 0.006}}
-      adamw-20: {control: false, train: {optimizer: adamw, learning_rate: 0.02}}
+      adamw-12: {control: false, train: {optimizer: adamw, learning_rate: 0.012}}
       adamw-long: {control: false, train: {optimizer: adamw, learning_rate: 0.006, steps: 1200}}
