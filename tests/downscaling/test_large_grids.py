@@ -45,7 +45,8 @@ def test_a_step_is_one_graph_and_never_waits_for_the_device(world, settings):
     def step(batch):
         return task.loss(task.outputs(batch), batch)
 
-    torch.testing.assert_close(torch.compile(step, fullgraph=True, backend="eager")(batch), step(batch))
+    compiled = torch.compile(step, fullgraph=True, dynamic=False, backend="eager")
+    torch.testing.assert_close(compiled(batch), step(batch))
     task.model.to("meta")
     task.loss.to("meta")
     parts = (
