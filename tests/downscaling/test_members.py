@@ -17,6 +17,7 @@ from isopleth.downscaling.baselines.noisy_regression import BernoulliGamma
 from isopleth.downscaling.baselines.quantile_delta import delta_map
 from isopleth.downscaling.networks.noise import GridNoise
 from isopleth.downscaling.seasons import Trend
+from isopleth.verify.pair import fair_crps
 
 NETWORKS = {
     "stencil": {"name": "stencil", "width": 8},
@@ -80,9 +81,27 @@ def test_classical_ensembles_keep_the_rain_leave_the_sea_and_never_read_the_test
     for name, values in found[0].items():
         np.testing.assert_array_equal(values, found[1][name])
         assert np.isnan(values[..., :4, :4]).all() and np.isnan(values).mean() == pytest.approx(1 / 12)
-    for name in ("analogues", "regression", "mixture", "cascade"):
+    for name in ("analogues", "analogue_errors", "regression", "mixture", "cascade"):
         excess = block_means(found[0][name], task.lattice.grid, 4) - inputs.fields[:, None]
         assert excess.shape[1] == 20 and np.nanmax(np.abs(excess)) < 1e-3
+
+
+def test_where_the_ridge_is_sharp_its_errors_at_analogues_make_the_best_classical_ensemble(world):
+    def sharp(fine, coarse):
+        for fields in (fine, coarse):
+            fields["tp"] = ((fields["msl"] - 1e5) / 200 + 10).clip(min=0)
+
+    task = world.task(edit=sharp, variables=["tp", "t2m"], ensemble=True, conserve=True)
+    times = task.data.times("test")
+    inputs = task.data.feed.inputs(times)
+    truth = task.data.read_truth(times)
+    found = {}
+    for name, method in baselines(task.data.run).items():
+        values = method.predict(inputs).values[:, 0].swapaxes(0, 1)
+        errors = fair_crps(values, truth[:, : values.shape[2]]) if method.draws else abs(values[0] - truth)
+        found[name] = errors.mean((0, 2, 3))
+    assert min(found, key=lambda name: found[name][0]) == "analogue_errors"
+    assert (found["analogue_errors"] < 0.85 * found["ridge"]).all()
 
 
 def test_bernoulli_gamma_finds_the_law_that_made_the_rain():

@@ -154,6 +154,16 @@ def test_an_ensemble_at_stations_with_feedback(tmp_path):
     assert drawn == {"maps", "errors", "quantiles", "series", "ranks", "feedback"}
 
 
+def test_an_ensemble_whose_best_rival_is_one_answer(tmp_path):
+    study = Study(tmp_path, test_end="2020-03-31")
+    ours, theirs = ([study.noisy(size) for _ in range(3)] for size in (0.2, 0.5))
+    study.add({"model": ours, "analogues": theirs, "ridge": study.noisy(0.01)}).evaluate()
+    write_report(study.layout, study.entries, experiments={})
+    page = html.unescape(study.layout.report.read_text("utf-8"))
+    assert "Against ridge its CRPS over 3 fields" in page
+    assert (study.layout.figures / "main.errors.png").exists()
+
+
 def test_the_worst_case_is_shown_beside_a_typical_one(tmp_path):
     study = Study(tmp_path, test_end="2020-03-23T00:00")
     study.add({"model": study.truth + np.float32([2, 9, 1, 3, 4]).reshape(5, 1, 1, 1)}).evaluate()

@@ -40,7 +40,7 @@ def scored(tmp_path_factory):
         return [(study.noisy(size) + error).clip(min=0) for _ in range(count)]
 
     ours = members(0.2, 5)
-    study.add({"model": ours, "analogues": members(0.4, 9), "ridge": study.noisy(0.05)})
+    study.add({"model": ours, "analogues": members(0.4, 9), "ridge": study.noisy(0.5)})
     return study, np.array(ours), study.evaluate(thresholds={"tp": [0.5], "t850": [275]})
 
 
@@ -105,6 +105,17 @@ def test_the_verdict_is_by_crps_against_the_best_ensemble(scored, capsys):
     assert {r["reference"] for r in metrics["comparisons"] if r["metric"].startswith("crps")} == {"analogues"}
     compare([study.layout.root] * 2)
     assert "CRPS" in (printed := capsys.readouterr().out) and "level" in printed
+
+
+@pytest.mark.parametrize(("error", "reference", "change"), [(4, "ridge", -0.75), (6, "analogues", -0.8)])
+def test_a_single_answer_is_the_rival_if_its_absolute_error_is_lowest(tmp_path, error, reference, change):
+    study = Study(tmp_path, test_end="2020-03-23")
+    model = [study.truth + 1, study.truth + 3]  # of fair CRPS 1
+    analogues = [study.truth + 5, study.truth + 9]
+    metrics = study.add({"model": model, "analogues": analogues, "ridge": study.truth + error}).evaluate()
+    field = find(metrics["verdicts"][0]["fields"], field="msl")
+    assert (field["metric"], field["reference"]) == ("crps", reference)
+    assert field["change"] == pytest.approx(change)
 
 
 def test_with_no_rival_ensemble_the_mean_is_judged(tmp_path):

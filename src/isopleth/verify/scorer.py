@@ -120,7 +120,7 @@ class Scorer:
 
     @property
     def maps(self) -> dict[str, np.ndarray]:
-        """By method, (count, error, squared error and perhaps CRPS; channel, ...), summed over time."""
+        """By method, (count, error, squared error and CRPS; channel, ...), summed over time."""
         return self.pooled.sums["maps"]
 
     @property
@@ -286,9 +286,8 @@ class Scorer:
             return field[self.cells][:, self.pooled.mapped]
 
         error = mapped(pair.error)
-        fields = [mapped(pair.truth.valid), error, error**2]
-        if pair.is_uncertain:
-            fields.append(mapped(pair.crps))
+        crps = mapped(pair.crps) if pair.is_uncertain else np.abs(error)
+        fields = [mapped(pair.truth.valid), error, error**2, crps]
         return np.array([field.sum(0, float) for field in fields])
 
     def sums(self, model: str = "", lead_hours: float = 0) -> ScoreSums:

@@ -1,6 +1,6 @@
 """Verdicts: a model's error against its best baseline's or another model's, overall and field by field.
 
-An ensemble is judged by its CRPS wherever a rival has one. All else is judged by RMSE.
+An ensemble is judged by its CRPS wherever a rival has members or a spread. All else is judged by RMSE.
 """
 
 from collections.abc import Mapping, Sequence
@@ -68,8 +68,8 @@ def against_best_baseline(
 
 
 def _crps(sums: Sums) -> np.ndarray:
-    """NaN for a method that has neither members nor a spread."""
-    return sums["crps"] if "variance" in sums else np.full(sums["squared_error"].shape, np.nan)
+    """That of a single answer is its absolute error, by which a sharp one may beat every ensemble."""
+    return sums["crps"] if "variance" in sums else sums["absolute_error"]
 
 
 def _judged_sums(
@@ -95,7 +95,8 @@ def _verdict(
 ) -> Record | None:
     squared_errors = np.array([sums["squared_error"].sum(0) for sums in rivals.values()])
     crps = np.array([_crps(sums).sum(0) for sums in rivals.values()])
-    by_crps = np.asarray(np.isfinite(crps).any(0) & (method in scored.members))
+    is_uncertain = ["variance" in sums for sums in rivals.values()]
+    by_crps = np.asarray(np.isfinite(crps[is_uncertain]).any(0) & (method in scored.members))
     best = np.nan_to_num(np.where(by_crps, crps, squared_errors), nan=np.inf).argmin(0)
 
     def both_sides(model: Sums, others: Mapping[str, Sums]) -> tuple[Sums, Sums]:

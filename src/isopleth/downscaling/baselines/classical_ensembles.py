@@ -1,4 +1,4 @@
-"""Classical ensembles that are built on the ridge: what they share, analogues, and a cascade for conserved rain."""
+"""Classical ensembles that are built on the ridge: what they share, and a cascade for conserved rain."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +24,6 @@ from isopleth.verify.pair import fair_crps
 _REMEMBERED_VALUES = 2**24  # of training's fields, but at least 16 times
 _TUNING_VALUES = 2**20
 _TUNING_MEMBERS = 12
-_COMPARED_CELLS = 512
 
 
 class ClassicalEnsemble(ClassicalMethod):
@@ -112,46 +111,6 @@ def training_cases(data: DownscalingData) -> np.ndarray:
         cases[:2, rows] = guesses(ridge, data.feed.inputs(times[rows]), training=True)
         cases[2, rows] = _flat(data.read_truth(times[rows]))
     return cases
-
-
-class Analogues(ClassicalEnsemble):
-    """Observed fields of the times whose ridge looks most like this one's. The setting is how many are drawn from.
-
-    A gap in such a field holds that time's ridge.
-    """
-
-    cells: np.ndarray  # (channel, cell): those that are compared
-    guesses: np.ndarray  # (time, channel, compared cell)
-    truths: np.ndarray  # (time, channel, cell)
-
-    @classmethod
-    def untuned(cls, data: DownscalingData) -> Self:
-        guess, amounts, truth = training_cases(data)
-        seen = data.training_domain.seen.reshape(len(data.channels), -1)
-        count = min(_COMPARED_CELLS, seen.sum(1).max())
-        cells = np.stack([np.resize(some_of(np.flatnonzero(mask), count), count) for mask in seen])
-        np.copyto(truth, amounts, where=np.isnan(truth))
-        compared = np.take_along_axis(guess, cells[None], 2)
-        return cls(**cls.common_fields(data), cells=cells, guesses=compared, truths=truth)
-
-    @classmethod
-    def fit(cls, data: DownscalingData) -> Self | None:
-        if not data.config.ensemble:
-            return None
-        method = cls.untuned(data)
-        return method.tuned(data, [min(pool, len(method.truths)) for pool in (10, 20, 40)])
-
-    def fields(self, inputs: Inputs) -> np.ndarray:
-        guess, _ = guesses(self.ridge, inputs)
-        keys = self.keys(inputs, 1)
-        members = []
-        for channel, pool in enumerate(self.settings):
-            past = self.guesses[:, channel].astype(float)
-            now = guess[:, channel, self.cells[channel]].astype(float)
-            nearest = np.argsort((past**2).sum(1) - 2 * now @ past.T, 1, kind="stable")
-            drawn = np.take_along_axis(nearest, keys * pool >> 31, 1)
-            members.append(self.truths[drawn, channel])
-        return self.on_domain(np.stack(members, 2), inputs)
 
 
 class Cascade(ClassicalEnsemble):

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from isopleth.data.series import in_parts, some_of
+from isopleth.downscaling.baselines.analogues import Analogues
 from isopleth.downscaling.baselines.classical_ensembles import (
-    Analogues,
     ClassicalEnsemble,
     best_on_validation,
     guesses,
