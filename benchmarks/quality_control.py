@@ -1,4 +1,4 @@
-"""Our checks and titanlib's, on faults that are planted in the real reports of config/france.yaml.
+"""Our checks and titanlib's, on faults that are planted in the real reports of the study `france`.
 
 Both sides read the same departures from the background. Each method's threshold is set for the same rate of false
 alarms in the validation period, and its other settings for the most hits there. Then all are scored in the test
@@ -82,7 +82,7 @@ class Trial:
         assert isinstance(model, AnalysisModel)
         start, end = np.array(period, "M8[s]").astype(int)
         reports, fault = plant(
-            ReportStore(layout.store("synop")).between(start, end), np.random.default_rng(seed)
+            ReportStore(layout.store("observations")).between(start, end), np.random.default_rng(seed)
         )
         store = Store(layout.store("background"))
         times = store.times[(store.times >= start) & (store.times < end)]

@@ -33,6 +33,6 @@ def _filled(mark: re.Match[str]) -> str:
 def write_pages() -> None:
     for page in PAGES:
         page.write_text(MARKED.sub(_filled, page.read_text()))
-    with Image.open(STUDIES["europe"].layout.figures / PICTURE) as maps:
+    with Image.open(STUDIES["europe-geoan"].layout.figures / PICTURE) as maps:
         first_row = maps.crop((0, 0, maps.width, maps.height // 4))
         first_row.convert("RGB").quantize().save(ROOT / "docs/geoan.png", optimize=True)

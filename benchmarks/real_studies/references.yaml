@@ -1,5 +1,5 @@
-# DeepESD and a U-Net in the place of Iberia's network, with its inputs and its way of drawing members. The tables show
-# the variant of each that does best on validation data. `deepesd_alone` has the published layers and no ridge.
+# DeepESD and a U-Net in place of the network of config/iberia.yaml, with its inputs and its way of drawing members. The
+# tables show the variant of each that does best on validation data. `deepesd_alone` has the published layers and no ridge.
 models:
   downscaler:
     variants:

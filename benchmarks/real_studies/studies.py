@@ -18,6 +18,7 @@ WORK = ROOT / "results/studies"
 DAYS = {"stamp": "start"}
 ECAD = "ecad/era5_daily.nc europe/terrain.nc --terrain ecad/fine_terrain.nc"
 BRITAIN = "--input europe/era5_*.nc --target britain/haduk_12km.nc --test 2022 2022"
+WINTERS = "--input iberia/ncep_levels.nc --test 1998-12 2002-02"
 
 
 @dataclass(frozen=True)
@@ -106,22 +107,64 @@ STUDIES = {
             arguments=f"--input {ECAD} --target ecad/stations.nc --test 2022 2022",
             settings={"input": DAYS, "target": DAYS},
         ),
-        Study("iberia", "NCEP to E-OBS over Iberia", "iberia.yaml", variants="references.yaml"),
-        Study("gauges", "NCEP to 11 Iberian stations", "gauges.yaml"),
-        Study("radar", "Five-minute radar rain, from 8 km to 2 km", "radar.yaml"),
+        Study(
+            "iberia",
+            "NCEP to E-OBS over Iberia",
+            arguments=f"{WINTERS} --target iberia/eobs.nc",
+            settings={"input": DAYS, "target": DAYS},
+        ),
+        Study(
+            "gauges",
+            "NCEP to 11 Iberian stations",
+            arguments=f"{WINTERS} --target iberia/station*",
+            settings={"input": DAYS, "target": DAYS | {"units": {"t2m": "degC", "tp": "mm"}}},
+        ),
+        Study("iberia-networks", "Other networks over Iberia", "iberia.yaml", variants="references.yaml"),
+        Study(
+            "radar",
+            "Five-minute radar rain, from 8 km to 2 km",
+            arguments="--target radar/rain.nc --test 2015-07-28 2015-07-29",
+        ),
         Study("radar-flow", "The same radar rain, by flow matching", "radar-flow.yaml"),
-        Study("europe", "ERA5 over Europe, from 4° to 1°", "europe.yaml"),
-        Study("efas", "EFAS, from 20 km to 5 km, with 8 months to learn from", "efas.yaml"),
-        Study("uk", "ERA5 over Britain, from 1° to 0.25°, with 20 days", "uk.yaml"),
-        Study("western-usa", "ERA5 over the western USA, from 1° to 0.25°, with 9 days", "western-usa.yaml"),
+        Study(
+            "efas",
+            "EFAS, from 20 km to 5 km, with 10 months to learn from",
+            arguments="--target efas/*.nc --test 2000-10-23 2000-12-30",
+        ),
+        Study(
+            "europe",
+            "ERA5 over Europe, from 4° to 1°",
+            arguments="--target europe/era5_*.nc --terrain europe/terrain.nc --test 2024 2024",
+        ),
+        Study("europe-geoan", "The same, by GeoAN", "europe.yaml"),
+        Study(
+            "uk",
+            "ERA5 over Britain, from 1° to 0.25°, with 25 days",
+            arguments="--target uk/*.grib --terrain uk/terrain.nc --test 2019-03-26 2019-03-31",
+        ),
+        Study(
+            "western-usa",
+            "ERA5 over the western USA, from 1° to 0.25°, with 11 days",
+            arguments="--target western-usa/*.grib --test 2025-01-12 2025-01-14",
+        ),
         Study(
             "ecad",
             "1,314 ECA&D stations into ERA5",
             arguments=f"--background {ECAD} --observations ecad/stations.nc --test 2022 2022",
             settings={"background": DAYS, "observations": DAYS},
         ),
-        Study("france", "French stations into 12 h forecasts", "france.yaml"),
-        Study("soil", "Satellite retrievals into forecasts of soil water, by FuXi-DA", "soil.yaml"),
+        Study(
+            "france",
+            "French stations into 12 h forecasts",
+            arguments="--background europe/background.nc --terrain europe/terrain.nc "
+            "--observations france/synop_* synop/postesSynop.csv --test 2023 2023",
+        ),
+        Study(
+            "soil",
+            "Satellite retrievals into forecasts of soil water, by FuXi-DA",
+            arguments="--background soil/background.nc --observations soil/satellite.nc --target soil/era5.nc "
+            "--test 2024 2024",
+        ),
         Study("synop", "French stations, after training on simulated ones", "synop.yaml"),
         Study("stations", "65 simulated stations into 12 h forecasts of ERA5", "stations.yaml"),
         Study("cycling", "The same stations, cycled through a year", "cycling.yaml"),

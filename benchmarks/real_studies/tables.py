@@ -11,14 +11,14 @@ from isopleth.verify.metrics_file import Record, headline
 Rows = Iterator[list[str]]
 
 JUDGED = ["Field", "Best classical", "Isopleth", "Change (95% interval)"]
-ENSEMBLES = ("britain", "germany", "balearics", "iberia", "gauges", "radar", "radar-flow")
+ENSEMBLES = ("britain", "germany", "balearics", "iberia", "gauges", "radar", "radar-flow", "efas")
 # A row of the README: its title, study and model.
 HEADLINES = [
     ("ERA5 to 12 km rain over Britain", "britain", "downscaler"),
     ("The same, by GeoAN", "britain", "downscaler.geoan"),
-    *[(STUDIES[name].title, name, "downscaler") for name in ENSEMBLES[1:-1]],
-    ("ERA5 from block means of 4° to 1°, by GeoAN", "europe", "downscaler.geoan"),
-    ("ERA5 from 1° to 0.25°, with 20 days to learn from", "uk", "downscaler"),
+    *[(STUDIES[name].title, name, "downscaler") for name in ENSEMBLES[1:-2]],
+    ("ERA5 from block means of 4° to 1°, by GeoAN", "europe-geoan", "downscaler.geoan"),
+    ("ERA5 from 1° to 0.25°, with 25 days to learn from", "uk", "downscaler"),
     *[(STUDIES[name].title, name, "analysis") for name in ("ecad", "france")],
     ("Satellite retrievals (not radiances) into soil water, by FuXi-DA", "soil", "analysis"),
 ]
@@ -121,9 +121,9 @@ def realism() -> Rows:
 
 def references() -> Rows:
     """Of each network, the variant with the best validation score."""
-    metrics = STUDIES["iberia"].metrics
+    metrics = STUDIES["iberia-networks"].metrics
     titles = {
-        "downscaler": "`stencil`, as shipped",
+        "downscaler": "`stencil`",
         "downscaler.unet": "U-Net, correcting the ridge",
         "downscaler.deepesd": "DeepESD, correcting the ridge",
         "downscaler.deepesd_alone": "DeepESD with its published layers, and no ridge",
@@ -154,12 +154,11 @@ def unseen() -> Rows:
 
 
 def block_means() -> Rows:
-    yield ["Study", "Field", "Best classical", "`stencil`", "GeoAN", "Minutes"]
-    for name in ("europe", "efas", "uk", "western-usa"):
-        study = STUDIES[name]
-        pairs = zip(*(_fields(study.metrics, m) for m in ("downscaler", "downscaler.geoan")), strict=True)
-        rows = ([*_judged(stencil)[:2], _change(stencil), _change(geoan)] for stencil, geoan in pairs)
-        yield from _titled(f"`{name}`: {study.title}", rows, f"{study.minutes:.1f}")
+    yield ["Study", *JUDGED, "Minutes"]
+    yield from _study_rows("europe", "downscaler")
+    yield from _study_rows("europe-geoan", "downscaler.geoan")
+    yield from _study_rows("uk", "downscaler")
+    yield from _study_rows("western-usa", "downscaler")
 
 
 def _withheld_rows() -> Rows:

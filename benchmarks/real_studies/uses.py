@@ -35,7 +35,7 @@ def _climate(past: xr.DataArray, future: xr.DataArray, observed: xr.DataArray) -
 def projection(data: Path) -> dict[str, Any]:
     """CNRM-CM5 over Iberia beside E-OBS, by variable: as it is, and downscaled."""
     study = STUDIES["iberia"]
-    observed = isopleth.open_store(study.layout.store("eobs")).load()
+    observed = isopleth.open_store(study.layout.store("target")).load()
     runs = [data / f"iberia/cmip5_{name}.nc" for name in ("historical", "rcp85")]
 
     def interpolated(run: Path) -> xr.Dataset:
