@@ -78,6 +78,20 @@ def test_a_test_period_must_hold_some_times_and_leave_some(test, message):
         propose_splits(Calendar(), times, Period(start=test, end=test))
 
 
+def test_a_targets_rain_without_units_is_asked_about_and_not_left_out(tmp_path):
+    gauge = {"date": DAYS, "station": "a", "lat": 45.0, "lon": 5.0, "t2m": 280.5}
+    files = {
+        "input": temperature(HOURS),
+        "target": pd.DataFrame(gauge | {"pr": np.resize([0, 12.7, 0.3], 30)}),
+    }
+    with pytest.raises(IsoplethError, match="'pr' is rain, in no stated units"):
+        drafted(tmp_path, {"target": {"stamp": "start"}}, **files)
+    answers = {("t2m", "tp"): {"units": {"tp": "mm"}}, ("t2m",): {"variables": ["t2m"]}}
+    for variables, answer in answers.items():
+        config = drafted(tmp_path, {"target": {"stamp": "start"} | answer}, **files)
+        assert tuple(config.models["downscaler"].variables) == variables
+
+
 def test_all_questions_come_at_once_with_a_file_to_fill_in(tmp_path):
     coarse = halved(temperature(HOURS)).t2m
     coarse = xr.Dataset(

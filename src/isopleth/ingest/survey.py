@@ -25,6 +25,7 @@ class Extent(TimeAxis):
     channels: tuple[Channel, ...]
     static: tuple[Channel, ...] = ()
     reports: int = 0
+    rain_without_units: tuple[str, ...] = ()  # the headings of columns that are left out for that
 
     def dates(self, times: np.ndarray) -> np.ndarray:
         """Some of its times, as they count for a split."""
@@ -46,6 +47,7 @@ def survey_grids(source: GridSource, files: Sequence[str]) -> Extent:
 
 def survey_tables(source: StationSource, files: Sequence[str], positions: Sequence[str] = ()) -> Extent:
     """Tables have no header that says their times, so they are read. A variable that they lack is left out."""
+    from isopleth.ingest.stations.meanings import RAIN_WITHOUT_UNITS
     from isopleth.ingest.stations.merging import MergedTables
 
     with tempfile.TemporaryDirectory(prefix="isopleth-") as folder:
@@ -57,7 +59,9 @@ def survey_tables(source: StationSource, files: Sequence[str], positions: Sequen
         store = Path(folder) / "reports.zarr"
         write_reports(store, merged.blocks())
         extent = of_reports(ReportStore(store))
-    return replace(extent, channels=tuple(c for c in extent.channels if c.variable in merged.present))
+    channels = tuple(channel for channel in extent.channels if channel.variable in merged.present)
+    rain = tuple(label for label, why in merged.account.unread.items() if why.startswith(RAIN_WITHOUT_UNITS))
+    return replace(extent, channels=channels, rain_without_units=rain)
 
 
 def of_reports(store: ReportStore) -> Extent:

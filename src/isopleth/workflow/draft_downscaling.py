@@ -23,6 +23,8 @@ def draft_downscaling(files: Mapping[str, Sequence[str]], reader: SourceReader, 
     coarse = reader.read_fields("input", files["input"])
     target = reader.read_fields("target", files["target"], ["grid", "stations"])
     terrain = reader.read_terrain(files.get("terrain"))
+    if target:
+        reader.ask_units_of_rain(target)
     alignment = reader.pair(coarse, target, any_step=True) if coarse and target else None
     reader.finish(files)
     assert coarse and target

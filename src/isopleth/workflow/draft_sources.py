@@ -152,6 +152,12 @@ class SourceReader:
         )
         self.questions.append(Question(name, text, "stamp", "start"))
 
+    def ask_units_of_rain(self, source: DraftSource) -> None:
+        """Of a target, whose rain would otherwise be left out of the study."""
+        for heading in source.extent.rain_without_units[:1]:
+            text = f"'{heading}' is rain, in no stated units. Set `units`, or leave it out of `variables`."
+            self.questions.append(Question(source.name, text, "units.tp", "mm"))
+
     def finish(self, names: Collection[str]) -> None:
         """Raise all questions at once, if there are any. `names` are those that settings may stand under."""
         for name in self.settings:

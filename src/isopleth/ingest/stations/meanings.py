@@ -22,6 +22,7 @@ _SOMETHING_ELSE = re.compile(
 _EXTREME = re.compile(r"(?<![a-z])(max|(?<!\d)(?<!\d[ _-])min)(?:imum)?(?![a-z])", re.IGNORECASE)
 _EXTREME_TEMPERATURES = {"maximum": "tasmax", "minimum": "tasmin"}
 _WEAK_SPELLINGS = ("tg", "tx", "tn", "hu", "pre")  # they mean other things in some tables
+RAIN_WITHOUT_UNITS = "it is rain, in no stated units"
 
 
 class Meanings:
@@ -160,7 +161,7 @@ class Meanings:
         if rain.label == self.table.named_variable:
             return None
         if not rain.units:
-            return "it is rain, in no stated units"
+            return RAIN_WITHOUT_UNITS
         if rain.period or source.accumulation or self.finder.bounds() or alone:
             return None
         return "it is rain, over no stated period"
