@@ -160,7 +160,7 @@ def test_an_ensemble_whose_best_rival_is_one_answer(tmp_path):
     study.add({"model": ours, "analogues": theirs, "ridge": study.noisy(0.01)}).evaluate()
     write_report(study.layout, study.entries, experiments={})
     page = html.unescape(study.layout.report.read_text("utf-8"))
-    assert "Against ridge its CRPS over 3 fields" in page
+    assert "Against ridge its CRPS over 4 fields" in page
     assert (study.layout.figures / "main.errors.png").exists()
 
 

@@ -115,7 +115,7 @@ def test_an_own_method_and_flow_matching_get_verdicts(notebook, monkeypatch):
     data = {"input": notebook["coarse"], "target": notebook["fine"], "name": "own", "members": 4}
     with in_this_process() as stages:
         model = isopleth.fit(
-            **data, method=GaussianErrors, train=TRAIN, variants={"flow": flow}, seeds=[0, 1]
+            **data, method=GaussianErrors, blend=False, train=TRAIN, variants={"flow": flow}, seeds=[0, 1]
         )
     assert [stage for stage in stages if stage.startswith("baselines/")] == ["baselines/downscaler"]
     verdict = model.scores.verdict
