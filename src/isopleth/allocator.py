@@ -1,4 +1,4 @@
-"""When glibc gives freed memory back. It holds for the whole process, so only jobs and commands set it."""
+"""When glibc gives freed memory back. Its settings hold for the whole process, so only jobs and commands make any."""
 
 import ctypes
 import platform
@@ -17,3 +17,11 @@ def keep_freed_memory() -> None:
         mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)  # the most that every release accepts
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+
+
+def warm_heap() -> None:
+    """Most of that gain, with no setting, for a user's own process.
+
+    glibc keeps twice the largest block that was ever freed, if it was under 32 MB. This one is never touched.
+    """
+    bytes(30 * 2**20)

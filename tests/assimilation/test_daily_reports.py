@@ -13,7 +13,7 @@ from isopleth.config.grids import GridSource
 from isopleth.config.observations import StationSource
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
-from isopleth.ingest.gridded.stage import ingest_dataset
+from isopleth.ingest.gridded.stage import ingest_for_a_command
 from isopleth.ingest.stations.stage import read_reports
 
 
@@ -36,7 +36,7 @@ def test_daily_reports_and_their_background(tmp_path, step, background_stamp, st
     fields = xr.Dataset(
         {"t2m": (tuple(coords), 280 + np.arange(16.0).reshape(4, 2, 2), {"units": "K"})}, coords
     )
-    ingest_dataset(fields, GridSource(stamp=background_stamp), tmp_path / "background.zarr")
+    ingest_for_a_command(GridSource(stamp=background_stamp), fields, tmp_path / "background.zarr")
     store = Store(tmp_path / "background.zarr")
     table = pd.DataFrame({"date": ["2021-01-01", "2021-01-02"], "lat": 45.5, "lon": 5.5, "t2m": 280.5})
     reports = StationReports([read_reports(StationSource(stamp=stations_stamp), [table])])

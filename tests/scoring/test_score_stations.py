@@ -18,6 +18,7 @@ from isopleth.data.prediction import Prediction
 from isopleth.data.prediction_files import write_predictions
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import Channel
+from isopleth.scoring.places import AtReports
 
 SITES = pd.DataFrame({"station": ["a", "b", "c"], "latitude": [41.0, 43.5, 46], "longitude": [-2.0, 0.5, 4]})
 
@@ -212,3 +213,17 @@ def test_series_of_areas_meet_a_grid_on_either_side(catchments):
         0: 1
     }
     assert values(isopleth.score(field() - 1, series, over=catchments), "bias") == {0: -1}
+
+
+def test_a_grid_is_brought_to_a_few_stations_without_holding_all_its_times(monkeypatch):
+    monkeypatch.setattr("isopleth.scoring.matching.READ_VALUES", 3 * len(NORTH) * len(EAST))
+    held = []
+    to_stations = AtReports.__call__
+
+    def watched(self, fields, times, channels):
+        held.append(len(fields))
+        return to_stations(self, fields, times, channels)
+
+    monkeypatch.setattr(AtReports, "__call__", watched)
+    assert values(isopleth.score(field() + 0.5, reports())) == {0: 0.5}
+    assert max(held) == 3

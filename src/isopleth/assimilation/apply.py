@@ -23,12 +23,13 @@ from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.ingest.stations.stage import read_blacklist
 from isopleth.model.apply import Application, Data, in_memory, period_of
 from isopleth.model.loaded import ModelSource
+from isopleth.model.output_form import Output
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def opened(application: Application, out: Path) -> Iterator[tuple[AnalysisModel, CommandInputs]]:
+def opened(application: Application, out: Output) -> Iterator[tuple[AnalysisModel, CommandInputs]]:
     """As `Application.opened`. Afterwards, the reports that were left out are named."""
     if application.feedback:
         check_name(application.feedback, out)
@@ -71,7 +72,7 @@ def _say_where_none(stations: StationReports, feed: AnalysisFeed, times: np.ndar
 
 
 def write_analyses(
-    application: Application, out: Path, memory: Path | bool = False, leads: Sequence[float] | None = None
+    application: Application, out: Output, memory: Path | bool = False, leads: Sequence[float] | None = None
 ) -> None:
     """`memory` is quality control's file. True keeps one beside `out`, for one analysis or those of a period."""
     memory_file = MemoryFile(memory) if isinstance(memory, Path) else None
@@ -79,7 +80,8 @@ def write_analyses(
         lead_hours = checked_leads(leads, model)
         feed = model.feed(new, application.period)
         times = feed.times
-        if memory is True and model.path and model.reporting and (application.period or len(times) == 1):
+        remembers = memory is True and model.reporting and (application.period or len(times) == 1)
+        if remembers and model.path and isinstance(out, Path):
             memory_file = MemoryFile.beside(out, model.path)
         with recording(model, feed, times, application.feedback):
             # What only this call's first analysis would read must be given, so that a rerun can withdraw a report.

@@ -5,7 +5,6 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +34,7 @@ from isopleth.forecasting.forecaster import Forecaster
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model import geotiff
-from isopleth.model.apply import Application, Data, as_result, in_memory, is_file_or_zarr, period_of
+from isopleth.model.apply import Application, Data, as_result, is_file_or_zarr, period_of
 from isopleth.model.loaded import ModelSource, open_model
 from isopleth.model.predictor import Inputs
 from isopleth.outputs import guard_output
@@ -288,8 +287,7 @@ def cycle(
         blacklist=blacklist,
         feedback=Path(feedback) if feedback else None,
     )
-    write = partial(write_cycle, application, ForecastChoice(forecast, forecast_network))
-    if out is None:
-        return in_memory(write)
-    write(Path(out))
-    return as_result(xr.load_dataset(out, engine="zarr" if Path(out).is_dir() else "netcdf4"))
+    with tempfile.TemporaryDirectory(prefix="isopleth-") as scratch:
+        out = Path(out or Path(scratch) / "out.zarr")
+        write_cycle(application, ForecastChoice(forecast, forecast_network), out)
+        return as_result(xr.load_dataset(out, engine="zarr" if out.is_dir() else "netcdf4"))

@@ -1,8 +1,8 @@
 """An analysis on a finer grid than its background's, and at later times than its own."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,11 +18,15 @@ from isopleth.data.regrid import bilinear
 from isopleth.data.series import read_or_missing
 from isopleth.errors import IsoplethError
 from isopleth.ingest.command_inputs import CommandInputs
-from isopleth.model.apply import AtSites, write_blocks
+from isopleth.model.apply import AtSites
+from isopleth.model.output_form import Output, write_blocks
 from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Inputs, Predictor
 
 LONGEST_LEAD = 400  # steps
+KRIGED_BLOCKS = (
+    4  # that kriging takes as one: it holds little for each cell, and their times share their solves
+)
 
 
 class DeliveryFeed:
@@ -100,7 +104,7 @@ def _terrain(model: AnalysisModel, new: CommandInputs, background: Grid) -> tupl
 
 
 def write_delivery(
-    out: Path, model: AnalysisModel, new: CommandInputs, feed: AnalysisFeed, leads: tuple[float, ...] | None
+    out: Output, model: AnalysisModel, new: CommandInputs, feed: AnalysisFeed, leads: tuple[float, ...] | None
 ) -> None:
     """At the feed's times: on its grid, on that of any terrain, or at any sites, which that terrain gives heights."""
     sites = new.sites(feed.grid)
@@ -119,6 +123,8 @@ def write_delivery(
         domain = sites
         predictor = AtSites(model, sites)
     delivered = DeliveryFeed(feed, leads, domain.weights.size)
+    if model.card.folds:
+        delivered.size = math.ceil(delivered.size / KRIGED_BLOCKS)
     for lead, valid in zip(leads or [0], delivered.valid_times(feed.times).T, strict=True):
         if not np.isin(valid, feed.store.times).any():
             raise IsoplethError(

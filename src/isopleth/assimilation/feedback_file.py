@@ -19,6 +19,7 @@ from isopleth.data.prediction_tables import as_text, iso_times
 from isopleth.data.reports import Reports
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
+from isopleth.model.output_form import Output
 
 Sink = Callable[[pd.DataFrame], None]
 
@@ -26,10 +27,10 @@ TIMES = ("time", "analysis_time")
 _ATTRS = {"latitude": NORTH, "longitude": EAST, "height": {"units": "m"}, "pressure": {"units": "hPa"}}
 
 
-def check_name(path: Path, out: Path) -> None:
+def check_name(path: Path, out: Output) -> None:
     if path.suffix not in (".csv", ".nc", ".nc4"):
         raise IsoplethError(f"The feedback file {path} must end in .csv or .nc.")
-    if path.resolve().is_relative_to(out.resolve()):
+    if isinstance(out, Path) and path.resolve().is_relative_to(out.resolve()):
         raise IsoplethError(f"The feedback file {path} would write over the output. Choose another name.")
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from isopleth.errors import IsoplethError
 
 if TYPE_CHECKING:
-    import tensorstore as ts  # imported where it is used: that takes most of a second, and ingest does without
+    import tensorstore as ts  # imported where it is used, since ingest does without
 
 _started_by: list[int] = []  # the processes that have used tensorstore's threads
 

@@ -86,23 +86,35 @@ def _netcdf_arrays(frame: xr.Dataset, path: Path) -> Iterator[Callable[..., Any]
         yield create
 
 
-def _frame(first: Prediction, axis: TimeAxis, as_given: bool, members: int | None) -> xr.Dataset:
-    """The coordinates. Times are float64, which CF allows everywhere and which holds every second exactly."""
-    coords: dict[str, Any] = {
+def _frame(
+    first: Prediction,
+    axis: TimeAxis,
+    *,
+    members: int | None = None,
+    attrs: Mapping[str, str] | None = None,
+    as_given: bool = False,
+    coords: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """The coordinates. Times are float64, which CF allows everywhere and which holds every second exactly.
+
+    `as_given` keeps the user's stamps even on sums. `coords` are more labels along `time` or `member`.
+    """
+    members = members or (len(first.members) if first.members else None)
+    axes: dict[str, Any] = {
         name: (dims, np.asarray(x, np.float64), *rest)
         for name, (dims, x, *rest) in axis.coords(first.channels, as_given).items()
     }
-    coords |= {"crs": ((), np.int32(0), _DEGREES)} | first.domain.coords()
+    axes |= {"crs": ((), np.int32(0), _DEGREES)} | first.domain.coords()
     levels = by_variable(first.channels)[0]
     if levels:
-        coords["level"] = ("level", levels, LEVEL_ATTRS)
+        axes["level"] = ("level", levels, LEVEL_ATTRS)
     if first.lead_hours:
-        coords["lead_hours"] = ("lead_hours", list(first.lead_hours), _LEAD_ATTRS)
-        dims, starts, attrs = coords["time"]
-        coords["time"] = (dims, starts, attrs | _START_ATTRS)
+        axes["lead_hours"] = ("lead_hours", list(first.lead_hours), _LEAD_ATTRS)
+        dims, starts, of_time = axes["time"]
+        axes["time"] = (dims, starts, of_time | _START_ATTRS)
     if members:
-        coords["member"] = ("member", np.arange(members, dtype=np.int32), _MEMBER_ATTRS)
-    return xr.Dataset(coords=coords)
+        axes["member"] = ("member", np.arange(members, dtype=np.int32), _MEMBER_ATTRS)
+    return xr.Dataset(coords=axes, attrs={"Conventions": "CF-1.8", **(attrs or {})}).assign_coords(coords)
 
 
 class _BlockWriter:
@@ -118,6 +130,7 @@ class _BlockWriter:
         self.counts = {
             name: np.zeros(len(times), np.float32) for name in first.counts
         }  # the most of any member
+        self.field_count = len(times) * frame.sizes.get("member", 1)
         self.fields_written = 0
         field_bytes = (
             4 * first.domain.weights.size * frame.sizes.get("lead_hours", 1) * frame.sizes.get("level", 1)
@@ -153,8 +166,10 @@ class _BlockWriter:
             self.counts[name][rows] = np.maximum(self.counts[name][rows], count)
         self.fields_written += len(block.times) * members
 
-    def write_counts(self) -> list[str]:
-        """Gives their names. That of the values left missing is written only if there are any."""
+    def finish(self) -> list[str]:
+        """Write the counts, and give their names. That of the values left missing is written only if there are any."""
+        if self.fields_written != self.field_count:
+            raise ValueError(f"The output got {self.fields_written} of its {self.field_count} fields")
         names = [name for name, count in self.counts.items() if name != LEFT_MISSING or count.any()]
         for name in names:
             attrs = {"long_name": name.replace("_", " ").capitalize(), "units": "1"}
@@ -180,32 +195,24 @@ def write_predictions(
     axis: TimeAxis,
     blocks: Iterable[Prediction],
     *,
-    members: int | None = None,
     notes: Callable[[], Any] = dict,
-    attrs: Mapping[str, str] | None = None,
-    as_given: bool = False,
-    coords: Mapping[str, Any] | None = None,
+    **described: Any,
 ) -> None:
     """Write all the times, or nothing. A block holds consecutive times and, of an ensemble, consecutive members.
 
     The file is Zarr if its name ends in `.zarr`, else NetCDF. `notes` is called once the blocks are done.
-    `as_given` keeps the user's stamps even on sums. `coords` are more labels along `time` or `member`.
+    `described` is as for `_frame`.
     """
     blocks = (block.folded() for block in blocks)
     first = next(blocks)
-    members = members or (len(first.members) if first.members else None)
-    frame = _frame(first, axis, as_given, members).assign_attrs({"Conventions": "CF-1.8", **(attrs or {})})
-    frame = frame.assign_coords(coords)
+    frame = _frame(first, axis, **described)
     open_arrays = _zarr_arrays if path.suffix == ".zarr" else _netcdf_arrays
     with atomic(path) as scratch:
         with open_arrays(frame, scratch) as create:
             writer = _BlockWriter(create, frame, first, axis.times)
             for block in _joined(chain([first], blocks), writer.times_a_chunk):
                 writer.write(block)
-            expected = len(axis.times) * (members or 1)
-            if writer.fields_written != expected:
-                raise ValueError(f"{path} got {writer.fields_written} of its {expected} fields")
-            counts = writer.write_counts()
+            counts = writer.finish()
         if path.suffix == ".zarr":
             header = {
                 "format": FORMAT,
@@ -214,12 +221,31 @@ def write_predictions(
                 "calendar": first.calendar.name,
                 "channels": channels_to_json(first.channels),
                 "lead_hours": first.lead_hours,
-                "members": members,
+                "members": frame.sizes.get("member"),
                 "outputs": writer.outputs,
                 "counts": counts,
                 "notes": notes(),
             }
             seal(scratch, json.loads(json.dumps(header, allow_nan=False)))
+
+
+def gather_predictions(axis: TimeAxis, blocks: Iterable[Prediction], **described: Any) -> xr.Dataset:
+    """What xarray would read from the file of `write_predictions`, with no file."""
+    blocks = (block.folded() for block in blocks)
+    first = next(blocks)
+    frame = _frame(first, axis, **described)
+    variables = {}
+
+    def create(name: str, dims: tuple[str, ...], chunks: tuple[int, ...], attrs: dict[str, Any]) -> Any:
+        values = np.empty([frame.sizes[dim] for dim in dims], np.float32)
+        variables[name] = xr.Variable(dims, values, attrs)
+        return values
+
+    writer = _BlockWriter(create, frame, first, axis.times)
+    for block in chain([first], blocks):
+        writer.write(block)
+    writer.finish()
+    return xr.decode_cf(frame.copy(deep=True).assign(variables), decode_timedelta=False).load()
 
 
 class PredictionStore:

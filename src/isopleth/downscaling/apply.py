@@ -23,7 +23,7 @@ from isopleth.files import atomic
 from isopleth.ingest.command_inputs import CommandInputs
 from isopleth.model.apply import Application, AtSites, Data, in_memory
 from isopleth.model.loaded import ModelSource
-from isopleth.model.output_form import OutputForm, write_blocks
+from isopleth.model.output_form import Output, OutputForm, write_blocks
 from isopleth.model.period import BLOCK_CELLS
 from isopleth.model.predictor import Inputs, Predictor
 from isopleth.prefetch import beside_gpu
@@ -218,7 +218,7 @@ class _Output:
 
 def write_downscaled(
     application: Application,
-    out: Path,
+    out: Output,
     members: int | None = None,
     seed: int = 0,
     keep_change: bool = True,
@@ -232,7 +232,7 @@ def write_downscaled(
     if form and form.over and application.inputs.get("at") is not None:
         raise IsoplethError("Give --at for sites or --over for areas, not both.")
     notes = []
-    if out.suffix == ".csv" and application.inputs.get("historical") is not None:
+    if isinstance(out, Path) and out.suffix == ".csv" and application.inputs.get("historical") is not None:
         notes.append(out.with_name(f"{out.stem}.change.txt"))
     with application.opened("downscale", out, *notes) as (model, new):
         assert isinstance(model, DownscalingModel)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import xarray as xr
@@ -11,11 +10,12 @@ from isopleth.errors import IsoplethError
 from isopleth.forecasting.model import LearnedForecast
 from isopleth.model.apply import Application, Data, in_memory, period_of, write_output
 from isopleth.model.loaded import ModelSource
+from isopleth.model.output_form import Output
 
 MOST_STEPS = 1500
 
 
-def write_forecasts(application: Application, steps: int, out: Path) -> None:
+def write_forecasts(application: Application, steps: int, out: Output) -> None:
     if not 1 <= steps <= MOST_STEPS:
         raise IsoplethError(f"--steps must be from 1 to {MOST_STEPS:,}, and is {steps}.")
     with application.opened("forecast", out) as (model, new):

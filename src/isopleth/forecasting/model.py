@@ -102,7 +102,7 @@ class LearnedForecast(SavedModel):
 
     def feed(self, new: CommandInputs, steps: int = 1, period: Period | None = None) -> Feed:
         """The role is `initial`."""
-        store = new.main_input("initial", self.card.needs("initial"))
+        store = new.main_input("initial", self.card.needs("initial")._replace(period=period))
         if not store.grid.matches(self.grid):
             raise IsoplethError(f"{store.path} has {store.grid}, and this forecast model has {self.grid}.")
         channels = store.select([channel.name for channel in self.channels])

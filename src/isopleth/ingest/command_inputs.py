@@ -17,6 +17,7 @@ from isopleth.config.inputs import is_url
 from isopleth.config.intervals import MONTH
 from isopleth.config.messages import explain
 from isopleth.config.observations import StationSource
+from isopleth.config.splits import Period
 from isopleth.data.arrays import refusing_damage
 from isopleth.data.calendar import in_months
 from isopleth.data.domain import Points
@@ -25,7 +26,7 @@ from isopleth.data.store import Store, read_header
 from isopleth.errors import IsoplethError
 from isopleth.files import read_json
 from isopleth.ingest.gridded.reading import Contents, members_and_leads, settings_for
-from isopleth.ingest.gridded.stage import ingest, ingest_dataset
+from isopleth.ingest.gridded.stage import ingest_for_a_command
 from isopleth.ingest.stations import stage as stations
 from isopleth.ingest.stations.files import holds_stations
 
@@ -61,14 +62,24 @@ class InputNeeds(NamedTuple):
     variables: list[str]
     step: int | None  # seconds, over which rain is summed
     by_label: bool = False  # times are those that the store shows, and not the ends of its intervals
+    period: Period | None = None  # the only times that will be used
 
     def settings(self) -> dict[str, Any]:
-        """The setting of ingest that sums the rain."""
-        if "tp" not in self.variables or not self.step:
-            return {}
-        if in_months(self.step):
-            return {"every": f"{self.step // MONTH}month"}
-        return {"every": f"{self.step}s"}
+        """Those of ingest that sum the rain, and that pass over the times far from the period."""
+        settings: dict[str, Any] = {}
+        if "tp" in self.variables and self.step:
+            settings["every"] = f"{self.step // MONTH}month" if in_months(self.step) else f"{self.step}s"
+        if self.period:
+            settings["period"] = _with_months_around(self.period)
+        return settings
+
+
+def _with_months_around(period: Period) -> dict[str, str]:
+    """A month more on each side, so that it holds the period's intervals however they are dated."""
+    start, end = (np.datetime64(f"{year:04}-{month:02}") for year, month, *_ in period.bounds())
+    earliest = np.datetime64("0000-01")
+    latest = np.datetime64("9999-12")
+    return {"start": str(max(start - 1, earliest)), "end": str(min(end + 1, latest))}
 
 
 @dataclass(frozen=True)
@@ -166,10 +177,7 @@ class CommandInputs:
             other_lead = next(self.scratch.glob(f"{role}.[0-9]*"), None)
             if other_lead:
                 shutil.copytree(other_lead, out)
-        if isinstance(data, xr.Dataset):
-            ingest_dataset(data, source, out)
-        else:
-            ingest(source, data, out)
+        ingest_for_a_command(source, data, out)
         return Store(out)
 
     def sites(self, grid: Grid) -> Points | None:

@@ -13,9 +13,9 @@ import numpy as np
 import xarray as xr
 from pydantic import ValidationError
 
+from isopleth.allocator import warm_heap
 from isopleth.config.inputs import expand, is_zarr
 from isopleth.config.splits import Period
-from isopleth.data.dataset import open_store
 from isopleth.data.domain import Points
 from isopleth.data.prediction import Prediction
 from isopleth.errors import IsoplethError, suggest
@@ -23,7 +23,7 @@ from isopleth.files import scratch_beside
 from isopleth.ingest.command_inputs import CommandInputs, InputItem
 from isopleth.model import geotiff
 from isopleth.model.loaded import ModelSource, flushed_denormals, open_model
-from isopleth.model.output_form import write_blocks
+from isopleth.model.output_form import InMemory, Output, write_blocks
 from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.saved import SavedModel
@@ -68,13 +68,13 @@ class Application:
         return given
 
     @contextmanager
-    def opened(self, task: str, out: Path, *more: Path) -> Iterator[tuple[SavedModel, CommandInputs]]:
+    def opened(self, task: str, out: Output, *more: Path) -> Iterator[tuple[SavedModel, CommandInputs]]:
         """The model and its inputs, once it is sure that `out` and any `more` outputs may be written."""
         given = self._given()
         suffixes = [".nc", ".nc4", ".zarr", *geotiff.SUFFIXES]
         if given.get("at") or task == "downscale":
             suffixes.append(".csv")
-        if out.suffix not in suffixes:
+        if isinstance(out, Path) and out.suffix not in suffixes:
             raise IsoplethError(
                 f"{out} must end in .nc for NetCDF, .zarr for Zarr or .tif for GeoTIFF, or in .csv with --at."
             )
@@ -88,11 +88,14 @@ class Application:
         if isinstance(self.blacklist, Path | str):
             files.append(Path(self.blacklist))
         with ExitStack() as held:
-            for output in filter(None, (*more, self.feedback, out)):
+            for output in [path for path in (*more, self.feedback, out) if isinstance(path, Path)]:
                 held.enter_context(
                     guard_output(output, files, overwrite=self.overwrite, replaceable=is_file_or_zarr)
                 )
-            scratch = held.enter_context(scratch_beside(out))  # there is room there for data of this size
+            if isinstance(out, Path):
+                scratch = held.enter_context(scratch_beside(out))  # there is room there for data of this size
+            else:
+                scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="isopleth-")))
             held.enter_context(flushed_denormals())
             held.enter_context(_warning_once(logging.getLogger("isopleth.ingest.gridded.timeline")))
             allowed = self.extrapolate, self.other_grid, self.other_times
@@ -148,7 +151,7 @@ class AtSites:
         return self.model.notes()
 
 
-def write_output(out: Path, model: SavedModel, new: CommandInputs, feed: Feed, times: np.ndarray) -> None:
+def write_output(out: Output, model: SavedModel, new: CommandInputs, feed: Feed, times: np.ndarray) -> None:
     """The model's predictions at `times`, on its own domain or at the user's sites."""
     sites = new.sites(feed.grid)
     blocks = predict_blocks(AtSites(model, sites) if sites else model, feed, times, f"Predicting {out.name}")
@@ -163,12 +166,12 @@ def as_result(stored: xr.Dataset) -> xr.Dataset:
     return result
 
 
-def in_memory(write: Callable[[Path], None]) -> xr.Dataset:
+def in_memory(write: Callable[[Output], None]) -> xr.Dataset:
     """What a command would write, as a Dataset."""
-    with tempfile.TemporaryDirectory(prefix="isopleth-") as folder:
-        out = Path(folder) / "out.zarr"
-        write(out)
-        return as_result(open_store(out).load())
+    warm_heap()
+    out = InMemory()
+    write(out)
+    return as_result(out.dataset)
 
 
 def period_of(ends: Sequence[Any] | None) -> Period | None:

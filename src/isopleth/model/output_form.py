@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import xarray as xr
@@ -13,7 +13,7 @@ from isopleth.data.areas import LEAST_COVERED, AreaMeans
 from isopleth.data.dataset import open_store
 from isopleth.data.domain import Domain, Points
 from isopleth.data.prediction import Prediction
-from isopleth.data.prediction_files import write_predictions
+from isopleth.data.prediction_files import gather_predictions, write_predictions
 from isopleth.data.prediction_tables import write_table
 from isopleth.data.time_axis import TimeAxis
 from isopleth.data.variables import folded
@@ -30,6 +30,19 @@ WELL_COVERED = 0.9  # areas with values over less than this share are named
 MOST_NAMED = 5
 
 
+class InMemory:
+    """The output of a Python function, which is a Dataset where a command has a file."""
+
+    name = "the result"
+    dataset: xr.Dataset
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Output: TypeAlias = Path | InMemory
+
+
 @dataclass(frozen=True)
 class OutputForm:
     """The options of the same names."""
@@ -40,7 +53,7 @@ class OutputForm:
 
 
 def write_blocks(
-    out: Path,
+    out: Output,
     model: SavedModel,
     domain: Domain,
     axis: TimeAxis,
@@ -65,6 +78,9 @@ def write_blocks(
     if originals and (form.as_target or form.wide):
         blocks = (as_target(block, originals, axis.step) for block in blocks)
 
+    if isinstance(out, InMemory):
+        out.dataset = gather_predictions(axis, blocks, as_given=True, **described)
+        return
     if form.wide and out.suffix != ".csv":
         raise IsoplethError(f"--wide is a layout of CSV, so {out} must end in .csv.")
     if out.suffix == ".csv" and not isinstance(domain, Points):

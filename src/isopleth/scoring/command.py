@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
+from isopleth.allocator import warm_heap
 from isopleth.config.evaluation import Evaluation
 from isopleth.config.layout import Layout
 from isopleth.data.calendar import HOUR
@@ -77,6 +78,7 @@ def score(
         skip_missing,
         as_stamped,
     )
+    warm_heap()
     with ExitStack() as held:
         held.enter_context(_saying_once())
         if out is None:

@@ -1,6 +1,6 @@
 """Bringing a method and the truth to the same names, places and intervals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -20,6 +20,7 @@ from isopleth.errors import IsoplethError
 from isopleth.scoring.places import Move
 from isopleth.scoring.reports import ReportSeries
 
+READ_VALUES = 2**21  # of a source at once
 _OVER_TIME: dict[Any, np.ufunc] = {"minimum": np.minimum, "maximum": np.maximum}
 
 
@@ -158,9 +159,12 @@ class MatchedSeries:
         return total / len(parts) if method == "mean" else total
 
     def read(self, times: np.ndarray, channels: Sequence[Channel] | None = None) -> np.ndarray:
+        """Block by block, since the source may have far more cells than there are places."""
+        return _joined(values for _, values in self.blocks(times, channels))
+
+    def _moved(self, times: np.ndarray, channels: Sequence[Channel] | None) -> np.ndarray:
         if 0 in self.steps:
-            first, *others = self._blocks(times)
-            values = np.concatenate([first, *others]) if others else first
+            values = _joined(self._blocks(times))
         else:
             values = np.empty((len(times), len(self.channels), *self.series.domain.shape), np.float32)
         for group in self._combined_alike():
@@ -173,7 +177,12 @@ class MatchedSeries:
         self, times: np.ndarray, channels: Sequence[Channel] | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         size = len(self.channels) * max(self.domain.weights.size, self.series.domain.weights.size)
-        return ((part, self.read(part, channels)) for part in in_parts(times, size, 2**22))
+        return ((part, self._moved(part, channels)) for part in in_parts(times, size, READ_VALUES))
+
+
+def _joined(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    first, *others = blocks
+    return np.concatenate([first, *others]) if others else first
 
 
 def _field_name(channel: Channel) -> str:

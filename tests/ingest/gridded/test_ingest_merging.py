@@ -14,7 +14,7 @@ from isopleth.data.splits import sample_times
 from isopleth.data.store import Store
 from isopleth.errors import IsoplethError
 from isopleth.ingest.gridded import chunks, inputs
-from isopleth.ingest.gridded.stage import ingest_dataset
+from isopleth.ingest.gridded.stage import ingest_for_a_command
 
 
 def packed(dataset, offset, scale=0.0002):
@@ -172,7 +172,7 @@ def test_times_in_a_zone(tmp_path):
     local = weather().assign_coords(
         time=pd.date_range("2020-01-01 01:00", periods=4, freq="6h", tz="Europe/Paris")
     )
-    ingest_dataset(local, GridSource(), tmp_path / "store.zarr")
+    ingest_for_a_command(GridSource(), local, tmp_path / "store.zarr")
     assert_same(open_store(tmp_path / "store.zarr").t2m, weather().t2m)
 
 
@@ -258,6 +258,6 @@ def test_zarr_and_a_store_of_our_own_are_inputs(tmp_path, version):
 def test_a_dataset_in_memory_is_read_like_its_file_and_left_alone(tmp_path):
     dataset = weather(units="degC", mean=5).isel(latitude=slice(None, None, -1))
     before = dataset.copy(deep=True)
-    ingest_dataset(dataset, GridSource(), tmp_path / "memory.zarr")
+    ingest_for_a_command(GridSource(), dataset, tmp_path / "memory.zarr")
     xr.testing.assert_identical(dataset, before)
     xr.testing.assert_identical(open_store(tmp_path / "memory.zarr").load(), load(tmp_path, dataset))

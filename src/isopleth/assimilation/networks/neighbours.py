@@ -14,9 +14,7 @@ class Surroundings(NamedTuple):
 
     place: Tensor  # (place, feature)
     neighbours: Tensor  # (place, neighbour, feature)
-    values: (
-        Tensor  # (place, neighbour, 2): how far each one's residual and its lasting part lie from the place's
-    )
+    values: Tensor  # (place, neighbour, 2): each one's residual and lasting part, less the place's
     attention: Tensor  # (place, neighbour): how much each may count, zero for no report
     unit: Tensor  # (place,): the largest correction, in background errors
     gate: Tensor  # (place,): 1 where there are reports like those of training, and 0 where there are none
@@ -31,9 +29,13 @@ class _Layer(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members * outputs))
         self.members = members
 
+    def of(self, members: slice) -> tuple[Tensor, Tensor]:
+        """Their weights (member, input, output) and biases (member, 1, output)."""
+        weight = self.weight.unflatten(0, (self.members, -1))
+        return weight[members], self.bias.view(self.members, 1, -1)[members]
+
     def forward(self, x: Tensor, members: slice) -> Tensor:
-        weight = self.weight.unflatten(0, (self.members, -1))[members]
-        bias = self.bias.view(self.members, 1, -1)[members]
+        weight, bias = self.of(members)
         rows = x.flatten(1, -2).expand(len(weight), -1, -1)
         return torch.baddbmm(bias, rows, weight).unflatten(1, x.shape[1:-1])
 
@@ -58,8 +60,12 @@ class NeighbourNetwork(nn.Module):
         place = self.place(read.place[None], members)
         pairs = silu(self.neighbour(read.neighbours[None], members).add_(place[:, :, None]), inplace=True)
         pairs = silu(self.pair(pairs, members), inplace=True)
-        correction = (self.weighing(pairs, members) * (read.values * read.attention[..., None])).sum((2, 3))
-        pooled = (read.attention[:, None] @ pairs)[:, :, 0]
-        summary = silu(self.summary(torch.cat([pooled, silu(place)], -1), members))
+        # `weighing` is linear, so the neighbours are summed before it: once for each value, and once for the summary.
+        attention = read.attention[:, None]
+        values = read.values.mT * attention
+        pooled = torch.cat([values, attention], 1) @ pairs
+        weight, bias = self.weighing.of(members)
+        correction = (pooled[:, :, :-1] * weight.mT[:, None]).sum(-1) + bias * values.sum(-1)
+        summary = silu(self.summary(torch.cat([pooled[:, :, -1], silu(place)], -1), members))
         log_factor = self.head(summary, members)[..., 0]
-        return correction.tanh(), log_factor.clamp(-4, 4)
+        return correction.sum(-1).tanh(), log_factor.clamp(-4, 4)

@@ -17,6 +17,10 @@ def _convolutions(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(first, nn.ReLU(inplace=True), second, nn.ReLU(inplace=True))
 
 
+def _channels_last(features: Tensor) -> Tensor:
+    return features.contiguous(memory_format=torch.channels_last)
+
+
 class UNet(nn.Module):
     """A correction to the first guess, zero in a new network, on a domain of any size.
 
@@ -71,10 +75,12 @@ class UNet(nn.Module):
         weather = self.weather(torch.cat([coarse, time], 1))
         if self.patterns:
             weather = weather + self.patterns(patterns)[..., None, None]
-        weather = weather.repeat_interleave(self.factor, 2).repeat_interleave(self.factor, 3)
+        weather = F.interpolate(_channels_last(weather), (rows, columns), mode="nearest-exact")
+        features = torch.cat([weather, _channels_last(torch.cat([detail, terrain], 1))], 1)
         padding = (0, -columns % self.deepest_cell, 0, -rows % self.deepest_cell)
-        features = F.pad(torch.cat([weather, detail, terrain], 1), padding)
-        features = self.first(features.contiguous(memory_format=torch.channels_last))
+        if any(padding):
+            features = F.pad(features, padding)
+        features = self.first(_channels_last(features))
         skipped = []
         for convolutions in self.contracting:
             skipped.append(features)

@@ -85,12 +85,17 @@ class InputFiles:
         return self.files[0]
 
     def scan_keys(self, ledger: Ledger, *, hashed: bool = True) -> dict[str, str]:
-        """Each file's key in the ledger. A remote store is known by its metadata and its chunks' versions."""
+        """Each file's key in the ledger. A remote store is known by its metadata and its chunks' versions.
+
+        Unless they are `hashed`, files are known by their names, which is enough within one command.
+        """
         settings = self.source.model_dump(include={"axes", "select"}), self.source.units.get("level")
         keys = {}
         for file in track(self.files, "Hashing files"):
-            if self.dataset is not None or not hashed:
+            if self.dataset is not None:
                 self.hashes[file] = uuid.uuid4().hex
+            elif not hashed:
+                self.hashes[file] = digest(file)
             elif is_url(file):
                 remote = Remote(self.addresses[file], self.source.storage_options)
                 self.hashes[file] = digest(file, remote.state())

@@ -96,9 +96,9 @@ def _unfinished(out: Path) -> Path:
     return out.with_name(f".{out.name}.unfinished")
 
 
-def ingest_dataset(dataset: xr.Dataset, source: GridSource, out: Path) -> None:
-    """The same, from a dataset that is already open."""
-    _update(InputFiles.of(source, dataset), out, 1, overwrite=True, afresh=False)
+def ingest_for_a_command(source: GridSource, data: Sequence[str] | xr.Dataset, out: Path) -> None:
+    """A scratch store, of files or of an open dataset. No later run updates it, so the files are not hashed."""
+    _update(InputFiles.of(source, data), out, 1, overwrite=True, afresh=False, hashed=False)
 
 
 @contextlib.contextmanager
@@ -118,8 +118,8 @@ def _workshop(out: Path, keep: bool = False) -> Iterator[Path]:
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def _plan(inputs: InputFiles, ledger: Ledger, workers: int) -> StorePlan:
-    keys = inputs.scan_keys(ledger)
+def _plan(inputs: InputFiles, ledger: Ledger, workers: int, hashed: bool = True) -> StorePlan:
+    keys = inputs.scan_keys(ledger, hashed=hashed)
     new = [file for file, key in keys.items() if key not in ledger and Path(file).is_file()]
     size = sum(Path(file).stat().st_size for file in new)
     workers = min(workers, len(new), size // (4 * BYTES_A_WORKER))
@@ -204,14 +204,16 @@ def _spooling(inputs: InputFiles, folder: Path) -> Iterator[None]:
         path.unlink(missing_ok=True)
 
 
-def _update(inputs: InputFiles, out: Path, workers: int, *, overwrite: bool, afresh: bool) -> None:
+def _update(
+    inputs: InputFiles, out: Path, workers: int, *, overwrite: bool, afresh: bool, hashed: bool = True
+) -> None:
     out = Path(out).resolve()
     try:
         with guard_store(out, inputs.files), _workshop(out) as folder, contextlib.closing(inputs):
             old = folder / "no earlier store" if afresh else out
             ledger = Ledger(old, folder)
             with _spooling(inputs, folder):
-                plan = _plan(inputs, ledger, workers)
+                plan = _plan(inputs, ledger, workers, hashed)
                 if not overwrite:
                     check_nothing_lost(out, plan)
                 ledger.save(folder)

@@ -29,10 +29,10 @@ class Deduplicator:
 
     def __call__(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The reports in order of time, identifier and level, each once."""
-        keys = np.stack([_levels(rows), self._ranks[rows["station"]], rows["time"]])
+        keys = [_levels(rows), self._ranks[rows["station"]], rows["time"].to_numpy()]
         order = np.lexsort(keys)
         rows = rows.iloc[order].reset_index(drop=True)
-        starts_a_report = np.diff(keys[:, order]).any(0)
+        starts_a_report = np.any([np.diff(key[order]) != 0 for key in keys], 0)
         if not starts_a_report.all():
             rows = self._joined(rows, pd.Series(np.r_[0, np.cumsum(starts_a_report)]))
         return self._without_moved_copies(rows)

@@ -52,7 +52,8 @@ class Sorter:
         firsts = np.arange(0, len(times), BATCH)
         lasts = np.minimum(firsts + BATCH, len(times)) - 1
         self._runs.append(np.c_[times[firsts], times[lasts]])
-        self._counts = self._counts.add(pd.Series(times // 60).value_counts(), fill_value=0)
+        minutes, counts = np.unique(times // 60, return_counts=True)
+        self._counts = self._counts.add(pd.Series(counts, minutes), fill_value=0)
 
     def _path(self, run: int) -> str:
         return str(self.folder / f"{run}.arrow")
@@ -86,4 +87,4 @@ class Sorter:
             file = pyarrow.ipc.open_file(stream, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
             table = pyarrow.Table.from_batches([file.get_batch(int(batch)) for batch in batches])
         first, stop = np.searchsorted(table["time"].to_numpy(), [start, end])
-        return table.take(np.arange(first, stop))
+        return table.slice(first, stop - first)
