@@ -209,3 +209,17 @@ def without_rain(fine, coarse):
 def test_a_bad_pair_is_refused_before_training(world, settings, message):
     with pytest.raises(IsoplethError, match=message):
         check(world.run(**settings))
+
+
+@pytest.mark.parametrize(("error", "origin"), [(0, "coarsened"), (0.07, "coarsened"), (0.13, "real")])
+def test_files_of_the_targets_own_block_means_are_known_for_that(world, error, origin):
+    """`error` is a share of the cells' mean distance from their block's mean."""
+
+    def with_errors(fine, coarse):
+        for name, fields in fine.items():
+            coarse[name] += error * np.abs(fields - coarse[name].repeat(4, -1).repeat(4, -2)).mean()
+        fine["t2m"][:, :3, :5] = np.nan  # a sea
+        coarse["t2m"][:, :1, :2] = np.nan
+
+    data = DownscalingData(world.run(edit=with_errors, variables=["t2m"]))
+    assert data.training_domain.card.input_origin == origin

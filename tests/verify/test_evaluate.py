@@ -10,6 +10,7 @@ from verify.toy_study import CHANNELS, GRID, Study, find
 
 from isopleth.config.layout import forecasts_from
 from isopleth.data.grid import Grid
+from isopleth.data.tensors import write_tensors
 from isopleth.errors import IsoplethError
 from isopleth.verify.table import print_table
 
@@ -165,3 +166,16 @@ def test_means_over_areas_are_scored_apart(study, capsys):
     assert metrics["area_verdicts"][0]["change"] == pytest.approx(5**0.5 / 4 - 1, abs=1e-3)
     assert find(metrics["area_scores"], method="ridge", metric="wettest_day")["truth"] > 0
     assert "over areas" in capsys.readouterr().out and (study.layout.root / "areas.csv").exists()
+
+
+def test_an_input_that_training_found_to_be_block_means_is_called_so(tmp_path, capsys):
+    study = Study(tmp_path, test_end="2020-03-22")
+    study.add({"model": study.noisy(0.1), "bilinear": study.noisy(0.2)})
+    coarse = shutil.copytree(study.layout.store("truth"), study.layout.store("coarse"))
+    study.entries[0] = study.entries[0].model_copy(
+        update={"shown_input": coarse, "sources": {"coarse": "grid"}}
+    )
+    write_tensors(study.entries[0].model_dir / "model.safetensors", {"input_origin": "coarsened"}, {})
+    study.evaluate()
+    printed = capsys.readouterr().out
+    assert "Coarsened data (coarse)" in printed and "a separate source" not in printed

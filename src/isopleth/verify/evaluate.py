@@ -10,6 +10,7 @@ import numpy as np
 
 from isopleth.config.evaluation import Evaluation, ScoredModel
 from isopleth.config.layout import Layout, forecasts_from
+from isopleth.data import tensors
 from isopleth.data.domain import Domain
 from isopleth.data.prediction import LEFT_MISSING
 from isopleth.data.prediction_files import PredictionStore
@@ -177,6 +178,8 @@ def _described(entry: ScoredModel, layout: Layout, sums: ScoreSums) -> Record:
     origins = {
         source: read_header(path).get("origin", "real") for source, path in stores.items() if path.exists()
     }
+    if _reads_block_means(entry):
+        origins |= {source: "coarsened" for source, path in stores.items() if path == entry.shown_input}
     coarsened = [source for source in origins if "coarsened" in (origins[source], entry.sources.get(source))]
     return {
         "task": entry.task,
@@ -194,3 +197,9 @@ def _described(entry: ScoredModel, layout: Layout, sums: ScoreSums) -> Record:
         "choice": read_json(choice) if choice.exists() else {},
         "notes": {method: recorded for method, recorded in notes.items() if recorded},
     }
+
+
+def _reads_block_means(entry: ScoredModel) -> bool:
+    """Whether training found a downscaler's input to be its target, coarsened."""
+    path = (entry.folds or [entry])[0].model_dir / "model.safetensors"
+    return path.exists() and tensors.read_header(path).get("input_origin") == "coarsened"
