@@ -1,5 +1,6 @@
 """Commands that make analyses and forecasts."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,7 @@ from typer import Context, Option, Typer
 
 from isopleth.cli import apply
 from isopleth.cli.startup import import_quickly
+from isopleth.errors import IsoplethError
 
 Observations = Annotated[list[str], Option(metavar="FILE...", help="Station tables or satellite data.")]
 Period = Annotated[
@@ -60,7 +62,7 @@ def assimilate(
     ] = False,
 ) -> None:
     """Make analyses from backgrounds and observations."""
-    import_quickly("isopleth.assimilation.apply", with_dask=True)  # for satpy
+    import_quickly("isopleth.assimilation.apply", with_dask=network is not None or _may_read_radiances(model))
     from isopleth.assimilation.apply import write_analyses
 
     application = apply.application(
@@ -121,11 +123,22 @@ def cycle(
     other_times: apply.OtherTimes = False,
 ) -> None:
     """Make analyses, each from a forecast of the one before, up to the last observation."""
-    import_quickly("isopleth.assimilation.cycle", with_dask=True)
+    runs_own_code = bool(network or forecast_network)
+    import_quickly("isopleth.assimilation.cycle", with_dask=runs_own_code or _may_read_radiances(model))
     from isopleth.assimilation.cycle import ForecastChoice, write_cycle
 
     application = apply.application(context, background=background, observations=observations)
     write_cycle(application, ForecastChoice(forecast, forecast_network), out)
+
+
+def _may_read_radiances(model: Path) -> bool:
+    """Unless its card says otherwise. satpy needs dask. A file that is no model is refused later, by name."""
+    from isopleth.data.tensors import read_header
+
+    with suppress(IsoplethError, OSError):
+        observations = read_header(model).get("observations")
+        return not observations or "satellite" in observations
+    return True
 
 
 def register(app: Typer) -> None:
