@@ -14,10 +14,15 @@ from typer.testing import CliRunner
 
 import isopleth
 from isopleth import IsoplethError
+from isopleth.assimilation.cycle_spread import CycleSpread, SpreadState
 from isopleth.assimilation.restart import Restart
 from isopleth.cli.main import app
 from isopleth.config.study import Config
+from isopleth.data.calendar import Calendar
+from isopleth.data.grid import Grid
 from isopleth.files import try_lock
+from isopleth.model.loaded import open_model
+from isopleth.model.predictor import Inputs
 from isopleth.outputs import guard_output
 
 pytestmark = pytest.mark.slow
@@ -502,3 +507,18 @@ def test_a_cycle_that_is_not_given_its_last_images_again_keeps_that_analysis(tin
     isopleth.cycle(*models, background, images.isel(time=[0, 1]), out=out)
     pieces = isopleth.cycle(*models, background, images.isel(time=[2, 3]), out=out)
     xr.testing.assert_equal(pieces, isopleth.cycle(*models, background, images))
+
+
+@pytest.mark.parametrize(("hours", "km", "growth"), [(1.5, 100, 1.1), (6, 200, 1.4), (168, 200, 1.4)])
+def test_an_error_that_no_station_sees_travels_and_grows_with_the_step(model, hours, km, growth):
+    analyser = open_model(model)
+    analyser.card = analyser.card.changed(step=int(3600 * hours), climate_std=[[1e4, 1e4]] * 12)
+    grid = Grid(np.linspace(-9, 9, 61), np.linspace(-9, 9, 61))
+    variance = np.zeros((2, *grid.shape), np.float32)
+    variance[:, 30, 30] = 1
+    state = SpreadState(variance=variance, at_stations=np.zeros(2), excess=np.zeros(2))
+    inputs = Inputs(np.zeros(1, int), Calendar(), grid, variance[None])
+    piled_up = CycleSpread(analyser, analyser)._piled_up(state, np.zeros((2, 1, 1)), inputs)[0]
+    assert piled_up.sum() == pytest.approx(growth, rel=1e-3)
+    for distance in (111.2 * grid.latitude, 111.2 * grid.longitude):
+        assert np.average(distance**2, weights=piled_up) ** 0.5 == pytest.approx(km, rel=0.03)

@@ -2,8 +2,8 @@
 
 The background's variance exceeds training's by two terms. The cycle's own departures measure the first, at the
 stations. They cannot see the second: where the last analysis was worse than at the stations, its forecast is too, and
-so errors pile up where nothing is observed, until they are the climate's. An analysis leaves the same fraction of that
-excess as of the usual error.
+so errors pile up where nothing is observed. They grow and travel with the weather, until they are the climate's. An
+analysis leaves the same fraction of that excess as of the usual error.
 """
 
 from dataclasses import replace
@@ -16,12 +16,19 @@ from isopleth.assimilation.observations.departures import Departures
 from isopleth.assimilation.observations.drift import mean_of_known, median_of_known
 from isopleth.assimilation.observations.encoder import Scene
 from isopleth.assimilation.observations.quality_control import BUDDY, GROSS, USED
+from isopleth.data.calendar import HOUR
 from isopleth.data.fitted import Fitted
+from isopleth.data.places import smoothed_over
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import interpolate
 from isopleth.model.predictor import Inputs, Predictor
 
 USUAL_CLIMATE_STD = 3  # in background errors, for a model that does not hold it
+# In this time an error spreads so far, and a small one's variance grows by so much. Longer steps count as one of these,
+# since they are mostly those of slower states. The figures were chosen on cycles over Europe in 2022.
+WEATHER_STEP = 6 * HOUR
+TRAVEL_KM = 200
+GROWTH = 0.4
 RATE = 0.15  # the weight of the newest time in a running mean
 OUTLYING = 6  # times the median departure, at which a departure is cut off
 BEST_FRACTION = 0.1  # of the cells, which stand in for the stations of a model that reads none
@@ -61,8 +68,7 @@ class CycleSpread:
         excess = _running_mean(state.excess, self._excess(departures))
 
         measured = excess.clip(min=0)[:, None, None] * self.error**2
-        month = inputs.calendar.months(inputs.times)[0] % 12
-        worse_by = measured + self._piled_up(state, self.error**2 + measured, month)
+        worse_by = measured + self._piled_up(state, self.error**2 + measured, inputs)
         unobserved: Any = self.model.predict(replace(inputs, observations={})).spread
         left = (variance / (unobserved[0, 0, 0] ** 2).clip(min=1e-30)).clip(max=1)
         # Two unrelated states differ by twice the climate's variance. Rain's spread is relative, and stays.
@@ -80,15 +86,19 @@ class CycleSpread:
     def notes(self) -> dict[str, Any]:
         return self.method.notes()
 
-    def _piled_up(self, state: SpreadState, usual: np.ndarray, month: int) -> np.ndarray:
+    def _piled_up(self, state: SpreadState, usual: np.ndarray, inputs: Inputs) -> np.ndarray:
         """The background's variance beyond the `usual` one, which follows an analysis as good as at the stations.
 
-        One that knew no more than the climate is followed by the climate's variance. Between the two it is linear.
+        One that knew no more than the climate is followed by the climate's variance, and grows no further.
         """
+        month = inputs.calendar.months(inputs.times)[0] % 12
         climate = self.climate_std[month, :, None, None] ** 2
+        steps = min(self.model.card.step / WEATHER_STEP, 1)
+        arriving = smoothed_over(inputs.grid, state.variance, TRAVEL_KM * steps**0.5)
+        growth = 1 + GROWTH * steps * (1 - arriving / climate.clip(min=1e-30)).clip(0, 1)
         at_stations = state.at_stations[:, None, None]
         carried = ((climate - usual) / (climate - at_stations).clip(min=1e-30)).clip(0, 1)
-        return np.nan_to_num(carried * (state.variance - at_stations)).astype(np.float32)
+        return np.nan_to_num(growth * carried * (arriving - at_stations)).astype(np.float32)
 
     def _departures(self, inputs: Inputs) -> Departures | None:
         if not self.model.reporting or "stations" not in inputs.observations:

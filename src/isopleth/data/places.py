@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -41,6 +42,13 @@ def smoothed(fields: np.ndarray, cells: float | tuple[float, float], periodic: b
     return blur(np.where(known, fields, 0)) / np.where(known, blur(known.astype(np.float32)), np.nan)
 
 
+def smoothed_over(grid: Grid, fields: np.ndarray, km: float) -> np.ndarray:
+    """The same over so many km, by the grid's usual cell."""
+    row_km = spacing(grid) / 1000
+    column_km = float(np.median(grid.area)) / 1e6 / row_km
+    return smoothed(fields, (km / row_km, km / column_km), grid.periodic)
+
+
 class Terrain:
     """The fields `orog` (m) and `lsm` on a grid. Without the first it is flat, and without the second all land."""
 
@@ -51,12 +59,7 @@ class Terrain:
         self.orog = static.get("orog", np.zeros(grid.shape, np.float32))
         sea = 1 - static.get("lsm", np.ones(grid.shape, np.float32))
         surface = np.where(sea > 0.5, self.orog.clip(min=0), self.orog) / 1000  # not the sea floor
-        row_km = spacing(grid) / 1000
-        column_km = float(np.median(grid.area)) / 1e6 / row_km
-
-        def within(field: np.ndarray, km: float) -> np.ndarray:
-            return smoothed(field, (km / row_km, km / column_km), grid.periodic)
-
+        within = partial(smoothed_over, grid)
         surroundings = [within(surface, NEAR_KM), within(surface, REGION_KM)]
         self.surroundings = np.stack([*surroundings, within(sea, NEAR_KM), within(sea, OFFSHORE_KM), sea])
 
