@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import isopleth
 from benchmarks.harness import ROOT, process
 from benchmarks.ways_in import inputs, peers
@@ -18,6 +20,8 @@ DOWNSCALER, FORECAST, ANALYSIS = (
     inputs.model_file(Path(), name) for name in ("downscaler", "forecast", "analysis")
 )
 DECEMBER = ("2020-12-01", "2020-12-31")
+MOST_TURNS = 5
+ENOUGH_SECONDS = 10  # of both sides, after which no further turn begins
 
 
 class Way(NamedTuple):
@@ -88,18 +92,27 @@ def _in_this_process(folder: Path, function: Callable[[], Any]) -> float:
         return time.process_time() - started
 
 
+def _medians(*sides: Callable[[], float]) -> tuple[float, float]:
+    """The sides take turns, a few times if they are quick."""
+    turns: list[list[float]] = []
+    while len(turns) < MOST_TURNS and np.sum(turns) < ENOUGH_SECONDS:
+        turns.append([side() for side in sides])
+    ours, theirs = np.median(turns, 0).tolist()
+    return ours, theirs
+
+
 def measure(name: str, folder: Path, small: Path) -> dict[str, tuple[float, float]]:
     """By interface, our time and the peer's. A function first runs on the small input, so imports are not timed."""
     way = WAYS[name]
     seconds = {}
     if way.command:
         as_script = f"from benchmarks.ways_in.peers import {name}, save; save({name}())"
-        ours = _in_a_process(folder, "-m", "isopleth", *way.command.split())
-        seconds["command"] = ours, _in_a_process(folder, "-c", as_script)
+        ours = partial(_in_a_process, folder, "-m", "isopleth", *way.command.split())
+        seconds["command"] = _medians(ours, partial(_in_a_process, folder, "-c", as_script))
     if way.function:
         sides = way.function, getattr(peers, name)
         list(map(partial(_in_this_process, small), sides))
-        seconds["python"] = tuple(map(partial(_in_this_process, folder), sides))
+        seconds["python"] = _medians(*(partial(_in_this_process, folder, side) for side in sides))
     return seconds
 
 

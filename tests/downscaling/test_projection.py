@@ -12,6 +12,7 @@ import isopleth
 from isopleth import IsoplethError
 from isopleth.config.simulate import AtmosphereSource
 from isopleth.config.study import Config
+from isopleth.downscaling.model import Downscaler
 from isopleth.simulate.atmosphere import generate
 
 pytestmark = pytest.mark.slow
@@ -122,3 +123,22 @@ def test_a_released_model_takes_a_climate_run_of_about_its_years(tmp_path):
     assert warming(cold, warm).mean() == pytest.approx(3, rel=0.02)
     with pytest.raises(IsoplethError, match="trained on the years round 2020"):
         isopleth.downscale(model, future, historical=future)
+
+
+def test_the_future_is_predicted_once_if_there_is_room_to_set_it_aside(model, climates, monkeypatch):
+    predicted = []
+    predict = Downscaler.predict
+
+    def counted(self, inputs):
+        predicted.extend(inputs.times)
+        return predict(self, inputs)
+
+    monkeypatch.setattr(Downscaler, "predict", counted)
+    past = run_of(climates[0], 2020)
+    futures = xr.concat([run_of(fields, 2090) for fields in climates], "member").assign_coords(member=[0, 1])
+    once = isopleth.downscale(model, futures, historical=past)
+    assert len(predicted) == 2 * 2 * len(past.time)
+    predicted.clear()
+    monkeypatch.setattr("isopleth.downscaling.set_aside.ROOM", 0)
+    xr.testing.assert_identical(isopleth.downscale(model, futures, historical=past), once)
+    assert len(predicted) == 2 * 3 * len(past.time)

@@ -18,6 +18,7 @@ from isopleth.downscaling.change import Change
 from isopleth.downscaling.coarse import CoarseFeed
 from isopleth.downscaling.projection import OUTSIDE, ProjectionFeed
 from isopleth.downscaling.series import InputSeries
+from isopleth.downscaling.set_aside import SetAside
 from isopleth.errors import IsoplethError
 from isopleth.files import atomic
 from isopleth.ingest.command_inputs import CommandInputs
@@ -86,6 +87,7 @@ class _Output:
         }  # of any member
 
         self.keep_change = keep_change and not self.lead_hours
+        self.set_aside = SetAside(new.scratch)
         self.change = self._change(first, 0)
 
     def _feeds(self, member: int | None) -> list[CoarseFeed]:
@@ -107,7 +109,9 @@ class _Output:
             return None
         feed.seed = self.seed
         members = self._members_of(k)[: self._at_once]
-        return Change(self.series, feed, self.series.members[k], members, self.keep_change)
+        is_output = self.predictor is self.model and not self.lead_hours
+        set_aside = self.set_aside if is_output else None
+        return Change(self.series, feed, self.series.members[k], members, self.keep_change, set_aside)
 
     def _is_historical(self) -> bool:
         run, past = (self.series.new.by_role[role] for role in ("input", "historical"))
@@ -177,7 +181,7 @@ class _Output:
             for feed, inputs in zip(feeds, inputs_by_lead, strict=True):
                 if not self.places:
                     self.model.reading(feed, self.series.new.scratch)
-                by_lead.append(self.predictor.predict(inputs))
+                by_lead.append(self.set_aside.take(inputs) or self.predictor.predict(inputs))
             counts = {name: np.sum([part.counts[name] for part in by_lead], 0) for name in by_lead[0].counts}
             rows = np.searchsorted(self.times, times)
             for name, most in self.counts.items():

@@ -16,6 +16,7 @@ from isopleth.downscaling.adjustment import amounts_among
 from isopleth.downscaling.large_scale import Correction, MeanChange, MonthlyMeans, from_nodes
 from isopleth.downscaling.projection import ProjectionFeed, from_run
 from isopleth.downscaling.series import InputSeries
+from isopleth.downscaling.set_aside import SetAside
 from isopleth.errors import IsoplethError
 from isopleth.model.period import predict_blocks
 from isopleth.model.physical import make_possible
@@ -28,7 +29,7 @@ class Change:
     """Predicts both runs once for their means, and gives the output the run's large-scale change if `keep` says so.
 
     `members` are those that are drawn for the input's `member`. Means of as many as are needed are exactly those of
-    the output.
+    the output. If they are all needed, the run's blocks go to any `set_aside`.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Change:
         member: int | None,
         members: Sequence[int],
         keep: bool,
+        set_aside: SetAside | None,
     ) -> None:
         assert feed.historical and series.historical
         self.series = series
@@ -47,7 +49,7 @@ class Change:
         self.seasons = np.flatnonzero(feed.trend.counts)
         self.places = feed.lattice.domain
         past = self._predicted(self.past, members, "Predicting the historical run")
-        future = self._predicted(feed, members, "Measuring the change")
+        future = self._predicted(feed, members, "Measuring the change", set_aside)
         self.downscaled = {
             channel: MeanChange(past[channel], future[channel], _is_amount(channel, past[channel]))
             for channel in future
@@ -64,7 +66,7 @@ class Change:
         }
 
     def _predicted(
-        self, feed: ProjectionFeed, members: Sequence[int], what: str
+        self, feed: ProjectionFeed, members: Sequence[int], what: str, set_aside: SetAside | None = None
     ) -> dict[Channel, MonthlyMeans]:
         model = self.series.model
         times = feed.times[np.isin(feed.months(feed.times) % 12, self.seasons)]
@@ -74,6 +76,8 @@ class Change:
         model.reading(feed, self.series.new.scratch)
         means: dict[Channel, MonthlyMeans] = {}
         for block in predict_blocks(model, feed, times, what):
+            if set_aside and len(block.members or members) == len(members):
+                set_aside.add(block)
             months = feed.months(block.times)
             for k, channel in enumerate(block.channels):
                 if channel.component:
