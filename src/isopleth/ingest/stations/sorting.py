@@ -87,4 +87,4 @@ class Sorter:
             file = pyarrow.ipc.open_file(stream, options=pyarrow.ipc.IpcReadOptions(use_threads=False))
             table = pyarrow.Table.from_batches([file.get_batch(int(batch)) for batch in batches])
         first, stop = np.searchsorted(table["time"].to_numpy(), [start, end])
-        return table.slice(first, stop - first)
+        return table.take(np.arange(first, stop))  # a slice would keep whole batches of every run in memory
