@@ -24,9 +24,8 @@ from isopleth.model.period import predict_blocks
 from isopleth.model.predictor import Inputs, Predictor
 
 LONGEST_LEAD = 400  # steps
-KRIGED_BLOCKS = (
-    4  # that kriging takes as one: it holds little for each cell, and their times share their solves
-)
+# Kriging takes so many blocks as one: it holds little for each cell, and their times share their solves.
+KRIGED_BLOCKS = 4
 
 
 class DeliveryFeed:

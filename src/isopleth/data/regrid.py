@@ -11,7 +11,6 @@ from isopleth.data.grid import EARTH_RADIUS, Grid, edges, unit_vectors
 
 _ON_CENTRE = 2e-3  # in cells; coordinates are often stored in 32 bits or rounded
 _SAMPLES_ACROSS = 8  # points along the smaller cell's side, where overlaps have no closed form
-_SAME_MEANS = 0.1  # of the detail within blocks, which allows for packing and for weights by area
 _POINTS_AT_ONCE = 2**21
 
 
@@ -182,16 +181,6 @@ def block_average(fields: np.ndarray, factor: int) -> np.ndarray:
     blocks = in_blocks(fields, factor)
     counts = np.isfinite(blocks).sum((-3, -1), dtype=fields.dtype)
     return np.nansum(blocks, (-3, -1)) / np.where(counts > 0, counts, np.nan)
-
-
-def are_block_means(coarse: np.ndarray, fine: np.ndarray, factor: int) -> bool:
-    """Whether, in most blocks, `coarse` lies far nearer to the mean of `fine` than the block's own cells do."""
-    means = block_average(fine, factor)
-    departures = (in_blocks(fine, factor) - means[..., None, :, None]).reshape(fine.shape)
-    detail = block_average(np.abs(departures), factor)
-    misfit = np.abs(coarse - means)
-    telling = np.isfinite(misfit) & (detail > 0)
-    return bool(2 * (misfit < _SAME_MEANS * detail)[telling].sum() > telling.sum())
 
 
 def _whole_blocks(grid: Grid, factor: int) -> tuple[slice, slice]:

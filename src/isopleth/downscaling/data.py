@@ -14,7 +14,7 @@ from isopleth.data.calendar import DAY, HOUR
 from isopleth.data.domain import Points
 from isopleth.data.grid import Grid
 from isopleth.data.pairing import pair_in_time
-from isopleth.data.regrid import are_block_means, bilinear, positions, spacing
+from isopleth.data.regrid import bilinear, positions, spacing
 from isopleth.data.series import open_series, some_of
 from isopleth.data.spill import spilled
 from isopleth.data.splits import dated, in_other_split, sample_times
@@ -26,6 +26,7 @@ from isopleth.downscaling.card import DownscalingCard
 from isopleth.downscaling.coarse import CoarseFeed, at_target_step, terrain_on, with_names_of
 from isopleth.downscaling.gaps import Gaps
 from isopleth.downscaling.lattice import Lattice, covered_part, cut_to, nearest_factor
+from isopleth.downscaling.origin import input_origin
 from isopleth.downscaling.station_lattice import StationLattice
 from isopleth.downscaling.training_domain import (
     TrainingDomain,
@@ -42,7 +43,6 @@ from isopleth.model.target_units import originals_of
 VALUES_AT_ONCE = 2**18
 PATTERNS = 32  # where the config does not say
 SURROUNDINGS = 4  # likewise; twice as many with patterns
-COMPARED_TIMES = 4  # to see whether the input is the target, coarsened
 MEASURED_TIMES = 2048  # for the statistics of totals at the target's step
 
 
@@ -247,19 +247,6 @@ class DownscalingData(RunData):
         quantiles = quantiles_of(feed, times, climate, extremes) if card.knows_quantiles else None
         return TrainingDomain(card, feed.terrain, seen, limits, climate, extremes, quantiles)
 
-    def _input_origin(self) -> str:
-        """Files that hold the target's own block means are `coarsened`, though their config does not say so."""
-        if self.coarse.origin != "real" or self.at_stations:
-            return self.coarse.origin
-        times = some_of(self.times("train"), COMPARED_TIMES)
-        inputs = self.lattice.core(self.feed.on_blocks(self.feed.native(times))).swapaxes(0, 1)
-        coarse = {channel.name: fields for channel, fields in zip(self.feed.channels, inputs, strict=True)}
-        targets = self.lattice.pad(self.read_truth(times)).swapaxes(0, 1)
-        for channel, fine in zip(self.channels, targets, strict=True):
-            if channel.name in coarse and are_block_means(coarse[channel.name], fine, self.lattice.factor):
-                return "coarsened"
-        return "real"
-
     def _card(self, times: np.ndarray) -> DownscalingCard:
         """`times` are those of training and validation."""
         feed = self.feed
@@ -270,6 +257,9 @@ class DownscalingData(RunData):
             timing = Timing(
                 step=self.coarse.step, stamped=bool(self.coarse.stamp), months=timing.months, hours=hours
             )
+        origin = self.coarse.origin
+        if origin == "real" and not self.at_stations:
+            origin = input_origin(feed, self.channels, self.read_truth, self.times("train"))
         return DownscalingCard(
             channels=self.channels,
             grid=self.domain.to_json(),
@@ -279,7 +269,7 @@ class DownscalingData(RunData):
             },
             input_channels=feed.channels,
             input_grid=feed.source.to_json(),
-            input_origin=self._input_origin(),
+            input_origin=origin,
             step=feed.step,
             factor=self.lattice.factor,
             offset=self.lattice.offset,
