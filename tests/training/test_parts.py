@@ -16,6 +16,7 @@ from isopleth.errors import IsoplethError
 from isopleth.model.batch import Batch
 from isopleth.model.losses import SPREAD, Loss, error_terms
 from isopleth.prefetch import Prefetcher
+from isopleth.training.adam import Adam
 from isopleth.training.optimizer import Optimizer, count_parameters
 from isopleth.training.precision import PRECISIONS
 from isopleth.training.sampling import pieces, training_samples
@@ -175,6 +176,29 @@ def test_optimisers_clipping_and_averaging_match_plain_torch(name, decay_all):
     with ours.averaged():
         torch.testing.assert_close(model.last.weight.detach(), average)
     torch.testing.assert_close(model.state_dict(), plain.state_dict())
+
+
+def test_adam_has_the_bits_of_torchs_own_while_weights_come_and_go():
+    torch.manual_seed(0)
+    mine = [torch.randn(size) for size in (5, 40, 3)]
+    theirs = copy.deepcopy(mine)
+    optimizers = (
+        Adam([{"params": mine[:2], "weight_decay": 0.1}, {"params": mine[2:]}], 0.1, decoupled=True),
+        torch.optim.AdamW(
+            [{"params": theirs[:2]}, {"params": theirs[2:], "weight_decay": 0}],
+            0.1,
+            weight_decay=0.1,
+            fused=True,
+        ),
+    )
+    for step, learning in enumerate(["01", "01", "012", "012", "012", "", "2", "2", "012", "012", "012"]):
+        for k, (one, other) in enumerate(zip(mine, theirs, strict=True)):
+            one.grad = other.grad = torch.randn_like(one) if str(k) in learning else None
+        for optimizer in optimizers:
+            if step == 10:
+                optimizer.state.clear()
+            optimizer.step()
+        torch.testing.assert_close(mine, theirs, atol=0, rtol=0)
 
 
 def test_muon_moves_layers_as_torchs_does_their_matrices_and_resumes():

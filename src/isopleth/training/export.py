@@ -57,7 +57,7 @@ def export(job: TrainJob, loop: Loop, setup: dict[str, Any], refit: Loop | None 
     with atomic(run.folder / "curves.png") as scratch:
         plot_curves(run.folder / "log.jsonl", scratch)
 
-    loop.optimizer.inner.state.clear()  # room for the copies of the weights
+    del loop.optimizer.inner  # room for the copies of the weights
     exported: dict[str, dict[str, Any]] = {}
     for file, kept in [*((kept, kept) for kept in train.exports()), ("model", train.export)]:
         exported[file] = {"checkpoint": kept, "step": loop.step_of(kept)}

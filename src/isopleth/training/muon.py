@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from isopleth.training.adam import Adam
 from isopleth.training.ranks import Ranks
 
 ROUNDS = 5  # of the Newton-Schulz iteration
@@ -51,11 +52,11 @@ class Iteration:
         return updates
 
 
-class Muon(torch.optim.AdamW):
+class Muon(Adam):
     """Muon for the weights in `layers`, and AdamW for all others."""
 
     def __init__(self, layers: Collection[Tensor], iteration: Iteration, *settings: Any) -> None:
-        super().__init__(*settings, fused=True)
+        super().__init__(*settings, decoupled=True)
         self.layers = set(layers)
         self.iteration = iteration
         self._step_supports_amp_scaling = False  # so that the loss scaler skips a step that overflowed

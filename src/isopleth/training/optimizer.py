@@ -12,6 +12,7 @@ from isopleth.config.custom import Own
 from isopleth.config.train import Train
 from isopleth.custom import blaming_own, load_own
 from isopleth.errors import IsoplethError
+from isopleth.training.adam import Adam
 from isopleth.training.muon import Iteration, Muon
 from isopleth.training.precision import Precision
 from isopleth.training.ranks import Ranks
@@ -92,10 +93,8 @@ class Optimizer:
                 layers, iteration, groups, train.learning_rate, train.betas, train.eps or precision.eps
             )
         else:
-            adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[choice]
-            self.inner = adam(
-                groups, train.learning_rate, train.betas, train.eps or precision.eps, fused=True
-            )
+            eps = train.eps or precision.eps
+            self.inner = Adam(groups, train.learning_rate, train.betas, eps, decoupled=choice == "adamw")
 
     def describe(self) -> list[dict[str, Any]]:
         """The parameter groups, for the log."""
