@@ -23,8 +23,7 @@ def linear(standard: Tensor, scaling: Scaling) -> Tensor:
     """With rain in mm over its scale, and not as a logarithm. Where it is cut off at zero it keeps its gradient."""
     if not scaling.has_rain:
         return standard
-    amounts = (standard * scaling.scale + scaling.centre).mul(scaling.rain).clamp(max=20).expm1()
-    return torch.where(scaling.rain, (amounts - amounts.detach().clamp(max=0)) / scaling.scale, standard)
+    return torch.where(scaling.rain, scaling.restore_for_training(standard) / scaling.scale, standard)
 
 
 def set_terrain(model: Downscaler, terrain: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Between physical values and what a network sees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -30,6 +31,7 @@ class Scaling(nn.Module):
         super().__init__()
         self.channels = tuple(channels)
         self.has_rain = any(channel.rain for channel in channels)
+        self._runs = [(rain, len(list(run))) for rain, run in groupby(channel.rain for channel in channels)]
         for name in self._FITTED:
             self.register_buffer(name, torch.ones(len(channels), 1, 1))
         rain = torch.tensor([channel.rain for channel in channels], dtype=torch.bool)
@@ -48,20 +50,28 @@ class Scaling(nn.Module):
             anomalies[..., k, :, :] = values[..., k, :, :].clamp(min=0).log1p() - self.centre[k]
         return anomalies.div_(self.scale)
 
+    def _on_rain(self, function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+        """The values, with a function applied to the channels of rain alone."""
+        if not self.has_rain:
+            return values
+        parts = values.split([count for _, count in self._runs], -3)
+        return torch.cat(
+            [function(x) if rain else x for x, (rain, _) in zip(parts, self._runs, strict=True)], -3
+        )
+
     def restore(self, standard: Tensor) -> Tensor:
         """The inverse. Rain is never negative."""
         values = standard * self.scale.to(standard.device) + self.centre.to(standard.device)
-        if self.has_rain:
-            values = torch.where(self.rain.to(values.device), values.clamp(0, 20).expm1(), values)
-        return values
+        return self._on_rain(lambda logs: logs.clamp(0, 20).expm1(), values)
 
     def restore_for_training(self, standard: Tensor) -> Tensor:
         """As `restore`, but rain that is cut off at zero keeps its gradient, so a dry cell can learn to be wet."""
-        values = standard * self.scale + self.centre
-        if not self.has_rain:
-            return values
-        amounts = values.mul(self.rain).clamp(max=20).expm1()
-        return torch.where(self.rain, amounts - amounts.detach().clamp(max=0), values)
+
+        def amounts(logs: Tensor) -> Tensor:
+            signed = logs.clamp(max=20).expm1()
+            return signed - signed.detach().clamp(max=0)
+
+        return self._on_rain(amounts, standard * self.scale + self.centre)
 
     @property
     def ranges(self) -> np.ndarray:
