@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from isopleth.downscaling.lattice import Lattice, in_tiles
 from isopleth.downscaling.networks import geoan_attention
 from isopleth.downscaling.networks.geoan import GeoAN
 from isopleth.downscaling.networks.geoan_attention import WindowAttention
+from isopleth.model import compiled
 
 pytestmark = pytest.mark.slow
 
@@ -139,3 +141,20 @@ def test_attention_takes_more_windows_than_one_kernel_can(shift, monkeypatch):
     whole = attention(*fields)
     monkeypatch.setattr(geoan_attention, "MOST_WINDOWS", 7)
     torch.testing.assert_close(attention(*fields), whole)
+
+
+@pytest.mark.parametrize(("window", "shift"), [((2, 2), 0), ((4, 4), 2), ((1, 8), 0), ((1, 17), 0)])
+def test_windows_side_by_side_give_the_same_answers_and_gradients(window, shift, monkeypatch):
+    attention = WindowAttention(window, 2, shift).double()
+    fields = torch.randn(3, 2, 6, 7, 4, dtype=torch.float64, requires_grad=True)
+
+    def answers_and_gradients():
+        answers = attention(*fields)
+        return answers, *torch.autograd.grad(answers.square().sum(), [fields, *attention.parameters()])
+
+    fused = answers_and_gradients()
+    for module in (geoan_attention, compiled):
+        monkeypatch.setattr(module, "compiling_for_cpu", lambda like: True)
+    with mock.patch.object(geoan_attention, "stored", wraps=compiled.stored) as stored:
+        torch.testing.assert_close(answers_and_gradients(), fused)
+    assert stored.called == (window != (1, 17))

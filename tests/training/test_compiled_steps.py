@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from functorch.compile import min_cut_rematerialization_partition, nop
 from processes import Attempt, checkpoints, records, summary, weights
+from torch._dynamo.backends.common import aot_autograd
 
 from isopleth.errors import IsoplethError
 from isopleth.training import compiling
 from isopleth.training.launch import compiler_caches, launch
+from isopleth.training.masks import RecomputeMasks
 
 pytestmark = pytest.mark.slow
 
@@ -76,3 +79,19 @@ def test_a_long_run_that_cannot_be_compiled_says_why_and_trains_as_ever(
 )
 def test_steps_are_cached_in_the_study_if_the_compiler_can_take_its_path(study, cache):
     assert compiler_caches(Path(study)).get("TORCHINDUCTOR_CACHE_DIR") == cache
+
+
+@pytest.mark.parametrize(("recompute", "kept"), [(False, torch.bool), (True, torch.float32)])
+def test_the_backward_pass_makes_a_clamps_mask_again(recompute, kept):
+    def partition(joint, inputs, **options):
+        if recompute:
+            RecomputeMasks()(joint.graph)
+        return min_cut_rematerialization_partition(joint, inputs, **options)
+
+    backend = aot_autograd(fw_compiler=nop, partition_fn=partition)
+    x = torch.tensor([-2.0, 0.5, 3.0], requires_grad=True)
+    torch.compiler.reset()
+    y = torch.compile(lambda x: x.clamp(0, 1), backend=backend)(x)
+    assert [saved.dtype for saved in y.grad_fn.saved_tensors] == [kept]
+    y.sum().backward()
+    assert x.grad.tolist() == [0, 1, 0]

@@ -17,6 +17,7 @@ from isopleth.forecasting.card import ForecastCard
 from isopleth.forecasting.data import StateFeed, refuse_new_gaps, times_in
 from isopleth.forecasting.forecaster import forecast
 from isopleth.ingest.command_inputs import CommandInputs
+from isopleth.model.compiled import stored
 from isopleth.model.input_checks import refuse_unlike_training
 from isopleth.model.predictor import Feed, Inputs
 from isopleth.model.saved import SavedModel, build_network
@@ -73,7 +74,7 @@ class LearnedForecast(SavedModel):
         if not self.card.daily:
             time = torch.cat([0 * time[:, :2], time[:, 2:]], 1)
         clock = time[:, : self.time_features, None, None].expand(-1, -1, height, width)
-        change = self.network(state, torch.cat([place, clock], dim=1))
+        change = stored(self.network(state, torch.cat([place, clock], dim=1)))
         low, high = self.scaling(torch.stack([self.scaling.minimum, self.scaling.maximum]))
         after = state + change * (self.scaling.step_scale / self.scaling.scale)
         return after.clamp(low - LEEWAY * (high - low), high + LEEWAY * (high - low))

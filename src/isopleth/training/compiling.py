@@ -20,6 +20,12 @@ LONG_RUN = {"cpu": 30_000, "cuda": 5000}
 log = logging.getLogger(__name__)
 
 
+def _cpu_options() -> dict[str, Any]:
+    from isopleth.training.masks import RecomputeMasks  # it imports the compiler
+
+    return {"cpp_wrapper": True, "joint_custom_post_pass": RecomputeMasks()}
+
+
 def compile_steps(run: Run, trainer: Trainer, steps: int, stop: StopRequest) -> dict[str, Any]:
     """Compile as `train.compile` says, and give what the log should say of it."""
     train = run.model.train
@@ -44,9 +50,10 @@ def compile_steps(run: Run, trainer: Trainer, steps: int, stop: StopRequest) -> 
     if on_cpu and not train.deterministic:  # or threads would add gradients up in any order
         torch.use_deterministic_algorithms(True, warn_only=True)
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    compiled = torch.compile(
-        objective.sums, options={"cpp_wrapper": on_cpu}, dynamic=None if varied else False
-    )
+    options = _cpu_options() if on_cpu else {}
+    if trainer.built_in():  # these modules never change, so no step need check them
+        options["guard_filter_fn"] = torch.compiler.skip_guard_on_all_nn_modules_unsafe
+    compiled = torch.compile(objective.sums, options=options, dynamic=None if varied else False)
     objective.sums = compiled  # type: ignore[method-assign]
     try:
         with on_stop_signal(give_up):

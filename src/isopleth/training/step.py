@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from isopleth.config.train import Train
 from isopleth.errors import IsoplethError, suggest
 from isopleth.model.batch import Batch
-from isopleth.model.custom_terms import add_own_terms
+from isopleth.model.custom_terms import OwnScore, add_own_terms
 from isopleth.model.losses import Loss
 from isopleth.model.task import Task
 from isopleth.training.batches import send, stage
@@ -128,6 +128,14 @@ class Trainer:
 
     def can_split(self) -> bool:
         return len(self.places) < self.shares[self.ranks.rank] and splittable(self.task.model)
+
+    def built_in(self) -> bool:
+        """Whether the passes run none of a user's code, which might do something else each time."""
+        parts = [part for module in (self.objective, *self.task.frozen) for part in module.modules()]
+        return all(
+            type(part).__module__.startswith(("isopleth.", "torch.nn.")) and not isinstance(part, OwnScore)
+            for part in parts
+        )
 
     def load(self, done: int) -> Share:
         """This rank's samples for the step after `done` steps."""

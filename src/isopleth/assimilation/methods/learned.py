@@ -11,6 +11,7 @@ from isopleth.assimilation.methods.tiles import AnalysisMethod, TileBatch, momen
 from isopleth.assimilation.networks.stations import sample_bilinear
 from isopleth.assimilation.observations.encoder import CLOCK, Encoder
 from isopleth.config.model import Network
+from isopleth.model.compiled import stored
 from isopleth.model.method import RandomGenerator
 from isopleth.model.saved import build_network
 
@@ -54,7 +55,7 @@ class NetworkMethod(AnalysisMethod):
         output = self.run(features, state, background, images)
         if isinstance(output, Tensor):
             return moments(output, None)
-        increment, log_error = output
+        increment, log_error = map(stored, output)
         return moments(increment, log_error.to(state.dtype).clamp(*LOG_ERROR_RANGE).exp())
 
 

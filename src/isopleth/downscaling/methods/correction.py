@@ -14,6 +14,7 @@ from isopleth.downscaling.methods.tiles import Problem, Tiles
 from isopleth.downscaling.networks.cells import CellIndex, trim
 from isopleth.downscaling.networks.members import LAYERS, Generator
 from isopleth.errors import IsoplethError
+from isopleth.model.compiled import stored
 from isopleth.model.losses import Term, error_terms
 from isopleth.model.method import DirectMethod, Method, RandomGenerator
 from isopleth.model.saved import build_network
@@ -126,7 +127,7 @@ class Correction(AroundStart, DirectMethod[Tiles]):
             raise IsoplethError(
                 f"The network gave shape {tuple(corrections.shape)}, where {needed} is needed."
             )
-        return corrections
+        return stored(corrections)
 
 
 class Regression(Correction):

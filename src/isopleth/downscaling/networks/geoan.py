@@ -189,8 +189,8 @@ class GeoAN(GeoANBody):
         features = self.attend(stem, ground)[:, :rows, :columns]
         # The weather also sets a slope against each fine static field, as a lapse rate is one against height.
         slopes = self.slopes(features).unflatten(-1, (-1, self.outputs))
-        sloped = (relief.unflatten(-1, (self.factor**2, -1)) @ slopes).flatten(-2)
-        fine = _unfold(self.head(features) + sloped, self.factor).permute(0, 3, 1, 2)
+        sloped = torch.einsum("byxfs,byxso->byxfo", relief.unflatten(-1, (self.factor**2, -1)), slopes)
+        fine = _unfold(self.head(features) + sloped.flatten(-2), self.factor).permute(0, 3, 1, 2)
         if not per_cell:
             return fine
         cells = per_cell.join(features.flatten(1, 2).transpose(0, 1)) @ per_cell.select(self.own_out)

@@ -6,10 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from isopleth.model.compiled import compiling_for_cpu, stored
+
 _LARGEST_SCALE = 100.0
 _POSITION_WIDTH = 32
 # In one call: fused kernels launch a block for each window, along an axis that CUDA limits to this.
 MOST_WINDOWS = 65_535
+MOST_CELLS_SIDE_BY_SIDE = 16  # in a window
 
 
 def _partition(x: Tensor, window: tuple[int, int], heads: int) -> Tensor:
@@ -29,8 +32,24 @@ def _merge(x: Tensor, window: tuple[int, int], shape: torch.Size) -> Tensor:
     return x.permute(0, 1, 4, 2, 5, 3, 6).reshape(shape)
 
 
+def _attend_side_by_side(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
+    """Attention with one window in each lane of a CPU's vectors, since a small window's own products cannot fill them.
+
+    It is for the compiler, which sums the terms without storing them.
+    """
+    wide = torch.promote_types(values.dtype, torch.float32)
+    q, k, v = (stored(x.movedim(0, -1).to(wide)) for x in (queries, keys, values))
+    scores = (q[:, :, None] * k[:, None]).sum(-2)  # (head, query, key, window)
+    if bias is not None:
+        scores = scores + bias.movedim(0, -1)
+    answers = (scores.softmax(-2)[..., None, :] * v[:, None]).sum(2)
+    return stored(answers).movedim(-1, 0).to(values.dtype)
+
+
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None) -> Tensor:
     """Attention within each of any number of windows. `bias` has a row for each window, or one for all."""
+    if compiling_for_cpu(queries) and queries.shape[2] <= MOST_CELLS_SIDE_BY_SIDE:
+        return _attend_side_by_side(queries, keys, values, bias)
     answers = []
     for start in range(0, len(queries), MOST_WINDOWS):
         part = slice(start, start + MOST_WINDOWS)
