@@ -117,7 +117,7 @@ class Reports:
                 )
         channels = tuple(by_name.values())
         tables = [table if table.channels == channels else table.with_channels(channels) for table in tables]
-        if len(tables) == 1:
+        if not any(map(len, tables[1:])):
             return tables[0]
         columns: dict[str, Any] = {
             name: np.concatenate([getattr(table, name) for table in tables])

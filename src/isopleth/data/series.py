@@ -59,9 +59,10 @@ class StationSeries:
             self.stamp = reports.stamp
             self.domain = reports.stations
         else:
-            last = np.flatnonzero(~pd.Index(reports.station, object).duplicated("last"))
-            last = last[np.argsort(reports.station[last])]
-            self.times = np.unique(reports.time)
+            self.numbers, identifiers = pd.factorize(reports.station, sort=True)  # of each report's station
+            last = np.zeros(len(identifiers), int)
+            np.maximum.at(last, self.numbers, np.arange(len(reports)))
+            self.times = reports.time[np.diff(reports.time, prepend=reports.time[:1] - 1) != 0]
             self.domain = Points(
                 reports.station[last], reports.latitude[last], reports.longitude[last], reports.height[last]
             )

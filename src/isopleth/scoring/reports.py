@@ -41,6 +41,10 @@ class ReportSeries(StationSeries):
         self._last_read: tuple[bytes, dict[str, np.ndarray]] = (b"", {})
 
     def _numbers(self, reports: Reports) -> np.ndarray:
+        """The stations of all the reports of some consecutive times."""
+        if isinstance(self.reports, Reports) and len(reports):
+            first = np.searchsorted(self.reports.time, reports.time[0])
+            return self.numbers[first : first + len(reports)]
         return self._stations.get_indexer(pd.Index(reports.station, object))
 
     def _survey(self, blocks: Iterable[Reports]) -> None:
@@ -142,7 +146,8 @@ class ReportSeries(StationSeries):
 
     def _read_run(self, times: np.ndarray, channels: Sequence[Channel]) -> np.ndarray:
         reports = self.reports.between(times[0] - self.window[0], times[-1] + self.window[1])
-        row = np.searchsorted((times[1:] + times[:-1]) / 2, reports.time)
+        ends = np.searchsorted(reports.time, (times[1:] + times[:-1]) // 2, "right")
+        row = np.repeat(np.arange(len(times)), np.diff(ends, prepend=0, append=len(reports)))
         lag = np.abs(reports.time - times[row])
         station = self._numbers(reports)
         usable = (lag <= self.window[0]) & (reports.aloft | (lag <= NEARBY))
