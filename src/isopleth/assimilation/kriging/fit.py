@@ -6,7 +6,8 @@ Each part is judged by how well it predicts a report from the other stations' re
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, sparse
+import scipy  # which loads `optimize` only for a fit
+from scipy import sparse
 
 from isopleth.assimilation.kriging.estimate import (
     DECAY_HOURS,
@@ -290,7 +291,7 @@ class Fitting:
         if not measured.any():
             return np.zeros_like(self.method.fit.decay)
         weight = np.sqrt(lags[0] / lags[measured])
-        weights = optimize.nnls(
+        weights = scipy.optimize.nnls(
             decay_terms(lags[measured]) * weight[:, None], correlation[measured] * weight
         )[0]
         # The quickest term costs almost nothing at long steps, so it alone gives way first.
