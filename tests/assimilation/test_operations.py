@@ -522,3 +522,24 @@ def test_an_error_that_no_station_sees_travels_and_grows_with_the_step(model, ho
     assert piled_up.sum() == pytest.approx(growth, rel=1e-3)
     for distance in (111.2 * grid.latitude, 111.2 * grid.longitude):
         assert np.average(distance**2, weights=piled_up) ** 0.5 == pytest.approx(km, rel=0.03)
+
+
+def test_errors_pile_up_to_each_regions_own_climate(model):
+    analyser = open_model(model)
+    assert np.shape(analyser.card.climate_pattern) == (2, 8, 8)
+    analyser.card = analyser.card.changed(
+        climate_std=[[10, 10]] * 12, climate_pattern=[[[0.5]] * 4 + [[1.5]] * 4] * 2
+    )
+    spread = CycleSpread(analyser, analyser)
+    at_home = spread._climate_pattern(analyser.grid)
+    assert at_home.shape == (2, 12, 12)
+    np.testing.assert_allclose(
+        at_home[:, [0, 4, 7, 11]], np.broadcast_to([[0.5], [0.5], [1.5], [1.5]], (2, 4, 12))
+    )
+    assert spread._climate_pattern(Grid(np.arange(5.0), np.arange(5.0))) == 1
+
+    variance = np.full((2, 12, 12), 100, np.float32)
+    state = SpreadState(variance=variance, at_stations=np.zeros(2), excess=np.zeros(2))
+    inputs = Inputs(np.zeros(1, int), Calendar(), analyser.grid, variance[None])
+    south, north = spread._piled_up(state, np.zeros((2, 1, 1)), inputs)[0, [0, -1], 0]
+    assert (south, north) == pytest.approx((100, 100 * (1 + 0.4 / 3)))

@@ -40,6 +40,7 @@ def plain_card(data: AnalysisData, errors: BackgroundErrors, start: dict[str, An
         grid=data.grid.to_json(),
         static={name: _standard(field) for name, field in data.feed.static.items()},
         climate_std=errors.climate_std,
+        climate_pattern=errors.climate_pattern,
         daily=cycles.daily,
         seasons=cycles.seasonal,
         history=[],

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.ndimage import zoom
 
 from isopleth.assimilation.model import AnalysisModel
 from isopleth.assimilation.observations.departures import Departures
@@ -18,6 +19,7 @@ from isopleth.assimilation.observations.encoder import Scene
 from isopleth.assimilation.observations.quality_control import BUDDY, GROSS, USED
 from isopleth.data.calendar import HOUR
 from isopleth.data.fitted import Fitted
+from isopleth.data.grid import Grid
 from isopleth.data.places import smoothed_over
 from isopleth.data.prediction import Prediction
 from isopleth.data.regrid import interpolate
@@ -92,13 +94,21 @@ class CycleSpread:
         One that knew no more than the climate is followed by the climate's variance, and grows no further.
         """
         month = inputs.calendar.months(inputs.times)[0] % 12
-        climate = self.climate_std[month, :, None, None] ** 2
+        climate = self.climate_std[month, :, None, None] ** 2 * self._climate_pattern(inputs.grid)
         steps = min(self.model.card.step / WEATHER_STEP, 1)
         arriving = smoothed_over(inputs.grid, state.variance, TRAVEL_KM * steps**0.5)
         growth = 1 + GROWTH * steps * (1 - arriving / climate.clip(min=1e-30)).clip(0, 1)
         at_stations = state.at_stations[:, None, None]
         carried = ((climate - usual) / (climate - at_stations).clip(min=1e-30)).clip(0, 1)
         return np.nan_to_num(growth * carried * (arriving - at_stations)).astype(np.float32)
+
+    def _climate_pattern(self, grid: Grid) -> np.ndarray | float:
+        """Each cell's variance over the whole grid's. It is known only on the model's own grid."""
+        if self.model.card.climate_pattern is None or not grid.matches(self.model.grid):
+            return 1.0
+        regions = np.array(self.model.card.climate_pattern)
+        factors = (1, *np.divide(grid.shape, regions.shape[1:]))
+        return zoom(regions, factors, order=1, mode="nearest", grid_mode=True)
 
     def _departures(self, inputs: Inputs) -> Departures | None:
         if not self.model.reporting or "stations" not in inputs.observations:

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from isopleth.assimilation.baselines.climate import measure_climate
 from isopleth.assimilation.data import AnalysisData
 from isopleth.assimilation.observations.base import Operator
 from isopleth.assimilation.observations.buddy_check import correlation
@@ -17,7 +18,6 @@ from isopleth.assimilation.observations.observer import Comparison, Observer
 from isopleth.assimilation.observations.quality_control import USED
 from isopleth.config.assimilate import Quality
 from isopleth.config.splits import SplitName
-from isopleth.data.calendar import DAY
 from isopleth.data.fitted import Fitted
 from isopleth.data.grid import cartesian_km
 from isopleth.data.regrid import interpolate, spacing
@@ -30,10 +30,6 @@ MOST_REPORTS = 2**17
 MOST_PAIRS = 2**14
 SHIFTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # cells between the pairs whose correlation is fitted
 PRIOR_TIMES = 2  # a cell's variance is drawn towards the domain's, as if by so many times
-UNRELATED_DAYS = 10  # after which the weather is another
-UNRELATED_STEPS = 20  # likewise, for a state that is slow enough to have long steps
-UNRELATED_PAIRS = 96
-SEASON_SHARPNESS = 4  # of the weights in a month's climate: a pair that is five weeks away counts half
 
 
 class BackgroundErrors(Fitted):
@@ -46,9 +42,8 @@ class BackgroundErrors(Fitted):
     length_km: np.ndarray  # (channel,)
     masked: np.ndarray  # (channel, y, x): where a background had a gap, and was not missing altogether
     operators: dict[str, Operator]  # by type of observation
-    climate_std: list[list[float]] | None = (
-        None  # (month, channel): the error of knowing nothing of the weather
-    )
+    climate_std: list[list[float]] | None = None  # the two parts of a `Climate`
+    climate_pattern: list[list[list[float]]] | None = None
 
     @classmethod
     def fit(cls, data: AnalysisData) -> Self:
@@ -65,6 +60,7 @@ class BackgroundErrors(Fitted):
             gaps = np.isnan(fields)
             masked |= (gaps & ~gaps.all((2, 3), keepdims=True)).any(0)
         growth = np.where(later > 0, later / scale, 1)
+        climate = measure_climate(data)
         return cls(
             bias=bias,
             std=std,
@@ -73,27 +69,9 @@ class BackgroundErrors(Fitted):
             length_km=km,
             masked=masked,
             operators=operators,
-            climate_std=_climate_std(data),
+            climate_std=climate.std,
+            climate_pattern=climate.pattern,
         )
-
-
-def _climate_std(data: AnalysisData) -> list[list[float]] | None:
-    """From pairs of backgrounds that share the hour and the season, but not the weather. None if there are none."""
-    times = data.times("train")
-    apart = min(max(UNRELATED_DAYS * DAY, UNRELATED_STEPS * data.step), (times[-1] - times[0]) // 2)
-    cycle = max(DAY, data.step)
-    apart -= apart % cycle
-    firsts = some_of(times[np.isin(times + apart, times)], UNRELATED_PAIRS)
-    if not apart or not len(firsts):
-        return None
-    squares, weights = np.zeros((2, len(firsts), len(data.channels)))
-    for k, time in enumerate(firsts):
-        earlier, later = data.feed.store.read(np.array([time, time + apart]), data.channels)
-        squares[k] = np.nansum(data.grid.weights * (later - earlier) ** 2 / 2, (1, 2))
-        weights[k] = (data.grid.weights * np.isfinite(later - earlier)).sum((1, 2))
-    years_away = (np.arange(12)[:, None] + 0.5) / 12 - data.calendar.phases(firsts + apart // 2)[:, 1]
-    nearness = np.exp(SEASON_SHARPNESS * np.cos(2 * np.pi * years_away))
-    return np.sqrt(nearness @ squares / (nearness @ weights).clip(min=1e-9)).tolist()
 
 
 def _sample(data: AnalysisData, split: SplitName) -> np.ndarray:
