@@ -72,11 +72,14 @@ def peer(script: str, *arguments: object) -> Result:
 
 
 def compare(
-    isopleth: Callable[[], Result], other: Callable[[], Result], agree: Callable[[Result, Result], None]
+    isopleth: Callable[[], Result],
+    other: Callable[[], Result],
+    agree: Callable[[Result, Result], None],
+    repeats: int = REPEATS,
 ) -> Result:
     """The ratio of the median `seconds`, interleaved. `agree` raises if a pair of answers differs."""
     pairs = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         pairs.append((isopleth(), other()))
         agree(*pairs[-1])
     return summarise(*(list(side) for side in zip(*pairs, strict=True)))

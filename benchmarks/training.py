@@ -28,6 +28,9 @@ from isopleth.workflow.plan import Plan
 
 CONFIGS = ROOT / "benchmarks" / "configs"
 WARM_UP = 10  # steps that neither side is timed for, in which cuDNN tunes its kernels and the heap grows
+PAIRS = (
+    9  # of runs against the plain loop. Each lasts seconds, and a shared machine's speed drifts by a third
+)
 
 
 def prepared(
@@ -166,7 +169,9 @@ def _same_losses(mine: Result, theirs: Result) -> None:
 
 
 def _against_plain_loop(job: Path, cores: int | None = 1) -> Result:
-    return compare(lambda: _isopleth(job, cores), lambda: ours(plain_loop, job, cores=cores), _same_losses)
+    return compare(
+        lambda: _isopleth(job, cores), lambda: ours(plain_loop, job, cores=cores), _same_losses, PAIRS
+    )
 
 
 def _against_compiled_loop(job: Path, cores: int | None = 1) -> Result:
