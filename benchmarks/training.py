@@ -28,9 +28,7 @@ from isopleth.workflow.plan import Plan
 
 CONFIGS = ROOT / "benchmarks" / "configs"
 WARM_UP = 10  # steps that neither side is timed for, in which cuDNN tunes its kernels and the heap grows
-PAIRS = (
-    9  # of runs against the plain loop. Each lasts seconds, and a shared machine's speed drifts by a third
-)
+PAIRS = 9  # of runs. Each lasts seconds, and a shared machine's speed drifts by a third
 
 
 def prepared(
@@ -223,7 +221,7 @@ def ddp(bench: Bench) -> Result:
     one, two = (
         prepared(bench, CONFIGS / "cpu.yaml", "fuxi_da", **changes, compute={"ranks": n}) for n in (1, 2)
     )
-    return compare(lambda: _isopleth(two, 2), lambda: _isopleth(one, 1), _same_losses)
+    return compare(lambda: _isopleth(two, 2), lambda: _isopleth(one, 1), _same_losses, PAIRS)
 
 
 def train_gpu(bench: Bench) -> Result:
