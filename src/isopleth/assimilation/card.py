@@ -29,9 +29,8 @@ class AnalysisCard(Card):
 
     static: dict[str, list[float]]  # each static field's mean and standard deviation
     climate_std: list[list[float]] | None = None  # (month, channel), about a place's usual state
-    climate_pattern: list[list[list[float]]] | None = (
-        None  # (channel, y, x): regions' variances over the grid's
-    )
+    # (channel, y, x): each region's variance over the whole grid's
+    climate_pattern: list[list[list[float]]] | None = None
     daily: bool = True  # whether it reads the time of day
     seasons: bool  # and the time of year
     history: list[int] = []  # seconds back to each earlier background

@@ -7,6 +7,7 @@ analysis leaves the same fraction of that excess as of the usual error.
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -106,8 +107,12 @@ class CycleSpread:
         """Each cell's variance over the whole grid's. It is known only on the model's own grid."""
         if self.model.card.climate_pattern is None or not grid.matches(self.model.grid):
             return 1.0
+        return self._own_climate_pattern
+
+    @cached_property
+    def _own_climate_pattern(self) -> np.ndarray:
         regions = np.array(self.model.card.climate_pattern)
-        factors = (1, *np.divide(grid.shape, regions.shape[1:]))
+        factors = (1, *np.divide(self.model.grid.shape, regions.shape[1:]))
         return zoom(regions, factors, order=1, mode="nearest", grid_mode=True)
 
     def _departures(self, inputs: Inputs) -> Departures | None:
