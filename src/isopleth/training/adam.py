@@ -25,11 +25,13 @@ class Adam(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        if hasattr(self, "found_inf"):  # the loss scaler has set it, and may skip this step
+            return super().step()
         learning = [[x for x in group["params"] if x.grad is not None] for group in self.param_groups]
         counters = [id(self.state[weight].get("step")) for weights in learning for weight in weights]
         if not counters:
             return
-        if counters != self._listed or hasattr(self, "found_inf"):  # which the loss scaler sets
+        if counters != self._listed:
             super().step()
             self._list(learning)
             return

@@ -74,6 +74,7 @@ class Optimizer:
         ]
         self.inner: torch.optim.Optimizer
         choice = train.optimizer
+        eps = train.eps or precision.eps
         if isinstance(choice, Own):
             for group in groups:
                 if group["name"] == "decay":
@@ -89,11 +90,8 @@ class Optimizer:
             layers = [weight for name, weight in self.named.items() if kinds[name] == "weight"]
             on_gpu_in_bf16 = self.weights[0].is_cuda and precision.name == "bf16"
             iteration = Iteration(ranks, torch.bfloat16 if on_gpu_in_bf16 else None)
-            self.inner = Muon(
-                layers, iteration, groups, train.learning_rate, train.betas, train.eps or precision.eps
-            )
+            self.inner = Muon(layers, iteration, groups, train.learning_rate, train.betas, eps)
         else:
-            eps = train.eps or precision.eps
             self.inner = Adam(groups, train.learning_rate, train.betas, eps, decoupled=choice == "adamw")
 
     def describe(self) -> list[dict[str, Any]]:
