@@ -62,7 +62,7 @@ class StationSeries:
             self.numbers, identifiers = pd.factorize(reports.station, sort=True)  # of each report's station
             last = np.zeros(len(identifiers), int)
             np.maximum.at(last, self.numbers, np.arange(len(reports)))
-            self.times = reports.time[np.diff(reports.time, prepend=reports.time[:1] - 1) != 0]
+            self.times = np.unique(reports.time)
             self.domain = Points(
                 reports.station[last], reports.latitude[last], reports.longitude[last], reports.height[last]
             )

@@ -111,12 +111,8 @@ class DailyRecorder:
         values = members.reshape(*members.shape[:3], -1)[chosen]
         known = valid.reshape(*valid.shape[:2], -1)[chosen].astype(np.uint16)
         for row, day in enumerate(((times + sample.shift) // DAY).tolist()):
-            if day in self.totals:
-                self.totals[day] += values[:, row]
-                self.counts[day] += known[row]
-            else:
-                self.totals[day] = values[:, row]
-                self.counts[day] = known[row]
+            self.totals[day] = self.totals.get(day, 0) + values[:, row]
+            self.counts[day] = self.counts.get(day, 0) + known[row]
 
     def series(self) -> DailySeries:
         sample = self.sample
